@@ -1,0 +1,33 @@
+# Every target sets up what it needs in .venv.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: run test bench lint emulator
+
+run: .venv/installed
+	$(BIN)/python -m torch_fastlinalg
+
+test: emulator
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+bench: .venv/installed
+	$(BIN)/python -m torch_fastlinalg.bench $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE) $(wildcard tests/emulator/*.*h tests/emulator/*.cpp)
+
+emulator: .venv/installed
+	$(BIN)/cmake -S tests/emulator -B build/emulator -G Ninja -DPython_EXECUTABLE=$(BIN)/python
+	$(BIN)/cmake --build build/emulator
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) | $(BIN)/python
+	$(BIN)/pip install --editable ".[test,lint]"
+	touch $@

@@ -1,0 +1,40 @@
+// Cholesky for n ≤ 128: a block holds one matrix in registers (see cyclic.cuh), on 8×8 threads up
+// to n = 64 and on 16×16 above. Shared memory carries only the pivot column.
+#include "cholesky/cyclic.cuh"
+
+namespace fl {
+namespace {
+
+template <class T, int P, int R>
+FL_KERNEL(P* P, sizeof(T) == 16 ? 1 : 512 / (P * P))
+cholesky_block_kernel(CholeskyProblem problem) {
+  const int n = problem.n;
+  const Matrix<T> a(problem.a, blockIdx.x);
+  CyclicCholesky<T, P, R> matrix;
+  Real<T> jitter = 0;
+  int info;
+  for (int attempt = 0;; ++attempt) {
+    matrix.load(n, [&](int i, int j) { return a.load(i, j); });
+    info = matrix.factor(n, jitter, shared_memory<T>());
+    if (info == 0 || attempt == problem.jitter.retries) break;
+    jitter = next_jitter(problem.jitter, a, n, attempt, jitter);
+    sync_block();
+  }
+  matrix.store(n, Matrix<T>(problem.factor, blockIdx.x), info != 0);
+  if (thread_index() == 0) report(problem, blockIdx.x, info, jitter);
+}
+
+}  // namespace
+
+void cholesky_block(const CholeskyProblem& problem, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    with_size<48, 64, 96, 128>(problem.n, [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int N = decltype(size)::value, P = N <= 64 ? 8 : 16;
+      const size_t shared = CyclicCholesky<T, P, N / P>::kScratch * sizeof(T);
+      launch(cholesky_block_kernel<T, P, N / P>, {problem.batch, P * P, shared}, stream, problem);
+    });
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,50 @@
+// A = L Lᴴ for a batch of Hermitian matrices, of which only the lower triangle is read.
+//
+// `info` is 0, or the order of the first leading minor that is not positive definite, and then the
+// whole factor is NaN. Otherwise the triangle above the diagonal is zero.
+#pragma once
+
+#include "core/arena.h"
+
+namespace fl {
+
+// A matrix that fails is tried again with `first`, then ten times that, and so on, added to its
+// diagonal. `relative` multiplies the amounts by the mean of that diagonal.
+struct Jitter {
+  void* amounts;  // Output, one real per matrix. May be null when there are no retries.
+  double first;
+  int retries;
+  bool relative;
+};
+
+struct CholeskyProblem {
+  Dtype dtype;
+  int64_t batch;
+  int n;
+  Matrices a;
+  Matrices factor;  // Dense, in either order.
+  int* info;
+  Jitter jitter;
+};
+
+void cholesky_thread(const CholeskyProblem& problem, Stream stream);  // n ≤ 4
+void cholesky_warp(const CholeskyProblem& problem, Stream stream);    // n ≤ 32
+void cholesky_block(const CholeskyProblem& problem, Stream stream);   // n ≤ 128
+void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Stream stream);
+
+// The columns [first, first + width) of the factor.
+struct Columns {
+  int first, width;
+};
+
+// The steps of cholesky_tiles. The first factors columns from which all earlier ones have been
+// subtracted; the second retries the matrices that failed, and fills those that still do with NaN.
+void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Stream stream);
+void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Stream stream);
+
+// The steps of a float32 factorisation whose caller updates the trailing matrix; see panels.cu.
+void cholesky_equilibrate(const CholeskyProblem& problem, Stream stream);
+void cholesky_panel(const CholeskyProblem& problem, Columns columns, const Matrices& halves,
+                    Arena arena, Stream stream);
+
+}  // namespace fl

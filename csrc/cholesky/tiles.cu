@@ -1,0 +1,213 @@
+// Cholesky above n = 128: one launch of tasks, each of which finishes a 64×64 tile of the factor.
+//
+// Task (i, j) subtracts the products of the earlier tiles of rows i and j as those become ready,
+// and then factors its tile or solves against tile (j, j). Tasks of later columns start early and
+// wait only for their last products, which gives look-ahead to few large matrices and plain
+// left-looking order to a full batch. A bad pivot spreads NaN, but every task still signals.
+#include "cholesky/cyclic.cuh"
+#include "core/dataflow.cuh"
+#include "core/tile_solver.cuh"
+
+namespace fl {
+namespace {
+
+// More than any GPU keeps resident. Blocks draw tickets until none is left.
+constexpr int kMostBlocks = 1024;
+constexpr int kFillThreads = 256, kFilledColumns = 256;
+
+struct Schedule {
+  Columns columns;
+  int down, across;  // In tiles.
+  int tasks;         // Of one attempt on the whole batch.
+  int first_attempt, attempts;
+  int* counters;  // The tickets, then each matrix's MatrixCounters.
+
+  FL_HOST_DEVICE int counters_per_matrix() const { return down + 2; }
+  FL_HOST_DEVICE int tiles_before(int column) const {
+    return column * down - column * (column - 1) / 2;
+  }
+};
+
+struct Task {
+  int index, i, j;
+  int round;  // The attempts that this launch has made before.
+
+  // Column by column: every matrix's diagonal tile, and then each matrix's tiles below it.
+  FL_DEVICE Task(const Schedule& schedule, int batch, int ticket) : round(ticket / schedule.tasks) {
+    ticket -= round * schedule.tasks;
+    const int tiles = ticket / batch;
+    j = 0;
+    for (int step = 1 << (31 - __clz(schedule.across)); step > 0; step /= 2) {
+      if (j + step < schedule.across && schedule.tiles_before(j + step) <= tiles) j += step;
+    }
+    ticket -= schedule.tiles_before(j) * batch;
+    const int below = schedule.down - j - 1;
+    index = ticket < batch ? ticket : (ticket - batch) / below;
+    i = ticket < batch ? j : j + 1 + (ticket - batch) % below;
+  }
+};
+
+struct MatrixCounters {
+  int* first;
+
+  FL_DEVICE int* rounds() const { return first; }
+  FL_DEVICE int& bad_pivot() const { return first[1]; }
+  // Row i finishes i + 1 tiles in each round, from left to right.
+  FL_DEVICE int* row(int i) const { return first + 2 + i; }
+};
+
+template <class T>
+using DiagonalTile = CyclicCholesky<T, 8, kTile / 8>;
+
+template <class T>
+FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& schedule,
+                               const Task& task, MatrixCounters counters, const Matrix<T>& out,
+                               int size) {
+  const int attempt = schedule.first_attempt + task.round;
+  Real<T> jitter = 0;
+  for (int before = 0; before < attempt; ++before) {
+    jitter =
+        next_jitter(problem.jitter, Matrix<T>(problem.a, task.index), problem.n, before, jitter);
+  }
+  auto& x = shared_memory<TileSolver<T>>()->x;
+  DiagonalTile<T> tile;
+  const bool member = thread_index() < tile.kThreads;
+  sync_block();
+  tile.load(member ? size : 0, [&](int i, int j) { return x[j][i]; });
+  int info = tile.factor(size, jitter, reinterpret_cast<T*>(&x + 1), member);
+  if (member) tile.store(size, out, false);
+  if (thread_index() != 0) return;
+
+  if (info) info += schedule.columns.first + task.j * kTile;
+  if (task.j > 0 && counters.bad_pivot()) info = counters.bad_pivot();
+  counters.bad_pivot() = info;
+  if (task.j < schedule.across - 1) return;
+  if (schedule.columns.first == 0 || problem.info[task.index] == 0) {
+    report(problem, task.index, info, jitter);
+  }
+}
+
+template <class T, bool kRowMajor>
+FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule, const Task& task,
+                        MatrixCounters counters) {
+  const int first = schedule.columns.first, row = task.i * kTile, column = task.j * kTile;
+  const int rows = lesser(kTile, problem.n - first - row);
+  const int columns = lesser(kTile, problem.n - first - column);
+  const Matrix<T> l = Matrix<T>(problem.factor, task.index).from(first, first);
+  const Matrix<T> a = Matrix<T>(problem.a, task.index).from(first + row, first + column);
+
+  // The sum starts from the entry, so that it shrinks where the products cancel that.
+  TileProduct<T, kRowMajor, kRowMajor> sum;
+  sum.transform(rows, columns,
+                [&](int i, int j, T) { return column + j <= row + i ? -a.load(i, j) : T(0); });
+  if (task.i > task.j && task.i < schedule.across) {
+    const Matrix<T> mirror = kRowMajor ? l.transposed().from(row, column) : l.from(column, row);
+    const int i = thread_index() % kTile;
+    for (int j = thread_index() / kTile; j < (kRowMajor ? kTile : rows);
+         j += kTileThreads / kTile) {
+      if (!kRowMajor || i < rows) *mirror.address(i, j) = 0;
+    }
+  }
+  Progress mine(counters.row(task.i)), other(counters.row(task.j));
+  const int my_start = task.round * (task.i + 1), other_start = task.round * (task.j + 1);
+  sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, column, false,
+                 [&](int k) {
+                   mine.await(my_start + k / kTile + 1);
+                   other.await(other_start + k / kTile + 1);
+                 });
+
+  auto& solver = *shared_memory<TileSolver<T>>();
+  sum.for_each(kTile, kTile, [&](int i, int j, T x) { solver.x[j][i] = -x; });
+  if (task.i == task.j) {
+    factor_diagonal(problem, schedule, task, counters, l.from(row, row), rows);
+  } else {
+    other.await(other_start + task.j + 1);
+    solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
+    solver.solve(kTile);
+    solver.store(l.from(row, column).transposed(), kTile, rows);
+  }
+  signal(counters.row(task.i));
+}
+
+template <class T, bool kRowMajor>
+FL_KERNEL(kTileThreads, kTileBlocks<T>)
+cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
+  const bool retrying = schedule.first_attempt > 0;
+  if (retrying) {
+    bool failed = false;
+    for (int i = thread_index(); i < problem.batch; i += kTileThreads) failed |= problem.info[i];
+    if (!sync_block_any(failed)) return;
+  }
+  for (int ticket;
+       (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
+    const Task task(schedule, problem.batch, ticket);
+    const MatrixCounters counters{schedule.counters + kTicketCounters +
+                                  task.index * schedule.counters_per_matrix()};
+    if (retrying) await_signals(counters.rounds(), task.round);
+    if (!retrying || sync_block_any(problem.info[task.index])) {
+      run_task<T, kRowMajor>(problem, schedule, task, counters);
+    }
+    if (retrying && task.j == schedule.across - 1) signal(counters.rounds());
+  }
+}
+
+template <class T>
+FL_KERNEL(kFillThreads, 1)
+fill_failed_kernel(CholeskyProblem problem) {
+  const int n = problem.n, parts = ceil_div(n, kFilledColumns);
+  const int index = blockIdx.x / parts, first = blockIdx.x % parts * kFilledColumns;
+  if (problem.info[index] == 0) return;
+  T* part = Matrix<T>(problem.factor, index).data + int64_t(first) * n;
+  for (int i = thread_index(); i < lesser(kFilledColumns, n - first) * n; i += kFillThreads) {
+    part[i] = not_a_number<T>();
+  }
+}
+
+void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_attempt,
+                     int attempts, Arena arena, Stream stream) {
+  Schedule schedule{columns,
+                    ceil_div(problem.n - columns.first, kTile),
+                    ceil_div(columns.width, kTile),
+                    0,
+                    first_attempt,
+                    attempts,
+                    nullptr};
+  const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
+  require(tasks * attempts < INT32_MAX - kMostBlocks, "too many tiles for one launch");
+  const int64_t counters = kTicketCounters + problem.batch * schedule.counters_per_matrix();
+  schedule.tasks = tasks;
+  schedule.counters = arena.take<int>(counters);
+  clear_async(schedule.counters, counters * sizeof(int), stream);
+  with_scalar(problem.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    const size_t shared =
+        greater(TileProduct<T, true, true>::kSharedBytes,
+                greater(TileProduct<T, false, false>::kSharedBytes, sizeof(TileSolver<T>)));
+    launch(problem.factor.column_stride == 1 ? cholesky_tile_kernel<T, true>
+                                             : cholesky_tile_kernel<T, false>,
+           {lesser<int64_t>(tasks, kMostBlocks), kTileThreads, shared}, stream, problem, schedule);
+  });
+}
+
+}  // namespace
+
+void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Stream stream) {
+  launch_attempts(problem, columns, 0, 1, arena, stream);
+}
+
+void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Stream stream) {
+  if (problem.jitter.retries) {
+    launch_attempts(problem, {0, problem.n}, 1, problem.jitter.retries, arena, stream);
+  }
+  with_scalar(problem.dtype, [&](auto scalar) {
+    launch(fill_failed_kernel<decltype(scalar)>,
+           {problem.batch * ceil_div(problem.n, kFilledColumns), kFillThreads}, stream, problem);
+  });
+}
+
+void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Stream stream) {
+  cholesky_columns(problem, {0, problem.n}, arena, stream);
+  cholesky_conclude(problem, arena, stream);
+}
+
+}  // namespace fl

@@ -1,0 +1,117 @@
+// Cholesky for n ≤ 32: N = 8, 16 or 32 lanes hold a matrix, a row each, in registers.
+//
+// Each finished column goes to a tile in shared memory, from which all lanes read it 16 bytes at a
+// time for the rank-1 update: a quarter of the instructions that shuffles would take. The same tile
+// transposes row-major input and output, so that global accesses always run along the lanes.
+#include "cholesky/pivot.cuh"
+#include "core/collective.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kThreads = 64;
+
+template <class T, int N>
+constexpr int kPitch = N + Pack<T>::kSize;
+
+template <class T, int N>
+FL_DEVICE void read_tile_row(const T* tile, int lane, T (&row)[N]) {
+#pragma unroll
+  for (int j = 0; j < N; j += Pack<T>::kSize) {
+    const Pack<T> pack = load_pack(tile + lane * kPitch<T, N> + j);
+#pragma unroll
+    for (int p = 0; p < Pack<T>::kSize; ++p) row[j + p] = pack.at[p];
+  }
+}
+
+template <class T, int N>
+FL_DEVICE void load_rows(const Matrix<T>& a, int n, int lane, T* tile, T (&row)[N]) {
+  const bool transpose = a.row_major();
+  const Matrix<T> source = transpose ? a.transposed() : a;
+  const int first = transpose ? lane : 0;
+  const unsigned count = lane >= n ? 0 : transpose ? n - lane : lane + 1;
+  const T* entry = source.address(lane, 0);
+#pragma unroll
+  for (int j = 0; j < N; ++j, entry += source.column_stride) {
+    row[j] = unsigned(j - first) < count ? conj_if(a.conjugate, *entry) : T(0);
+  }
+  if (!transpose) return;
+#pragma unroll
+  for (int j = 0; j < N; ++j) tile[j * kPitch<T, N> + lane] = row[j];
+  sync_warp();
+  read_tile_row(tile, lane, row);
+  sync_warp();
+}
+
+// Leaves the lane's row of L in `row`, and column j of L in row j of the tile.
+template <class T, int N>
+FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, T* tile) {
+  constexpr int kPack = Pack<T>::kSize;
+  Real<T> my_pivot = 1;
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+    if (j >= n) break;
+    const Real<T> pivot = shuffle(real(row[j]), j, N) + jitter;
+    if (lane == j) row[j] = my_pivot = pivot;
+    row[j] = lane < j ? T(0) : row[j] * pivot_scale(pivot);
+    T* column = tile + j * kPitch<T, N>;
+    column[lane] = row[j];
+    sync_warp();
+#pragma unroll
+    for (int k = (j + 1) / kPack * kPack; k < N; k += kPack) {
+      const Pack<T> pack = load_pack(column + k);
+#pragma unroll
+      for (int p = 0; p < kPack; ++p) {
+        if (k + p > j) row[k + p] = subtract_product(row[k + p], row[j], conj(pack.at[p]));
+      }
+    }
+  }
+  return __ffs(group_ballot(!is_valid_pivot(my_pivot), N));
+}
+
+template <class T, int N>
+FL_KERNEL(kThreads, sizeof(T) == 4   ? 16
+                    : sizeof(T) == 8 ? 8
+                                     : 1)
+cholesky_warp_kernel(CholeskyProblem problem) {
+  const int n = problem.n, lane = thread_index() % N;
+  const int64_t wanted = global_thread_index() / N, index = lesser(wanted, problem.batch - 1);
+  T* tile = shared_memory<T>() + thread_index() / N * N * kPitch<T, N>;
+  const Matrix<T> a(problem.a, index), out(problem.factor, index);
+
+  // A matrix that succeeded repeats its work, to the same bits, while one in its warp retries.
+  T row[N];
+  Real<T> jitter = 0;
+  int info;
+  for (int attempt = 0;; ++attempt) {
+    load_rows(a, n, lane, tile, row);
+    info = factor(row, n, lane, jitter, tile);
+    if (attempt == problem.jitter.retries || !ballot(info != 0)) break;
+    if (info) jitter = next_jitter(problem.jitter, a, n, attempt, jitter);
+    sync_warp();
+  }
+
+  if (wanted != index || lane >= n) return;
+  if (lane == 0) report(problem, index, info, jitter);
+  if (out.row_major()) read_tile_row(tile, lane, row);
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+    if (j < n) out.data[j * n + lane] = info ? not_a_number<T>() : conj_if(out.conjugate, row[j]);
+  }
+}
+
+}  // namespace
+
+void cholesky_warp(const CholeskyProblem& problem, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    with_size<8, 16, 32>(problem.n, [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int N = decltype(size)::value;
+      const size_t shared = kThreads * kPitch<T, N> * sizeof(T);
+      launch(cholesky_warp_kernel<T, N>, {ceil_div(problem.batch, kThreads / N), kThreads, shared},
+             stream, problem);
+    });
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,54 @@
+// How blocks of one launch wait for each other.
+//
+// The GPU promises no order among blocks, so a block does not take its task from its index but from
+// a ticket. Tickets are drawn in dependency order: whatever a task waits for has been drawn by a
+// block that is running, and the launch cannot deadlock however few blocks are resident.
+#pragma once
+
+#include "core/collective.cuh"
+
+namespace fl {
+
+// A launch's counters begin with the tickets, on a cache line of their own.
+constexpr int kTicketCounters = 32;
+
+// Uses the first word of shared memory, between barriers of its own.
+FL_DEVICE int draw_ticket(int* tickets) {
+  int* slot = shared_memory<int>();
+  sync_block();
+  if (thread_index() == 0) *slot = atomicAdd(tickets, 1);
+  sync_block();
+  const int ticket = *slot;
+  sync_block();
+  return ticket;
+}
+
+// Tells other blocks that everything this block has written so far is there.
+FL_DEVICE void signal(int* counter) {
+  sync_block();
+  if (thread_index() == 0) add_release(counter, 1);
+}
+
+// Holds the block until `counter` reaches `wanted`, and makes what the signallers wrote visible.
+FL_DEVICE void await_signals(const int* counter, int wanted) {
+  if (thread_index() == 0) {
+    while (load_acquire(counter) < wanted) spin();
+  }
+  sync_block();
+}
+
+// The same for one thread and without a barrier. It reads the counter only when it has to.
+class Progress {
+ public:
+  FL_DEVICE explicit Progress(const int* counter) : counter_(counter) {}
+
+  FL_DEVICE void await(int wanted) {
+    while (seen_ < wanted && (seen_ = load_acquire(counter_)) < wanted) spin();
+  }
+
+ private:
+  const int* counter_;
+  int seen_ = 0;
+};
+
+}  // namespace fl

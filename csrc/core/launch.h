@@ -1,0 +1,39 @@
+// What a launcher says about a launch. Shared by the CUDA platform and the emulator.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <stdexcept>
+#include <vector>
+
+namespace fl {
+
+using std::int64_t;
+using Stream = void*;
+
+constexpr int kWarp = 32;
+
+// Which blocks of a launch are guaranteed to run at the same time.
+enum class Residency { kBlock, kCluster, kGrid };
+
+struct Launch {
+  int64_t blocks;
+  int threads;
+  size_t shared_bytes = 0;
+  Residency residency = Residency::kBlock;
+  int cluster_size = 1;
+};
+
+struct DeviceProperties {
+  int multiprocessors;
+  int shared_bytes;  // The most that one block may use.
+  // Entry c - 1 counts the clusters of c full-sized blocks that fit at once. Empty without
+  // clusters.
+  std::vector<int> resident_clusters;
+};
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+}  // namespace fl

@@ -1,0 +1,223 @@
+// A 64×64 tile of a matrix product, on tensor cores, at the full precision of the scalar type.
+//
+// Four warps each hold a 32×32 quarter. Slabs of both operands stream through a ring in shared
+// memory by asynchronous copies, each laid out along its contiguous index.
+//
+// A float is split into two TF32 numbers, and three products stand for one. Tensor cores truncate
+// as they add, so those three start from zero and join the running sum by a rounded addition.
+// Doubles use the float64 tensor cores. A complex product is four real ones.
+#pragma once
+
+#include "core/collective.cuh"
+#include "core/matrix.cuh"
+
+namespace fl {
+
+constexpr int kTile = 64;
+constexpr int kTileThreads = 128;
+
+// Blocks per SM that the accumulators leave room for.
+template <class T>
+constexpr int kTileBlocks = sizeof(T) == 4   ? 4
+                            : sizeof(T) == 8 ? 2
+                                             : 1;
+
+// A lane's share of a real operand of one tensor-core product.
+template <class R, int kCount>
+struct Fragment {
+  R high[kCount], low[kCount];
+
+  FL_DEVICE void set(int i, R x) {
+    if constexpr (sizeof(R) == 4) {
+      high[i] = __uint_as_float((__float_as_uint(x) + 0x1000u) & 0xffffe000u);
+      low[i] = x - high[i];
+    } else {
+      high[i] = x;
+    }
+  }
+};
+
+template <class R>
+FL_DEVICE void add_fragment_product(R (&sum)[4], const Fragment<R, 4>& a, const Fragment<R, 2>& b) {
+  if constexpr (sizeof(R) == 4) {
+    R part[4] = {};
+    mma(part, a.low, b.high);
+    mma(part, a.high, b.low);
+    mma(part, a.high, b.high);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) sum[i] += part[i];
+  } else {
+    mma(sum, a.high, b.high);
+  }
+}
+
+// kTile outer indices by kDepth inner ones of an operand, in shared memory. The pitches spread a
+// fragment over all banks.
+template <class T, bool kInnerContiguous>
+struct Slab {
+  static constexpr int kDepth = 128 / sizeof(T);
+  static constexpr int kRun = kInnerContiguous ? kDepth : kTile;
+  static constexpr int kRuns = kInnerContiguous ? kTile : kDepth;
+  static constexpr int kPitch = kRun + (kInnerContiguous ? 4 : 32 / sizeof(T));
+  T runs[kRuns][kPitch];
+
+  FL_DEVICE T operator()(int outer, int inner) const {
+    return kInnerContiguous ? runs[outer][inner] : runs[inner][outer];
+  }
+
+  // Starts to copy source(outer, inner) for outer < outers and inner < inners; the rest is zero.
+  FL_DEVICE void fetch(const Matrix<T>& source, int outers, int inners) {
+    const Matrix<T> from = kInnerContiguous ? source : source.transposed();
+    const int count = kInnerContiguous ? outers : inners;
+    const int length = kInnerContiguous ? inners : outers;
+    constexpr int kPack = Pack<T>::kSize;
+    const bool aligned = from.column_stride == 1 && from.row_stride % kPack == 0 &&
+                         reinterpret_cast<uintptr_t>(from.data) % 16 == 0;
+    if (aligned) {
+      copy<kPack, 4>(from, count, length);
+    } else {
+      copy<1, 2>(from, count, length);
+    }
+  }
+
+ private:
+  template <int kWidth, int kUnroll>
+  FL_DEVICE void copy(const Matrix<T>& from, int count, int length) {
+    constexpr int kAcross = kRun / kWidth, kDown = kTileThreads / kAcross;
+    const int first = thread_index() / kAcross, offset = thread_index() % kAcross * kWidth;
+    const int bytes = greater(0, lesser(kWidth, length - offset)) * sizeof(T);
+    const T* address = from.address(first, offset);
+#pragma unroll kUnroll
+    for (int i = 0; i < kRuns; i += kDown, address += kDown * from.row_stride) {
+      copy_async<kWidth * sizeof(T)>(&runs[first + i][offset], address,
+                                     first + i < count ? bytes : 0);
+    }
+  }
+};
+
+// The flags say which operands are contiguous along the summed index. They only affect speed.
+template <class T, bool kRowMajorA, bool kColumnMajorB>
+class TileProduct {
+  using R = Real<T>;
+  static constexpr int kParts = kIsComplex<T> ? 2 : 1;
+  static constexpr int kStages = 3;
+  struct Stage {
+    Slab<T, kRowMajorA> a;
+    Slab<T, kColumnMajorB> b;
+  };
+
+ public:
+  static constexpr int kDepth = Slab<T, true>::kDepth;
+  static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
+
+  // Adds A B, where A is rows×depth and B is depth×columns; extents past kTile are cut off. All
+  // threads call `before_fetch(k)` before the slab at inner index k is read; slabs are taken from
+  // the last if `descending`. Ends with a barrier.
+  template <class BeforeFetch>
+  FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
+                            int depth, bool descending, BeforeFetch before_fetch) {
+    Stage* ring = shared_memory<Stage>();
+    const bool needed = first_row() < rows && first_column() < columns;
+    int filling = 0, ready = 1;
+#pragma unroll 1
+    for (int k = -(kStages - 1) * kDepth; k < depth; k += kDepth) {
+      if (k >= 0) {
+        await_copies<kStages - 2>();
+        sync_block();
+      }
+      if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
+        const int at = descending ? round_up(depth, kDepth) - kDepth - ahead : ahead;
+        before_fetch(at);
+        ring[filling].a.fetch(a.from(0, at), rows, depth - at);
+        ring[filling].b.fetch(b.from(at, 0).transposed(), columns, depth - at);
+      }
+      commit_copies();
+      if (k >= 0 && needed) multiply(ring[ready], a.conjugate, b.conjugate);
+      filling = ready;
+      ready = ready == kStages - 1 ? 0 : ready + 1;
+    }
+    sync_block();
+  }
+
+  FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
+                            int depth) {
+    accumulate(a, b, rows, columns, depth, false, [](int) {});
+  }
+
+  // Calls visit(i, j, value) for each of the thread's entries of the leading rows×columns.
+  template <class Visit>
+  FL_DEVICE void for_each(int rows, int columns, Visit visit) const {
+    for_each_slot(rows, columns, [&](int i, int j, int m, int n, int e) {
+      visit(i, j, from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]));
+    });
+  }
+
+  // Replaces each of those entries by change(i, j, value). Keeping this apart from the stores lets
+  // all of its loads be in flight at once.
+  template <class Change>
+  FL_DEVICE void transform(int rows, int columns, Change change) {
+    for_each_slot(rows, columns, [&](int i, int j, int m, int n, int e) {
+      const T x = change(i, j, from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]));
+      sum_[kParts - 1][m][n][e] = imag(x);
+      sum_[0][m][n][e] = real(x);
+    });
+  }
+
+  FL_DEVICE void store(const Matrix<T>& out, int rows, int columns) const {
+    for_each(rows, columns, [&](int i, int j, T x) { out.store(i, j, x); });
+  }
+
+ private:
+  R sum_[kParts][2][4][4] = {};
+
+  FL_DEVICE static int first_row() { return warp_index() % 2 * 32; }
+  FL_DEVICE static int first_column() { return warp_index() / 2 * 32; }
+
+  template <class Visit>
+  FL_DEVICE static void for_each_slot(int rows, int columns, Visit visit) {
+    const int row = first_row() + lane_index() / 4, column = first_column() + lane_index() % 4 * 2;
+#pragma unroll
+    for (int slot = 0; slot < 32; ++slot) {
+      const int n = slot / 8, m = slot / 4 % 2, e = slot % 4;
+      const int i = row + 16 * m + e / 2 * 8, j = column + 8 * n + e % 2;
+      if (i < rows && j < columns) visit(i, j, m, n, e);
+    }
+  }
+
+  FL_DEVICE void multiply(const Stage& stage, bool conjugate_a, bool conjugate_b) {
+    const int g = lane_index() / 4, t = lane_index() % 4;
+#pragma unroll(kIsComplex<T> ? 1 : kDepth / 8)
+    for (int k = 0; k < kDepth; k += 8) {
+      Fragment<R, 4> a_re[2], a_im[2];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const int m = i / 4, e = i % 4;
+        const T x = stage.a(first_row() + 16 * m + g + e % 2 * 8, k + t + e / 2 * 4);
+        a_re[m].set(e, real(x));
+        a_im[m].set(e, imag(conj_if(conjugate_a, x)));
+      }
+#pragma unroll
+      for (int n = 0; n < 4; ++n) {
+        Fragment<R, 2> b_re, b_im, b_minus_im;
+#pragma unroll
+        for (int e = 0; e < 2; ++e) {
+          const T x = conj_if(conjugate_b, stage.b(first_column() + 8 * n + g, k + t + 4 * e));
+          b_re.set(e, real(x));
+          b_im.set(e, imag(x));
+          b_minus_im.set(e, -imag(x));
+        }
+#pragma unroll
+        for (int m = 0; m < 2; ++m) {
+          add_fragment_product(sum_[0][m][n], a_re[m], b_re);
+          if constexpr (kIsComplex<T>) {
+            add_fragment_product(sum_[0][m][n], a_im[m], b_minus_im);
+            add_fragment_product(sum_[1][m][n], a_re[m], b_im);
+            add_fragment_product(sum_[1][m][n], a_im[m], b_re);
+          }
+        }
+      }
+    }
+  }
+};
+
+}  // namespace fl

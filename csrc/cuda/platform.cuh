@@ -1,0 +1,218 @@
+// Everything the kernels need from CUDA beyond plain C++. tests/emulator/platform.cuh has a CPU
+// twin of each function; the include path picks one of the two.
+//
+// Warp operations name no mask: all 32 lanes must reach them together.
+#pragma once
+
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+#include "core/launch.h"
+
+#define FL_DEVICE __device__ __forceinline__
+#define FL_HOST_DEVICE __host__ __device__ __forceinline__
+#define FL_KERNEL(threads, blocks_per_sm) __global__ __launch_bounds__(threads, blocks_per_sm) void
+
+namespace fl {
+
+using Half = __half;
+
+// ---- Host ----
+
+inline void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Do not leave the error for the next call to find.
+  throw std::runtime_error(cudaGetErrorString(status));
+}
+
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(int device) : device_(device) {
+    check(cudaGetDevice(&previous_));
+    if (previous_ != device_) check(cudaSetDevice(device_));
+  }
+  ~DeviceGuard() {
+    if (previous_ != device_) cudaSetDevice(previous_);
+  }
+
+ private:
+  int device_, previous_;
+};
+
+// Raises the kernel's limit to the device's, not to this launch's need, so that threads which
+// launch one kernel with different sizes cannot lower it under each other.
+inline int allow_all_shared_memory(const void* kernel) {
+  int device, bytes;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device));
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
+  return bytes;
+}
+
+inline cudaLaunchConfig_t configure(const Launch& shape, Stream stream,
+                                    cudaLaunchAttribute* attribute) {
+  require(shape.blocks <= INT32_MAX, "too many blocks for one launch");
+  if (shape.residency == Residency::kCluster) {
+    attribute->id = cudaLaunchAttributeClusterDimension;
+    attribute->val.clusterDim = {unsigned(shape.cluster_size), 1, 1};
+  } else {
+    attribute->id = cudaLaunchAttributeCooperative;
+    attribute->val.cooperative = 1;
+  }
+  return {dim3(shape.blocks),   dim3(shape.threads), shape.shared_bytes,
+          cudaStream_t(stream), attribute,           shape.residency != Residency::kBlock};
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
+            Arguments... arguments) {
+  if (shape.blocks == 0) return;
+  if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory((const void*)kernel);
+  cudaLaunchAttribute attribute;
+  const cudaLaunchConfig_t config = configure(shape, stream, &attribute);
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+inline void clear_async(void* data, size_t bytes, Stream stream) {
+  check(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream)));
+}
+
+// Of the current device. Throws if this build has no code for it.
+DeviceProperties device_properties();
+
+#ifdef __CUDACC__
+
+// ---- Blocks and warps ----
+
+template <class T>
+FL_DEVICE T* shared_memory() {
+  extern __shared__ __align__(16) unsigned char dynamic_shared[];
+  return reinterpret_cast<T*>(dynamic_shared);
+}
+
+constexpr unsigned kAllLanes = 0xffffffffu;
+
+FL_DEVICE void sync_block() { __syncthreads(); }
+FL_DEVICE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
+FL_DEVICE void sync_warp() { __syncwarp(); }
+FL_DEVICE unsigned ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+
+template <class T>
+FL_DEVICE T shuffle(T value, int lane, int width = kWarp) {
+  return __shfl_sync(kAllLanes, value, lane, width);
+}
+
+template <class T>
+FL_DEVICE T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(kAllLanes, value, mask);
+}
+
+// ---- Between blocks ----
+
+FL_DEVICE int load_acquire(const int* flag) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+  return value;
+}
+
+FL_DEVICE void add_release(int* flag, int amount) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(flag), "r"(amount) : "memory");
+}
+
+// The body of every loop that waits for another block.
+FL_DEVICE void spin() {}
+
+// The planner asks for clusters only where the running code was compiled with them.
+FL_DEVICE void sync_cluster() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
+#else
+  __trap();
+#endif
+}
+
+// The same shared-memory address in block `rank` of this cluster.
+template <class T>
+FL_DEVICE T* in_cluster_block(T* address, int rank) {
+#if __CUDA_ARCH__ >= 900
+  return static_cast<T*>(__cluster_map_shared_rank(address, rank));
+#else
+  return nullptr;
+#endif
+}
+
+// ---- Asynchronous copies from global to shared memory ----
+
+// Copies `valid` bytes and fills the rest of kBytes with zeros.
+template <int kBytes>
+FL_DEVICE void copy_async(void* shared, const void* global, int valid) {
+  const unsigned to = __cvta_generic_to_shared(shared);
+  if constexpr (kBytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(valid)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global),
+                 "n"(kBytes), "r"(valid)
+                 : "memory");
+  }
+}
+
+FL_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's committed groups but the newest kPending.
+template <int kPending>
+FL_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+// ---- Arithmetic ----
+
+// Good to about an ulp, for normal numbers.
+FL_DEVICE float rough_rsqrt(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FL_DEVICE float rough_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+// Good to about 20 bits, for normal numbers.
+FL_DEVICE double rough_rsqrt(double x) {
+  asm("rsqrt.approx.ftz.f64 %0, %0;" : "+d"(x));
+  return x;
+}
+FL_DEVICE double rough_reciprocal(double x) {
+  asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
+  return x;
+}
+
+// C (16×8) += A (16×8) B (8×8) on tensor cores. With g = lane / 4 and t = lane % 4, a lane holds
+// A at (g, t), (g+8, t), (g, t+4), (g+8, t+4); B at (t, g), (t+4, g); and C at (g, 2t), (g, 2t+1),
+// (g+8, 2t), (g+8, 2t+1). The float form reads 11 bits of each operand and truncates its sum.
+FL_DEVICE void mma(float (&c)[4], const float (&a)[4], const float (&b)[2]) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
+}
+
+FL_DEVICE void mma(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(b[0]), "d"(b[1]));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1}, {%2}, {%3}, {%0,%1};"
+        : "+d"(c[i % 2 * 2]), "+d"(c[i % 2 * 2 + 1])
+        : "d"(a[i]), "d"(b[i / 2]));
+  }
+#endif
+}
+
+#endif  // __CUDACC__
+
+}  // namespace fl

@@ -1,0 +1,23 @@
+// eigh above n = 32: Householder reduction, a tridiagonal solver and the back-transformation.
+#pragma once
+
+#include "core/arena.h"
+#include "core/eigh.h"
+
+namespace fl {
+
+// One launch of the on-chip reduction. It runs until the matrix has the next stage's size.
+struct ReductionStage {
+  int size;
+  Residency residency;  // How the blocks that share a matrix reach each other.
+  int blocks, threads;  // For one matrix.
+  int teams;            // Matrices in flight, for Residency::kGrid.
+};
+
+// Columns beyond the first stage's size are reduced from global memory, in panels of this width.
+constexpr int kStreamedPanel = 32;
+
+void eigh_large(const EighProblem& problem, Arena arena, const std::vector<ReductionStage>& stages,
+                Stream stream);
+
+}  // namespace fl

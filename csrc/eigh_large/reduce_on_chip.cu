@@ -1,0 +1,341 @@
+// Householder reduction of a matrix that a team of blocks holds in registers and shared memory.
+//
+// The team is one block, a cluster, or part of a cooperative grid. Each block owns a band of rows
+// and keeps its own copy of the vectors. A step makes one pass over the matrix, which applies the
+// previous reflector's rank-2 update and multiplies by the next column x. Since v is scale·x with a
+// 1 appended, A v follows from A x and A's last column, so the pass need not wait for the norm of
+// x, and the team exchanges data once per step.
+#include "core/dataflow.cuh"
+#include "core/householder.cuh"
+#include "eigh_large/phases.h"
+#include "eigh_large/resident_rows.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kMostThreads = 512, kMostWarps = kMostThreads / kWarp;
+
+// What a row's owner tells the team: its entries of A x and of A's last column.
+template <class T>
+struct alignas(2 * sizeof(T) < 16 ? 8 : 16) RowMessage {
+  T product, column;
+};
+
+template <class T>
+struct Scalars {
+  Reflector<T> reflector;
+  T alpha;
+  Real<T> sums[2][kMostWarps];  // Each warp's part of xᴴ A x, and of xᴴ x.
+};
+
+// The shape of a launch, and where its arrays begin in shared memory, in packs.
+struct Layout {
+  int size, stop, blocks;
+  RowShare share;
+  int length;          // Of the vectors, in scalars.
+  int row_lanes;       // Lanes that add up one row's partial products.
+  int block_lanes;     // Lanes that add up the blocks' parts of xᴴ A x.
+  int first_arrivals;  // Those of earlier stages.
+  int vectors, partial, column, spill, inbox, end;
+
+  // Two inboxes are used in turn. Each has a message per row, and then one per block.
+  FL_HOST_DEVICE int messages() const { return size + blocks; }
+};
+
+template <class T>
+Layout make_layout(const ReductionStage& stage, int stop, int first_arrivals) {
+  constexpr int kPack = Pack<T>::kSize;
+  const RowShare share = RowShare::of<T>(stage.size, stage.blocks, stage.threads);
+  Layout layout{};
+  layout.size = stage.size;
+  layout.stop = stop;
+  layout.blocks = stage.blocks;
+  layout.share = share;
+  layout.length = round_up(stage.blocks * share.packs * kPack, kGroup);
+  layout.first_arrivals = first_arrivals;
+  layout.row_lanes = layout.block_lanes = 1;
+  while (2 * layout.row_lanes <= lesser(8, share.slices / 4)) layout.row_lanes *= 2;
+  while (layout.block_lanes < lesser(kWarp, stage.blocks)) layout.block_lanes *= 2;
+  layout.vectors = ceil_div(sizeof(Scalars<T>), 16);
+  layout.partial = layout.vectors + 3 * layout.length / kPack;
+  layout.column = layout.partial + share.slices * (share.packs | 1);
+  layout.spill = layout.column + share.packs;
+  layout.inbox = layout.spill + kGroup * share.spilled;
+  const bool shared_inbox = stage.residency != Residency::kGrid;
+  layout.end = layout.inbox + shared_inbox * 2 * layout.messages() * sizeof(RowMessage<T>) / 16;
+  return layout;
+}
+
+template <class T, Residency kResidency>
+class Reducer {
+  using R = Real<T>;
+  using Message = RowMessage<T>;
+  static constexpr int kPack = Pack<T>::kSize;
+
+ public:
+  FL_DEVICE Reducer(const Reduction& reduction, const Layout& layout, Message* inboxes, int index)
+      : reduction_(reduction),
+        layout_(layout),
+        inboxes_(inboxes),
+        index_(index),
+        rank_(kResidency == Residency::kBlock ? 0 : blockIdx.x % layout.blocks),
+        rows_(layout.share, shared<Pack<T>>(layout.spill)) {}
+
+  FL_DEVICE void run() {
+    load();
+    for (int k = layout_.size - 1; k >= layout_.stop; --k) {
+      update_and_multiply(k);
+      sync_block();
+      send(k);
+      meet(layout_.size - k);
+      advance(k);
+      sync_block();
+    }
+    if (layout_.stop > 1) store();
+  }
+
+ private:
+  const Reduction& reduction_;
+  const Layout& layout_;
+  Message* const inboxes_;
+  const int index_, rank_;
+  ResidentRows<T> rows_;
+
+  template <class U>
+  FL_DEVICE static U* shared(int offset) {
+    return reinterpret_cast<U*>(shared_memory<Pack<T>>() + offset);
+  }
+  FL_DEVICE static Scalars<T>& scalars() { return *shared<Scalars<T>>(0); }
+  FL_DEVICE T* v() const { return shared<T>(layout_.vectors); }
+  FL_DEVICE T* w() const { return v() + layout_.length; }
+  FL_DEVICE T* x() const { return w() + layout_.length; }
+  FL_DEVICE int band() const { return layout_.share.packs * kPack; }
+  FL_DEVICE int my_row() const { return rank_ * band() + rows_.pack * kPack; }
+  FL_DEVICE T* column(int j) const {
+    return reduction_.matrix<T>(index_) + int64_t(j) * reduction_.pitch;
+  }
+  FL_DEVICE Message* inbox(int k) const {
+    const int messages = layout_.messages();
+    if (kResidency == Residency::kGrid) return inboxes_ + (2 * index_ + k % 2) * messages;
+    return shared<Message>(layout_.inbox) + k % 2 * messages;
+  }
+
+  // Takes entry i of column k as the next to eliminate, and returns its part of xᴴ x.
+  FL_DEVICE R set_next(int k, int i, T value) {
+    if (i == k && rank_ == 0) reduction_.diagonal<R>(index_)[k] = real(value);
+    if (i == k - 1) scalars().alpha = value;
+    if (i >= k - 1) value = 0;
+    x()[i] = value;
+    return squared(value);
+  }
+
+  FL_DEVICE static void share_sum(int which, R part) {
+    part = group_sum(part);
+    if (lane_index() == 0) scalars().sums[which][warp_index()] = part;
+  }
+
+  FL_DEVICE void load() {
+    const int size = layout_.size, row = my_row();
+    rows_.for_each_group(size, [&](int j, auto held) {
+#pragma unroll
+      for (int q = 0; q < kGroup; ++q) {
+        held(q) = row < size && j + q < size ? load_pack(column(j + q) + row) : Pack<T>{};
+      }
+    });
+    R rest = 0;
+    for (int i = thread_index(); i < layout_.length; i += block_threads()) {
+      v()[i] = w()[i] = 0;
+      rest += set_next(size - 1, i, i < size ? column(size - 1)[i] : T(0));
+    }
+    share_sum(1, rest);
+    // No block may write to another's shared memory before that one has started.
+    kResidency == Residency::kCluster ? sync_cluster() : sync_block();
+  }
+
+  // Applies the pending update to the columns before `columns`, and calls visit(j, entries, x[j]).
+  template <class Visit>
+  FL_DEVICE void update(int columns, Visit visit) {
+    const Pack<T> my_v = load_pack(v() + my_row()), my_w = load_pack(w() + my_row());
+    rows_.for_each_group(columns, [&](int j, auto held) {
+#pragma unroll
+      for (int first = 0; first < kGroup; first += kPack) {
+        const Pack<T> vs = load_pack(v() + j + first), ws = load_pack(w() + j + first);
+        const Pack<T> xs = load_pack(x() + j + first);
+#pragma unroll
+        for (int q = 0; q < kPack; ++q) {
+          Pack<T> a = held(first + q);
+#pragma unroll
+          for (int p = 0; p < kPack; ++p) {
+            a.at[p] = subtract_product(a.at[p], my_v.at[p], conj(ws.at[q]));
+            a.at[p] = subtract_product(a.at[p], my_w.at[p], conj(vs.at[q]));
+          }
+          held(first + q) = a;
+          visit(j + first + q, a, xs.at[q]);
+        }
+      }
+    });
+  }
+
+  FL_DEVICE void update_and_multiply(int k) {
+    const RowShare& share = layout_.share;
+    R energy = 0;
+    if (my_row() < k && rows_.slice < share.slices) {
+      Pack<T> sum = {};
+      Pack<T>* last_column = shared<Pack<T>>(layout_.column) + rows_.pack;
+      update(k, [&](int j, const Pack<T>& a, T factor) {
+#pragma unroll
+        for (int p = 0; p < kPack; ++p) sum.at[p] = add_product(sum.at[p], a.at[p], factor);
+        if (j == k - 1) *last_column = a;
+      });
+      shared<Pack<T>>(layout_.partial)[rows_.slice * (share.packs | 1) + rows_.pack] = sum;
+      const Pack<T> my_x = load_pack(x() + my_row());
+#pragma unroll
+      for (int p = 0; p < kPack; ++p) energy += real_dot(my_x.at[p], sum.at[p]);
+    }
+    share_sum(0, energy);
+  }
+
+  // Each of `lanes` lanes delivers the message to some of the team.
+  FL_DEVICE void deliver(Message* slot, Message message, int lane, int lanes) {
+    if (kResidency == Residency::kCluster) {
+      for (int to = lane; to < layout_.blocks; to += lanes) *in_cluster_block(slot, to) = message;
+    } else if (lane == 0) {
+      *slot = message;
+    }
+  }
+
+  FL_DEVICE void send(int k) {
+    const int warps = block_threads() / kWarp, lane = lane_index();
+    if (warp_index() == warps - 1) {
+      const R part =
+          lane % kMostWarps < warps ? scalars().sums[lane / kMostWarps][lane % kMostWarps] : 0;
+      const R sum = group_sum(part, kMostWarps);
+      if (lane < kMostWarps) {
+        deliver(inbox(k) + layout_.size + rank_, {sum, 0}, lane, kMostWarps);
+      } else if (lane == kMostWarps) {
+        scalars().reflector = Reflector<T>(scalars().alpha, sum);
+      }
+    }
+    const int lanes = layout_.row_lanes, shift = __ffs(lanes) - 1, part = lane & (lanes - 1);
+    const int live = lesser(band(), k - rank_ * band());
+    const int pitch = (layout_.share.packs | 1) * kPack;
+    for (int first = thread_index() - lane; first >> shift < live; first += block_threads()) {
+      const int i = (first + lane) >> shift;
+      T sum = 0;
+      if (i < live) {
+#pragma unroll 4
+        for (int slice = part; slice < layout_.share.slices; slice += lanes) {
+          sum = sum + shared<T>(layout_.partial)[slice * pitch + i];
+        }
+      }
+      sum = group_sum(sum, lanes);
+      if (i < live) {
+        deliver(inbox(k) + rank_ * band() + i, {sum, shared<T>(layout_.column)[i]}, part, lanes);
+      }
+    }
+  }
+
+  FL_DEVICE void meet([[maybe_unused]] int steps) {
+    if constexpr (kResidency == Residency::kBlock) {
+      sync_block();
+    } else if constexpr (kResidency == Residency::kCluster) {
+      sync_cluster();
+    } else {
+      int* arrivals = &reduction_.status[index_].arrivals;
+      signal(arrivals);
+      await_signals(arrivals, layout_.first_arrivals + steps * layout_.blocks);
+    }
+  }
+
+  // Forms v and w of reflector k, and from them column k - 1 as the update will leave it.
+  FL_DEVICE void advance(int k) {
+    R rest = 0;
+    if (thread_index() - lane_index() <= k) {
+      const Message* messages = inbox(k);
+      const Message last = messages[k - 1];
+      Message mine = messages[lesser(thread_index(), k - 1)];
+      const int lanes = kResidency == Residency::kBlock ? 1 : layout_.block_lanes;
+      R energy = 0;
+      for (int b = lane_index() & (lanes - 1); b < layout_.blocks; b += lanes) {
+        energy += real(messages[layout_.size + b].product);
+      }
+      energy = group_sum(energy, lanes);
+
+      const Reflector<T> h = scalars().reflector;
+      const T scaled_last = last.product * h.scale;
+      const R vav = squared(h.scale) * energy + 2 * real(scaled_last) + real(last.column);
+      const T last_w = update_entry(h.tau, T(1), scaled_last + last.column, vav);
+      T* reflector = column(k);
+      for (int i = thread_index(); i <= k; i += block_threads()) {
+        const Message message = mine;
+        mine = messages[lesser(i + block_threads(), k - 1)];
+        const T vi = i == k - 1 ? T(1) : x()[i] * h.scale;
+        const T av = add_product(message.column, message.product, h.scale);
+        const T wi = i < k ? update_entry(h.tau, vi, av, vav) : T(0);
+        v()[i] = vi;
+        w()[i] = wi;
+        rest += set_next(k - 1, i, subtract_product(message.column - wi, vi, conj(last_w)));
+        if (i < k && unsigned(i - rank_ * band()) < unsigned(band())) reflector[i] = vi;
+      }
+      rest = group_sum(rest);
+      if (thread_index() == 0 && rank_ == 0) {
+        reduction_.coupling<R>(index_)[k - 1] = h.beta;
+        reduction_.tau<T>(index_)[k] = h.tau;
+      }
+    }
+    if (lane_index() == 0) scalars().sums[1][warp_index()] = rest;
+  }
+
+  FL_DEVICE void store() {
+    const int size = layout_.stop, row = my_row();
+    if (row >= size) return;
+    update(size, [&](int j, const Pack<T>& a, T) {
+      if (j < size) store_pack(column(j) + row, a);
+    });
+  }
+};
+
+template <class T, Residency kResidency>
+FL_KERNEL(kMostThreads, 1)
+reduce_on_chip_kernel(Reduction reduction, Layout layout, RowMessage<T>* inboxes) {
+  const int teams = gridDim.x / layout.blocks;
+  for (int index = blockIdx.x / layout.blocks; index < reduction.batch; index += teams) {
+    if (!reduction.skip[index]) Reducer<T, kResidency>(reduction, layout, inboxes, index).run();
+    if (kResidency != Residency::kGrid) break;
+    sync_block();
+  }
+}
+
+template <class T>
+void launch_stage(const Reduction& reduction, const ReductionStage& stage, const Layout& layout,
+                  Arena arena, Stream stream) {
+  const bool grid = stage.residency == Residency::kGrid;
+  const Launch shape{
+      (grid ? lesser<int64_t>(stage.teams, reduction.batch) : reduction.batch) * stage.blocks,
+      stage.threads, size_t(layout.end) * 16, stage.residency, stage.blocks};
+  const auto kernel = grid ? reduce_on_chip_kernel<T, Residency::kGrid>
+                      : stage.residency == Residency::kCluster
+                          ? reduce_on_chip_kernel<T, Residency::kCluster>
+                          : reduce_on_chip_kernel<T, Residency::kBlock>;
+  launch(kernel, shape, stream, reduction, layout,
+         arena.take<RowMessage<T>>(grid * 2 * reduction.batch * layout.messages()));
+}
+
+}  // namespace
+
+void reduce_on_chip(const Reduction& reduction, const std::vector<ReductionStage>& stages,
+                    Arena arena, Stream stream) {
+  with_scalar(reduction.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    int arrivals = 0;
+    for (size_t s = 0; s < stages.size(); ++s) {
+      const ReductionStage& stage = stages[s];
+      const int stop = s + 1 < stages.size() ? stages[s + 1].size : 1;
+      require(stop < stage.size && stage.threads <= kMostThreads, "invalid reduction stage");
+      launch_stage<T>(reduction, stage, make_layout<T>(stage, stop, arrivals), arena, stream);
+      if (stage.residency == Residency::kGrid) arrivals += (stage.size - stop) * stage.blocks;
+    }
+  });
+}
+
+}  // namespace fl

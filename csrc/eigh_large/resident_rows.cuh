@@ -1,0 +1,62 @@
+// A block's rows of a matrix that stays on chip while it is reduced.
+//
+// A thread owns one pack of rows and every `slices`-th group of four columns. Its first groups lie
+// in registers and the others in shared memory. The reduction removes the last columns first, so
+// the slower store empties first.
+#pragma once
+
+#include "core/collective.cuh"
+
+namespace fl {
+
+constexpr int kGroup = 4;
+constexpr int kRegisterGroups = 5;
+
+struct RowShare {
+  int packs, slices;
+  int spilled;  // The groups in shared memory, of all threads together.
+
+  template <class T>
+  static RowShare of(int size, int blocks, int threads) {
+    const int packs = ceil_div(size, blocks * Pack<T>::kSize), slices = threads / packs;
+    require(slices > 0, "the plan gives a block more rows than it has threads for");
+    return {packs, slices, greater(0, ceil_div(size, kGroup) - kRegisterGroups * slices) * packs};
+  }
+};
+
+template <class T>
+class ResidentRows {
+ public:
+  const int pack, slice;
+
+  FL_DEVICE ResidentRows(const RowShare& share, Pack<T>* spill)
+      : pack(thread_index() % share.packs),
+        slice(thread_index() / share.packs),
+        share_(share),
+        spill_(spill) {}
+
+  // Calls visit(j, packs) for each of the thread's groups that starts at a column j < columns.
+  template <class Visit>
+  FL_DEVICE void for_each_group(int columns, Visit visit) {
+    if (slice >= share_.slices) return;
+    const int step = kGroup * share_.slices;
+    int j = kGroup * slice;
+#pragma unroll
+    for (int g = 0; g < kRegisterGroups; ++g, j += step) {
+      if (j >= columns) return;
+      visit(j, [&](int q) -> Pack<T>& { return held_[g][q]; });
+    }
+    Pack<T>* spilled = spill_ + thread_index();
+#pragma unroll 1
+    for (; j < columns; j += step, spilled += share_.packs * share_.slices) {
+      visit(j, [&](int q) -> Pack<T>& { return spilled[q * share_.spilled]; });
+    }
+  }
+
+ private:
+  const RowShare share_;
+  Pack<T>* const spill_;
+  Pack<T> held_[kRegisterGroups][kGroup];
+};
+
+}  // namespace fl

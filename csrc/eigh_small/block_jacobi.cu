@@ -1,0 +1,160 @@
+// eigh for n ≤ 32 at small batches: a block runs parallel round-robin Jacobi in shared memory.
+//
+// Positions 2I and 2I + 1 form pair I, and thread (I, J) rotates one 2×2 piece of A and of V.
+// Instead of choosing new pairs, each round writes its results to the next round's positions in a
+// second buffer, so a round has fixed addresses and one barrier, which also carries the convergence
+// vote. Every warp computes all the rotations itself, to save a second barrier.
+#include "core/collective.cuh"
+#include "core/matrix.cuh"
+#include "eigh_small/eigh_small.h"
+#include "eigh_small/rotation.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kMaxSize = 32, kMaxPairs = kMaxSize / 2;
+
+// Entry (i, j) is at[i % 2][j % 2][i / 2][j / 2], so that neighbouring threads use different banks.
+template <class T>
+struct Quartered {
+  T at[2][2][kMaxPairs][kMaxPairs + 1];
+  FL_DEVICE T& operator()(int i, int j) { return at[i % 2][j % 2][i / 2][j / 2]; }
+};
+
+template <class T>
+struct Storage {
+  Quartered<T> a[2], v[2];
+  Real<T> values[kMaxSize], inverse_norms[kMaxSize];
+  int order[kMaxSize];
+};
+
+// The round-robin tournament: position 0 stays, and the others move one place round a ring.
+FL_DEVICE int next_position(int position, int size) {
+  if (position == 0 || size == 2) return position;
+  if (position == 1) return 2;
+  if (position == size - 2) return size - 1;
+  return position % 2 ? position - 2 : position + 2;
+}
+
+// Returns the buffer that holds the result, or -1 if there is none.
+template <class T>
+FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance, bool with_vectors) {
+  const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
+  const bool active = 2 * I < size && 2 * J < size;
+  const int rows[2] = {next_position(2 * I, size), next_position(2 * I + 1, size)};
+  const int columns[2] = {next_position(2 * J, size), next_position(2 * J + 1, size)};
+
+  for (int round = 0; round < kMaxSweeps * size; ++round) {
+    const int from = round % 2, to = 1 - from;
+    auto& a = storage.a[from].at;
+    const Real<T> p = real(a[0][0][J][J]), q = real(a[1][1][J][J]);
+    const T g = a[0][1][J][J];
+    T x[2][2], v[2][2];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      x[k / 2][k % 2] = a[k / 2][k % 2][I][J];
+      v[k / 2][k % 2] = storage.v[from].at[k / 2][k % 2][I][J];
+    }
+    Rotation<T> right = Rotation<T>::annihilating(p, q, g);
+    if (!(squared(g) > tolerance)) right = {};
+    const Rotation<T> left{shuffle(right.c, I), shuffle(right.s, I)};
+#pragma unroll
+    for (int k = 0; k < 2; ++k) {
+      right.apply_right(x[k][0], x[k][1]);
+      right.apply_right(v[k][0], v[k][1]);
+    }
+#pragma unroll
+    for (int k = 0; k < 2; ++k) left.apply_left(x[0][k], x[1][k]);
+    const Real<T> largest =
+        fmax(fmax(squared(x[0][0]), squared(x[0][1])), fmax(squared(x[1][0]), squared(x[1][1])));
+    if (I == J) {
+      x[0][0] = p - right.shift;
+      x[1][1] = q + right.shift;
+      x[0][1] = x[1][0] = 0;
+    }
+    if (active) {
+#pragma unroll
+      for (int k = 0; k < 4; ++k) {
+        storage.a[to](rows[k / 2], columns[k % 2]) = x[k / 2][k % 2];
+        if (with_vectors) storage.v[to](2 * I + k / 2, columns[k % 2]) = v[k / 2][k % 2];
+      }
+    }
+    if (!sync_block_any(active && I != J && largest > tolerance)) return to;
+  }
+  return -1;
+}
+
+template <class T>
+FL_KERNEL(kMaxPairs* kMaxPairs, 1)
+eigh_jacobi_kernel(EighProblem problem) {
+  using R = Real<T>;
+  auto& storage = *shared_memory<Storage<T>>();
+  const int n = problem.n, t = thread_index();
+  // An odd matrix gains a zero row and column at position 0, which never moves or rotates.
+  const int pad = n % 2, size = n + pad;
+  const int64_t index = blockIdx.x;
+  const Matrix<T> source(problem.a, index);
+
+  T x[4];
+  R largest = 0;
+  bool coupled = false;
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int i = t / kMaxPairs * 2 + k / 2 - pad, j = t % kMaxPairs * 2 + k % 2 - pad;
+    x[k] = lesser(i, j) >= 0 && greater(i, j) < n ? source.load_hermitian(i, j) : T(0);
+    largest = fmax(largest, magnitude(x[k]));
+    coupled |= i != j && magnitude(x[k]) != 0;
+  }
+  largest = block_max(largest, storage.values);
+  const Scaling<R> scaling(largest);
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int i = t / kMaxPairs * 2 + k / 2, j = t % kMaxPairs * 2 + k % 2;
+    storage.a[0](i, j) = x[k] * scaling.down;
+    storage.v[0](i, j) = R(i == j);
+  }
+  coupled = sync_block_any(coupled);
+
+  const R tolerance = kEpsilon<T> * kEpsilon<T> / 16;
+  const int result = !is_finite(largest) ? -1
+                     : coupled           ? diagonalize(storage, size, tolerance, problem.vectors)
+                                         : 0;
+  const R value = result >= 0 && t < n ? real(storage.a[result](t + pad, t + pad)) : R(0);
+  if (t < n) storage.values[t] = value;
+  const bool failed = sync_block_any(result < 0 || !is_finite(value * scaling.up));
+  if (t == 0)
+    problem.info[index] = !failed ? kSolved : is_finite(largest) ? kInaccurate : kNotFinite;
+  if (t < n) {
+    const int rank = failed ? t : rank_of(storage.values, n, t);
+    static_cast<R*>(problem.values)[index * n + rank] = failed ? kNan<R> : value * scaling.up;
+    storage.order[rank] = t;
+  }
+  if (!problem.vectors) return;
+
+  // Rounded rotations let the columns' lengths drift; their angles stay accurate.
+  auto& v = storage.v[greater(result, 0)];
+  if (t < n) {
+    R length = 0;
+    for (int i = pad; i < size; ++i) length += squared(v(i, t + pad));
+    storage.inverse_norms[t] = inverse_sqrt(length);
+  }
+  sync_block();
+  T* vectors = static_cast<T*>(problem.vectors) + index * n * n;
+  for (int k = t; k < n * n; k += block_threads()) {
+    const int j = storage.order[k / n];
+    vectors[k] = failed ? not_a_number<T>() : v(k % n + pad, j + pad) * storage.inverse_norms[j];
+  }
+}
+
+}  // namespace
+
+void eigh_block_jacobi(const EighProblem& problem, Stream stream) {
+  require(problem.n <= kMaxSize, "the matrix is too large for block Jacobi");
+  with_scalar(problem.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    const int threads = round_up(ceil_div(problem.n, 2) * kMaxPairs, kWarp);
+    launch(eigh_jacobi_kernel<T>, {problem.batch, threads, sizeof(Storage<T>)}, stream, problem);
+  });
+}
+
+}  // namespace fl

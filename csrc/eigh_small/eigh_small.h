@@ -1,0 +1,12 @@
+// Eigensolvers that finish a matrix in one launch, with no workspace.
+#pragma once
+
+#include "core/eigh.h"
+
+namespace fl {
+
+void eigh_thread_jacobi(const EighProblem& problem, Stream stream);  // n ≤ 4
+void eigh_warp_ql(const EighProblem& problem, Stream stream);        // n ≤ 32
+void eigh_block_jacobi(const EighProblem& problem, Stream stream);   // n ≤ 32
+
+}  // namespace fl

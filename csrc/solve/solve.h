@@ -1,0 +1,22 @@
+// X = T⁻¹ B for a batch of triangular matrices, or X = T⁻ᴴ T⁻¹ B if `twice`. Only the named
+// triangle is read, without its diagonal if `unit`. A column of B is a system.
+#pragma once
+
+#include "core/arena.h"
+
+namespace fl {
+
+struct SolveProblem {
+  Dtype dtype;
+  int64_t batch;
+  int n, systems;
+  Matrices triangle, b, x;
+  bool upper, unit, twice;  // `twice` needs a lower triangle.
+};
+
+void solve_thread(const SolveProblem& problem, Stream stream);                // n ≤ 4
+void solve_warp(const SolveProblem& problem, Stream stream);                  // n ≤ 32
+void solve_vectors(const SolveProblem& problem, Arena arena, Stream stream);  // Few systems.
+void solve_tiles(const SolveProblem& problem, Arena arena, Stream stream);
+
+}  // namespace fl

@@ -1,0 +1,83 @@
+"""Runs the tests on ATen, on the emulated kernels, and on CUDA where there is a GPU."""
+
+import importlib.util
+import os
+import tempfile
+
+import pytest
+
+# Inductor's disk cache could serve graphs that an earlier edit of the formulas produced.
+_cache = tempfile.TemporaryDirectory()
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = _cache.name
+
+import torch  # noqa: E402
+from support import GPUS, emulated, pretending  # noqa: E402
+
+torch.set_num_threads(1)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-only", action="store_true", help="leave out the CPU and the emulator")
+
+
+def pytest_sessionstart(session):
+    config = session.config
+    if not config.getoption("--gpu-only") and not importlib.util.find_spec("_emulator_kernels"):
+        raise pytest.UsageError("the emulator is not built: run `make emulator`, or `make test`")
+
+
+def pytest_collection_modifyitems(config, items):
+    def on_gpu(item):
+        parameters = getattr(item, "callspec", None) and item.callspec.params
+        places = [(parameters or {}).get(name) for name in ("device", "native", "plain")]
+        return "cuda" in item.fixturenames or "cuda" in places
+
+    if config.getoption("--gpu-only"):
+        items[:] = filter(on_gpu, items)
+    if not torch.cuda.is_available():
+        for item in filter(on_gpu, items):
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_state():
+    torch.manual_seed(0)
+    yield
+    torch.compiler.reset()
+
+
+def _place(request):
+    if request.param == "emulator":
+        with emulated(GPUS["h100"]):
+            yield "cpu"
+    else:
+        yield request.param
+
+
+@pytest.fixture(params=["cpu", "emulator", "cuda"])
+def device(request):
+    """Every backend that `auto` can choose."""
+    yield from _place(request)
+
+
+@pytest.fixture(params=["emulator", "cuda"])
+def native(request):
+    """Our own kernels."""
+    yield from _place(request)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def plain(request):
+    """Real devices, for tests of formulas and of torch's machinery."""
+    return request.param
+
+
+@pytest.fixture
+def cuda():
+    return "cuda"
+
+
+@pytest.fixture
+def pretend(native):
+    """`with pretend(gpu):` plans for other device properties."""
+    return lambda gpu: pretending(gpu) if native == "cuda" else emulated(gpu)

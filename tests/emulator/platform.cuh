@@ -1,0 +1,172 @@
+// The CPU twin of csrc/cuda/platform.cuh, which documents each function. Approximate instructions
+// are made as inexact as the hardware's, so that accuracy tests mean something here.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+
+#include "machine.h"
+
+#define FL_DEVICE inline
+#define FL_HOST_DEVICE inline
+#define FL_KERNEL(threads, blocks_per_sm) void
+
+namespace fl {
+
+using Half = _Float16;
+
+struct DeviceGuard {
+  explicit DeviceGuard(int) {}
+};
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Launch& shape, Stream, Arguments... arguments) {
+  emulator::run(shape, [&] { kernel(arguments...); });
+}
+
+inline void clear_async(void* data, size_t bytes, Stream) { std::memset(data, 0, bytes); }
+inline DeviceProperties device_properties() { return emulator::settings.device; }
+
+// ---- CUDA's own names ----
+
+inline constexpr const emulator::Index& threadIdx = emulator::thread;
+inline constexpr const emulator::Index& blockIdx = emulator::block;
+inline constexpr const emulator::Index& blockDim = emulator::block_size;
+inline constexpr const emulator::Index& gridDim = emulator::grid_size;
+
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
+inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+inline int __ffs(unsigned x) { return __builtin_ffs(x); }
+inline int __clz(unsigned x) { return __builtin_clz(x); }
+inline int __popc(unsigned x) { return __builtin_popcount(x); }
+
+template <class T>
+T atomicAdd(T* address, T amount) {
+  return (*address += amount) - amount;
+}
+
+template <class T>
+void atomicMax(T* address, T value) {
+  if (value > *address) *address = value;
+}
+
+// ---- Blocks and warps ----
+
+template <class T>
+T* shared_memory() {
+  return static_cast<T*>(emulator::shared_memory());
+}
+
+inline void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+  emulator::sync_block(false, file, line);
+}
+
+inline bool sync_block_any(bool vote, const char* file = __builtin_FILE(),
+                           int line = __builtin_LINE()) {
+  return emulator::sync_block(vote, file, line);
+}
+
+// What every lane of the warp passed to the constructor.
+template <class T>
+class Gathered {
+ public:
+  static_assert(sizeof(T) <= emulator::kSlotBytes);
+  explicit Gathered(const T& mine) : slots_(emulator::exchange(&mine, sizeof(T))) {}
+  const T& operator[](int lane) const {
+    return *reinterpret_cast<const T*>(slots_ + lane * emulator::kSlotBytes);
+  }
+
+ private:
+  const char* slots_;
+};
+
+inline void sync_warp() { Gathered<char>(0); }
+
+inline unsigned ballot(bool vote) {
+  const Gathered<bool> votes(vote);
+  unsigned mask = 0;
+  for (int lane = 0; lane < kWarp; ++lane) mask |= unsigned(votes[lane]) << lane;
+  return mask;
+}
+
+template <class T>
+T shuffle(T value, int lane, int width = kWarp) {
+  const int source = (threadIdx.x % kWarp & -width) | (lane & (width - 1));
+  return Gathered<T>(value)[source];
+}
+
+template <class T>
+T shuffle_xor(T value, int mask) {
+  return shuffle(value, threadIdx.x ^ mask);
+}
+
+// ---- Between blocks ----
+
+inline int load_acquire(const int* flag) { return *flag; }
+inline void add_release(int* flag, int amount) { *flag += amount; }
+using emulator::spin;
+using emulator::sync_cluster;
+
+template <class T>
+T* in_cluster_block(T* address, int rank) {
+  return static_cast<T*>(emulator::in_cluster_block(address, rank));
+}
+
+// ---- Asynchronous copies ----
+
+template <int kBytes>
+void copy_async(void* shared, const void* global, int valid) {
+  emulator::copy_async(shared, global, kBytes, valid);
+}
+
+using emulator::commit_copies;
+
+template <int kPending>
+void await_copies() {
+  emulator::await_copies(kPending);
+}
+
+// ---- Arithmetic ----
+
+template <class R>
+R flushed(R x) {
+  return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(R(0), x) : x;
+}
+
+inline float truncated(double x) {
+  return __longlong_as_double(__double_as_longlong(x) & ~0x1fffffffll);
+}
+
+inline double high_word(double x) {
+  return __longlong_as_double(__double_as_longlong(x) & ~0xffffffffll);
+}
+
+inline float rough_rsqrt(float x) { return truncated(1 / std::sqrt(double(flushed(x)))); }
+inline float rough_reciprocal(float x) { return flushed(truncated(1 / double(flushed(x)))); }
+inline double rough_rsqrt(double x) { return high_word(1 / std::sqrt(flushed(x))); }
+inline double rough_reciprocal(double x) { return flushed(high_word(1 / flushed(x))); }
+
+inline double tensor_operand(double x) { return x; }
+inline double tensor_operand(float x) { return __uint_as_float(__float_as_uint(x) & 0xffffe000u); }
+
+template <class R>
+void mma(R (&c)[4], const R (&a)[4], const R (&b)[2]) {
+  struct Share {
+    double a[4], b[2];
+  } mine;
+  for (int i = 0; i < 4; ++i) mine.a[i] = tensor_operand(a[i]);
+  for (int i = 0; i < 2; ++i) mine.b[i] = tensor_operand(b[i]);
+  const Gathered<Share> lanes(mine);
+  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  for (int e = 0; e < 4; ++e) {
+    double sum = c[e];
+    for (int k = 0; k < 8; ++k) {
+      sum += lanes[4 * g + k % 4].a[e / 2 + k / 4 * 2] * lanes[8 * t + e % 2 * 4 + k % 4].b[k / 4];
+    }
+    c[e] = sizeof(R) == 4 ? truncated(sum) : sum;
+  }
+}
+
+}  // namespace fl

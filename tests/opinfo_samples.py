@@ -1,0 +1,39 @@
+"""Compares the ops with torch's on its own OpInfo samples. Importing those changes global state, so
+test_opinfo.py runs this in a process of its own."""
+
+import contextlib
+import sys
+
+import torch
+from support import DTYPES, GPUS, emulated
+from torch.testing._internal.opinfo.definitions.linalg import op_db
+
+import torch_fastlinalg as fl
+
+
+def comparable(op, result):
+    if op == "eigh":
+        w, V = result
+        return w, (V * w[..., None, :]) @ V.mH
+    return tuple(result) if op == "cholesky_ex" else result
+
+
+def main(place):
+    count = 0
+    for op in ("eigh", "eigvalsh", "cholesky", "cholesky_ex", "solve_triangular"):
+        (info,) = (info for info in op_db if info.name == f"linalg.{op}")
+        for dtype in DTYPES:
+            for sample in info.sample_inputs("cuda" if place == "cuda" else "cpu", dtype):
+                ours, theirs = (
+                    comparable(op, getattr(lib, op)(sample.input, *sample.args, **sample.kwargs))
+                    for lib in (fl, torch.linalg)
+                )
+                tolerance = 2000 * torch.finfo(dtype).eps
+                torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
+                count += 1
+    print(count)
+
+
+if __name__ == "__main__":
+    with emulated(GPUS["h100"]) if sys.argv[1] == "emulator" else contextlib.nullcontext():
+        main(sys.argv[1])

@@ -1,0 +1,92 @@
+"""Helpers that several test files share."""
+
+import contextlib
+import os
+import subprocess
+import sys
+from unittest import mock
+
+import torch
+
+from torch_fastlinalg._target import Gpu, Target, target_of, targets
+
+DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
+
+GPUS = {
+    "h100": Gpu(132, 232448, (132, 66, 39, 30, 22, 17, 15, 15)),
+    "a100": Gpu(108, 166912, ()),
+    "consumer": Gpu(46, 101376, ()),
+}
+
+
+def name(value):
+    return str(value).removeprefix("torch.")
+
+
+@contextlib.contextmanager
+def emulated(gpu):
+    """Sends CPU tensors to the emulated kernels."""
+    import _emulator_controls
+    import _emulator_kernels
+
+    _emulator_controls.set_device(*gpu)
+    _emulator_controls.seed(0)
+    target = Target(gpu, _emulator_kernels, 0, lambda index: 0)
+    with mock.patch.dict(targets, {torch.device("cpu"): target}):
+        yield
+
+
+def pretending(gpu):
+    """Plans for `gpu` on the real one, as far as that has the resources."""
+    probe = torch.empty(0, device="cuda")
+    real = target_of(probe)
+    clusters = tuple(map(min, gpu.resident_clusters, real.gpu.resident_clusters))
+    possible = Gpu(*map(min, gpu[:2], real.gpu[:2]), clusters)
+    return mock.patch.dict(targets, {probe.device: real._replace(gpu=possible)})
+
+
+def poison(A, upper):
+    """A with NaN in the triangle that an op on the `upper` or lower one must not read."""
+    ones = torch.ones_like(A, dtype=torch.bool)
+    return A.masked_fill(ones.tril(-1) if upper else ones.triu(1), torch.nan)
+
+
+def layouts(A):
+    """The same values under different strides, alignments and lazy flags."""
+    n = A.shape[-1]
+    yield A.mT.contiguous().mT
+    yield A.new_empty(len(A), 2 * n, 3 * n)[:, ::2, ::3].copy_(A)
+    yield A.new_empty(A.numel() + 1)[1:].view(A.shape).copy_(A)
+    yield A.permute(1, 2, 0).contiguous().permute(2, 0, 1)
+    yield torch._neg_view(-A)
+    if A.is_complex():
+        yield A.conj().resolve_conj().conj()
+
+
+def assert_same(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def captured(function, *inputs):
+    """Records `function` in a CUDA graph. Returns a function that replays it on new inputs."""
+    static = [x.clone() for x in inputs]
+    function(*static)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = function(*static)
+
+    def replay(*new):
+        for old, x in zip(static, new, strict=True):
+            old.copy_(x)
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+def run_python(*arguments):
+    """Runs a new interpreter with this one's import path, and returns what it printed."""
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True)
+    assert done.returncode == 0, done.stderr.decode()
+    return done.stdout.decode()

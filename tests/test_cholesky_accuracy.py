@@ -1,0 +1,92 @@
+"""The accuracy gate of Cholesky, and `info`, over every family, kernel and dtype."""
+
+import pytest
+import torch
+from support import DTYPES, assert_same, name, poison
+
+import torch_fastlinalg as fl
+from torch_fastlinalg._backends import panels
+from torch_fastlinalg._plan import cholesky as planner
+from torch_fastlinalg.bench import families, gates
+
+
+def check(n, dtype, device, **options):
+    A = torch.cat([families.make(f, 1, n, dtype, device) for f in families.CHOLESKY])
+    for upper in (False, True):
+        factor, info = fl.cholesky_ex(poison(A, upper), upper=upper, **options)
+        L = factor.mH if upper else factor
+        assert not info.any()
+        assert_same(L, L.tril())
+        assert gates.cholesky(A, L) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_every_size_to_128(device, dtype):
+    # Off the GPU: both sides of each compiled size.
+    edges = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 48, 49, 64, 65, 96, 97, 128)
+    for n in range(1, 129) if device == "cuda" else edges:
+        check(n, dtype, device)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_tiles(native, dtype):
+    for n in (129, 192, 257, 1000, 2049) if native == "cuda" else (129, 200):
+        check(n, dtype, native)
+
+
+@pytest.fixture
+def narrow_panels(native, monkeypatch):
+    """Lets small matrices reach the code for huge ones. The emulator has no cuBLAS."""
+    for module in (planner, panels):
+        monkeypatch.setattr(module, "PANEL_WIDTH", 64 if native == "cpu" else 128)
+        monkeypatch.setattr(module, "UPDATE_WIDTH", 128)
+    monkeypatch.setattr(planner, "SMALLEST_FOR_PANELS", 129)
+    if native == "cpu":
+        monkeypatch.setattr(
+            panels, "subtract_product", lambda C, A, B: C.sub_(A.double() @ B.double().mT)
+        )
+    planner.plan_cholesky.cache_clear()
+    yield native
+    planner.plan_cholesky.cache_clear()
+
+
+def test_panels(narrow_panels):
+    A = families.make("wishart", 3, 259, torch.float32, narrow_panels)
+    assert fl.explain("cholesky", A).kernel == "cholesky_panel"
+    check(259, torch.float32, narrow_panels)
+    A[0, 70, 70], A[2, 258, 3] = -1e-3, torch.nan
+    L, info = fl.cholesky_ex(A)
+    assert info.tolist() == [71, 0, 259] and L[::2].isnan().all()
+    L, jitter, info = fl.cholesky_jittered(A, jitter=0.1)
+    assert info.tolist() == [0, 0, 259] and jitter[0] > 0 and jitter[1] == 0
+    assert gates.cholesky(A[:2] + jitter[:2, None, None] * torch.eye(259).to(A), L[:2]) <= 1
+
+
+@pytest.mark.parametrize("family", families.CHOLESKY)
+@pytest.mark.parametrize("n", [6143, 6145, 16384])
+@pytest.mark.xdist_group("memory")
+def test_huge_matrices(cuda, n, family):
+    A = families.make(family, 1, n, torch.float32, cuda)
+    assert gates.cholesky(A, fl.cholesky(A)) <= 1
+    assert gates.cholesky(A, fl.cholesky(A, upper=True).mH) <= 1
+    del A
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_cusolver(cuda, dtype):
+    check(70, dtype, cuda, backend="cusolver")
+
+
+@pytest.mark.parametrize("value", [-1.0, 0.0, torch.nan, torch.inf])
+@pytest.mark.parametrize("n", [3, 7, 20, 50, 100, 200])
+def test_planted_failures(device, n, value):
+    clean = families.make("wishart", 6, n, torch.float32, device)
+    A = clean.clone()
+    pivots = {0: 0, 2: n // 2, 5: n - 1}
+    for matrix, pivot in pivots.items():
+        A[matrix, pivot, pivot] = value
+    L, info = fl.cholesky_ex(A)
+    assert info.tolist() == [pivots.get(matrix, -1) + 1 for matrix in range(6)]
+    assert L[info != 0].isnan().all()
+    assert_same(L[info == 0], fl.cholesky(clean)[info == 0])

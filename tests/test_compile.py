@@ -1,0 +1,120 @@
+"""The ops under opcheck, torch.compile, torch.export and CUDA graphs."""
+
+import pytest
+import torch
+from support import assert_same, captured, name
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.utils import counters
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families
+
+ARGUMENTS = {
+    "eigh": lambda A: (A, "U"),
+    "eigh_ex": lambda A: (A,),
+    "eigvalsh": lambda A: (A,),
+    "cholesky": lambda A: (A, True),
+    "cholesky_ex": lambda A: (A,),
+    "cholesky_jittered": lambda A: (A,),
+    "cholesky_solve": lambda A: (A.detach()[0, :, :2].clone().requires_grad_(), A),
+    "cholesky_inverse": lambda A: (A,),
+    "solve_triangular": lambda A: (A, A.detach()[0, :2].clone().requires_grad_(), True, False),
+}
+
+
+def spd(batch, n, device, dtype=torch.float32, seed=0):
+    return families.make("wishart", batch, n, dtype, device, seed) + torch.eye(n, device=device)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
+@pytest.mark.parametrize("op", ARGUMENTS)
+def test_opcheck(plain, op, dtype):
+    arguments = ARGUMENTS[op](spd(2, 4, plain, dtype).requires_grad_())
+    results = torch.library.opcheck(getattr(torch.ops.fastlinalg, op).default, arguments)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def loss(A):
+    w, V = fl.eigh(A)
+    L, _ = fl.cholesky_ex(A)
+    solved = fl.cholesky_solve(A.cos(), fl.cholesky_jittered(A).L)
+    return (w.log() + V[..., -1] ** 4 + fl.eigvalsh(A)).sum() + L.sin().sum() + solved.sum()
+
+
+def value_and_gradient(function, A):
+    A = A.detach().requires_grad_()
+    value = function(A)
+    return value.detach().clone(), torch.autograd.grad(value, A)[0].clone()
+
+
+def test_one_dynamic_graph_serves_all_sizes(plain):
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend=counter)
+    for batch, n in ((3, 5), (4, 9), (2, 40)):
+        A = spd(batch, n, plain, torch.float64)
+        torch.testing.assert_close(value_and_gradient(compiled, A), value_and_gradient(loss, A))
+    assert counter.frame_count == 1
+
+
+def test_compiled_transforms(plain):
+    def both(A):
+        return torch.func.jvp(loss, (A,), (A.cos(),)), torch.func.vmap(torch.func.grad(loss))(A)
+
+    A = spd(2, 4, plain, torch.float64)
+    compiled = torch.compile(both, fullgraph=True, backend="aot_eager")
+    torch.testing.assert_close(compiled(A), both(A))
+
+
+@pytest.mark.parametrize("function", [fl.cholesky, fl.eigvalsh])
+def test_compiled_code_raises(plain, function):
+    compiled = torch.compile(lambda A: function(A), fullgraph=True)
+    with pytest.raises(torch.linalg.LinAlgError, match="batch element 0"):
+        compiled(torch.tensor([[[4.0, 6], [6, torch.nan]]], device=plain))
+
+
+def test_export(plain, tmp_path):
+    class Model(torch.nn.Module):
+        def forward(self, A):
+            return loss(A)
+
+    batch, n = torch.export.Dim("batch"), torch.export.Dim("n")
+    program = torch.export.export(Model(), (spd(3, 5, plain),), dynamic_shapes=((batch, n, n),))
+    torch.export.save(program, tmp_path / "model.pt2")
+    A = spd(2, 7, plain)
+    assert_same(torch.export.load(tmp_path / "model.pt2").module()(A), loss(A))
+
+
+def test_the_compile_cache_knows_our_formulas():
+    assert "fastlinalg-" in torch.compiler.config.cache_key_tag
+
+
+@pytest.mark.parametrize("n", [3, 20, 100, 513, 2048])
+def test_graph_replay_on_new_input(cuda, n):
+    replay = captured(lambda A: value_and_gradient(loss, A), spd(2, n, cuda))
+    for seed in (1, 2):
+        A = spd(2, n, cuda, seed=seed)
+        assert_same(replay(A), value_and_gradient(loss, A))
+
+
+@pytest.mark.parametrize("function", [fl.cholesky, fl.eigvalsh])
+def test_a_captured_failure_leaves_nan(cuda, function):
+    A = spd(2, 40, cuda)
+    replay = captured(function, A)
+    A[1, 3, 3] = torch.nan
+    result = replay(A)
+    assert result[0].isfinite().all() and result[1].isnan().all()
+
+
+@pytest.mark.parametrize("n", [20, 513])
+def test_reduce_overhead_records_a_graph(cuda, n):
+    from torch._inductor.cudagraph_trees import get_manager
+
+    counters.clear()
+    compiled = torch.compile(
+        lambda A: fl.eigh(A)[0] + fl.cholesky(A)[..., 0], mode="reduce-overhead"
+    )
+    for seed in range(4):
+        A = spd(2, n, cuda, seed=seed)
+        assert_same(compiled(A), fl.eigh(A)[0] + fl.cholesky(A)[..., 0])
+    assert not counters["inductor"]["cudagraph_skips"]
+    assert any(get_manager(0, create_if_none_exists=False).get_roots())

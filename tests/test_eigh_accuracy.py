@@ -1,0 +1,137 @@
+"""The accuracy gates of eigh, over every family, kernel and dtype."""
+
+from unittest import mock
+
+import pytest
+import torch
+from support import DTYPES, GPUS, assert_same, name, pretending
+
+import torch_fastlinalg as fl
+from torch_fastlinalg._plan import eigh as planner
+from torch_fastlinalg._plan.reduction import Residency, Stage
+from torch_fastlinalg.bench import families, gates
+
+
+def every_family(n, dtype, device, each=1):
+    made = [families.make(f, each, n, dtype, device, seed) for seed, f in enumerate(families.EIGH)]
+    return torch.cat(made)
+
+
+def check(A, **options):
+    w, V, info = fl.eigh_ex(A, **options)
+    assert not info.any()
+    assert gates.eigh(A, w, V) <= 1
+    assert gates.eigvalsh(A, fl.eigvalsh(A, **options)) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("kernel", ["eigh_block_jacobi", "eigh_warp_ql"])
+def test_every_size_to_32(native, pretend, dtype, kernel):
+    gpu = GPUS["h100"]._replace(multiprocessors=1) if kernel == "eigh_warp_ql" else GPUS["h100"]
+    # In the emulator: each thread kernel, and both sides of each group width.
+    sizes = range(1, 33) if native == "cuda" else (1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 32)
+    with pretend(gpu):
+        for n in sizes:
+            A = every_family(n, dtype, native, each=2 if native == "cuda" else 1)
+            assert fl.explain("eigh", A).kernel == (kernel if n > 4 else "eigh_thread_jacobi")
+            check(A)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [33, 64, 65, 130])
+def test_one_to_three_levels_of_merges(native, n, dtype):
+    check(every_family(n, dtype, native))
+
+
+BLOCK, CLUSTER, GRID = Residency
+# Small matrices are forced through each kind of stage. 32 threads overflow into shared memory.
+STAGES = {
+    "shared": [Stage(100, BLOCK, 1, 128, 1), Stage(32, BLOCK, 1, 32, 1)],
+    "cluster": [Stage(100, CLUSTER, 7, 64, 1), Stage(60, CLUSTER, 2, 32, 1)],
+    "grid": [Stage(100, GRID, 35, 32, 2), Stage(88, GRID, 3, 64, 4), Stage(8, BLOCK, 1, 64, 1)],
+    "streamed": [Stage(67, BLOCK, 1, 128, 1)],
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("kind", STAGES)
+def test_each_kind_of_reduction_stage(native, kind, dtype):
+    n = 131 if kind == "streamed" else 100
+    names = ("random", "diagonal", "zero-rows", "clustered", "graded")
+    A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
+    planner.plan_eigh.cache_clear()
+    with mock.patch.object(planner, "plan_reduction", return_value=tuple(STAGES[kind])):
+        assert fl.explain("eigh", A).stages == tuple(STAGES[kind])
+        check(A)
+    planner.plan_eigh.cache_clear()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("gpu", GPUS)
+def test_both_sides_of_each_stage_boundary(cuda, gpu, dtype):
+    with pretending(GPUS[gpu]):
+        shape = torch.empty((), dtype=dtype, device=cuda).expand(len(families.EIGH), 700, 700)
+        for size, *_ in fl.explain("eigh", shape).stages:
+            for n in (size, size + 1):
+                check(every_family(n, dtype, cuda))
+
+
+@pytest.mark.parametrize("family", families.EIGH)
+def test_large_matrices(cuda, family):
+    check(families.make(family, 2, 1025, torch.float32, cuda))
+    check(families.make(family, 1, 3500, torch.float32, cuda))
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1:], ids=name)
+def test_large_matrices_of_the_other_dtypes(cuda, dtype):
+    check(families.make("random", 2, 2500, dtype, cuda))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
+    A = families.make("random", 3, 50, dtype, native)
+    entries = A[1, 0].real * torch.logspace(-35, 30, 50, device=native)
+    entries[7] = entries[30]
+    A[1] = entries.diag()
+    w, V = fl.eigh(A)
+    values, order = entries.sort(stable=True)
+    assert_same((w[1], V[1]), (values, torch.eye(50, dtype=dtype, device=native)[:, order]))
+    assert_same(fl.eigvalsh(A)[1], values)
+    assert gates.eigh(A, w, V) <= 1
+
+
+def test_a_batch_in_chunks(native):
+    A = families.make("random", 7, 40, torch.complex64, native)
+    whole = fl.eigh_ex(A)
+    planner.plan_eigh.cache_clear()
+    with mock.patch.object(planner, "workspace_limit", return_value=2**21 + 150_000):
+        assert fl.explain("eigh", A).chunk == 3
+        assert_same(fl.eigh_ex(A), whole)
+    planner.plan_eigh.cache_clear()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [1, 3, 32, 70])
+def test_cpu(n, dtype):
+    check(every_family(n, dtype, "cpu"))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [3, 32, 70])
+def test_cusolver_passes_or_says_so(cuda, n, dtype):
+    A = every_family(n, dtype, cuda)
+    w, V, info = fl.eigh_ex(A, backend="cusolver")
+    good = info == 0
+    assert good.sum() >= len(A) - 2
+    assert gates.eigh(A[good], w[good], V[good]) <= 1
+    assert V[~good].isnan().all()
+
+
+def test_the_check_of_cusolver_finds_bad_vectors():
+    from torch_fastlinalg._backends.cusolver import is_inaccurate
+
+    A = families.make("random", 3, 50, torch.float32)
+    w, V = fl.eigh(A)
+    V[1, :, 7] += 0.01 * V[1, :, 8]
+    w[2, 0] *= 1.01
+    assert is_inaccurate(A, w, V).tolist() == [False, True, True]

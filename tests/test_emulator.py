@@ -1,0 +1,40 @@
+"""The emulator notices races: without its barriers, a kernel fails."""
+
+import pytest
+import torch
+from support import GPUS, assert_same, emulated
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families
+
+
+@pytest.fixture
+def controls():
+    import _emulator_controls
+
+    with emulated(GPUS["h100"]):
+        _emulator_controls.take_barriers()
+        yield _emulator_controls
+        _emulator_controls.drop_barrier("")
+
+
+@pytest.mark.parametrize(("function", "n"), [(fl.eigh_ex, 12), (fl.cholesky_ex, 70)])
+def test_removing_any_barrier_breaks_the_result(controls, function, n):
+    A = families.make("wishart", 4, n, torch.float32)
+    expected = function(A)
+    barriers = controls.take_barriers()
+    assert barriers
+    for barrier in barriers:
+        controls.drop_barrier(barrier)
+        with pytest.raises((AssertionError, RuntimeError), match="not equal|deadlock"):
+            assert_same(function(A), expected)
+
+
+@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_ex])
+@pytest.mark.parametrize("n", [12, 70])
+def test_the_order_of_threads_changes_nothing(controls, function, n):
+    A = families.make("wishart", 2, n, torch.float32)
+    expected = function(A)
+    for seed in (100, 200, 300):
+        controls.seed(seed)
+        assert_same(function(A), expected)

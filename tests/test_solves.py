@@ -1,0 +1,88 @@
+"""The triangular solves: accuracy beside torch's on every kernel, layout and option."""
+
+import itertools
+
+import pytest
+import torch
+from support import DTYPES, assert_same, layouts, name, poison
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families, gates
+
+# (n, systems): each thread and warp kernel, then vectors and tiles with whole and partial tiles.
+SHAPES = [(1, 9), (2, 5), (3, 3), (4, 2), (7, 9), (16, 1), (29, 35), (64, 1), (150, 2), (131, 66)]
+
+
+def problem(n, systems, dtype, device, family="wishart"):
+    batch = 40 if n <= 32 else 2
+    L = torch.linalg.cholesky(families.make(family, batch, n, dtype, device))
+    return L, torch.randn(batch, n, systems, dtype=dtype, device=device)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize(("n", "systems"), SHAPES)
+def test_solve_triangular(native, n, systems, dtype):
+    L, B = problem(n, systems, dtype, native)
+    for upper, left, unit in itertools.product((False, True), repeat=3):
+        T = L / L.diagonal(dim1=-2, dim2=-1)[..., None, :] if unit else L
+        T, rhs = T.mH if upper else T, B if left else B.mT
+        given = poison(T, upper)
+        if unit:
+            T.diagonal(dim1=-2, dim2=-1).fill_(1)
+            given.diagonal(dim1=-2, dim2=-1).fill_(torch.nan)
+        options = {"upper": upper, "left": left, "unitriangular": unit}
+        X = fl.solve_triangular(given, rhs, **options)
+        system = (T, rhs, X, torch.linalg.solve_triangular(T, rhs, **options))
+        assert gates.solve(*(x if left else x.mT for x in system)) <= 1
+
+
+def check_cholesky_solve(L, B):
+    wide = L.to(torch.promote_types(L.dtype, torch.float64))
+    A, theirs = wide @ wide.mH, torch.cholesky_solve(B, L)
+    assert gates.solve(A, B, fl.cholesky_solve(B, poison(L, False)), theirs) <= 1
+    assert gates.solve(A, B, fl.cholesky_solve(B, poison(L.mH, True), True), theirs) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize(("n", "systems"), SHAPES)
+def test_cholesky_solve(native, n, systems, dtype):
+    check_cholesky_solve(*problem(n, systems, dtype, native))
+
+
+@pytest.mark.parametrize("family", families.CHOLESKY)
+@pytest.mark.parametrize("systems", [1, 200])
+def test_large_systems(cuda, family, systems):
+    check_cholesky_solve(*problem(2050, systems, torch.float32, cuda, family))
+
+
+@pytest.mark.parametrize("n", [3, 20, 70])
+def test_cholesky_inverse(device, n):
+    L, _ = problem(n, 1, torch.complex128, device)
+    torch.testing.assert_close(fl.cholesky_inverse(poison(L, False)), torch.cholesky_inverse(L))
+    torch.testing.assert_close(fl.cholesky_inverse(L.mH, True), torch.cholesky_inverse(L))
+
+
+@pytest.mark.parametrize(("n", "systems"), [(3, 3), (20, 20), (70, 2), (70, 70)])
+def test_layouts_change_nothing(native, n, systems):
+    L, B = problem(n, systems, torch.complex64, native)
+    expected = fl.cholesky_solve(B, L)
+    for view in layouts(L):
+        assert_same(fl.cholesky_solve(B, view), expected)
+    assert_same(fl.cholesky_solve(B.mT.contiguous().mT.conj().resolve_conj().conj(), L), expected)
+
+
+@pytest.mark.parametrize("n", [3, 20, 70])
+def test_batches_broadcast_and_failures_stay_apart(device, n):
+    L, B = problem(n, 2, torch.float64, device)
+    L, B = L[:2, None].clone(), torch.stack([B[0], B[1], -B[0]])
+    L[1] = torch.nan
+    X = fl.cholesky_solve(B, L)
+    assert X.shape == (2, 3, n, 2) and X[1].isnan().all()
+    torch.testing.assert_close(X[0], torch.cholesky_solve(B, L[0]))
+
+
+def test_empty_solves(device):
+    L = torch.eye(3, device=device)
+    assert fl.cholesky_solve(L[:, :0], L).shape == (3, 0)
+    assert fl.solve_triangular(L[:0, :0], L[:0], upper=True).shape == (0, 3)
+    assert fl.cholesky_inverse(L.expand(0, 3, 3)).shape == (0, 3, 3)

@@ -1,0 +1,1 @@
+"""Runs plans. Backends read lower triangles only and fill outputs that the op has allocated."""

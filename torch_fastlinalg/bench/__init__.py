@@ -1,0 +1,1 @@
+"""The benchmark, and the matrix families and accuracy gates that it shares with the tests."""

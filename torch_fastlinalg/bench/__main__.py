@@ -1,0 +1,97 @@
+"""Times torch_fastlinalg beside cuSOLVER and torch on this GPU, and checks its accuracy."""
+
+import argparse
+import importlib.util
+import json
+import re
+import sys
+from pathlib import Path
+
+import torch
+
+import torch_fastlinalg as fl
+
+from . import families, report, timing
+from .contests import CONTESTS
+from .suites import SUITES, Row
+
+
+def _shape(text: str) -> tuple[int, int]:
+    if not (match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
+        raise argparse.ArgumentTypeError(f"expected BATCHxN, such as 640x512, got {text!r}")
+    return int(match[1]), int(match[2])
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("python -m torch_fastlinalg.bench", description=__doc__)
+    add = parser.add_argument
+    dtypes = ("float32", "float64", "complex64", "complex128")
+    add("--suite", nargs="+", default=[], choices=SUITES, help="default: targets")
+    add("--shape", nargs="+", default=[], type=_shape, metavar="BATCHxN", help="your own shapes")
+    add("--op", default="eigh", choices=CONTESTS, help="for --shape (default: eigh)")
+    add("--dtype", default="float32", choices=dtypes, help="for --shape (default: float32)")
+    add("--family", choices=families.EIGH | families.CHOLESKY, help="for --shape")
+    add("--kernels", action="store_true", help="split our time by kernel")
+    add("--host", action="store_true", help="also time the host side of an eager call")
+    add("--json", type=Path, metavar="FILE", help="write the results")
+    add("--plot", type=Path, metavar="FILE", help="draw the ratios (needs matplotlib)")
+    return parser
+
+
+def measure(row: Row, kernels: bool) -> report.Result:
+    A = families.make(row.family, row.batch, row.n, row.torch_dtype, "cuda")
+    contest = CONTESTS[row.op](A)
+    error = contest.error(contest.ours())
+    ours = timing.milliseconds(contest.ours, capturable=True)
+    peers = {name: timing.milliseconds(*peer) for name, peer in contest.peers.items()}
+    fastest = min(peers, key=peers.__getitem__)
+    split = timing.by_kernel(contest.ours) if kernels else {}
+    return report.Result(row, ours, fastest, peers[fastest], error, split)
+
+
+def _host_times() -> str:
+    A = families.make("wishart", 8, 8, torch.float32, "cuda")
+    ours = timing.host_microseconds(lambda: fl.cholesky_ex(A))
+    theirs = timing.host_microseconds(lambda: torch.linalg.cholesky_ex(A))
+    return f"Host time of an eager cholesky_ex: {ours:.1f} µs; torch: {theirs:.1f} µs"
+
+
+def main() -> int:
+    parser = _parser()
+    options = parser.parse_args()
+    for path in (options.json, options.plot):
+        if path and not path.parent.is_dir():
+            parser.error(f"there is no folder {path.parent}")
+    if options.plot and not importlib.util.find_spec("matplotlib"):
+        parser.error("--plot needs matplotlib")
+    if not torch.cuda.is_available():
+        parser.error("the benchmark needs a CUDA GPU")
+    family = options.family or ("random" if options.op.startswith("eig") else "wishart")
+    rows = [row for suite in options.suite for row in SUITES[suite]]
+    rows += [Row(options.op, options.dtype, batch, n, family) for batch, n in options.shape]
+    rows = rows or SUITES["targets"]
+
+    results = []
+    for number, row in enumerate(rows, 1):
+        print(f"[{number}/{len(rows)}] {row}", end="", file=sys.stderr, flush=True)
+        results.append(measure(row, options.kernels))
+        print(f": {results[-1].ratio:.2f}×", file=sys.stderr)
+
+    machine = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    print(f"{machine}\n\n{report.table(results)}")
+    for result in results:
+        if result.kernels_ms:
+            parts = ", ".join(f"{name} {ms:.3g}" for name, ms in result.kernels_ms.items())
+            print(f"{result.row}, ms: {parts}")
+    if options.host:
+        print(_host_times())
+    if options.json:
+        document = {"machine": machine, "results": [result.as_json() for result in results]}
+        options.json.write_text(json.dumps(document, indent=1))
+    if options.plot:
+        report.plot(results, machine, options.plot)
+    return int(any(not result.error <= 1 for result in results))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,103 @@
+"""Named families of test matrices. Each is built in double precision and then rounded."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+class Source:
+    """Seeded building blocks for a batch of n×n matrices."""
+
+    def __init__(self, batch: int, n: int, dtype: torch.dtype, device: str, seed: int) -> None:
+        self.batch, self.n, self.device = batch, n, device
+        self.dtype = torch.promote_types(dtype, torch.float64)
+        self.generator = torch.Generator(device).manual_seed(seed)
+        self.index = torch.arange(n, device=device, dtype=torch.float64)
+        self.ramp = self.index / max(n - 1, 1)
+        self.distance = (self.index[:, None] - self.index).abs()
+
+    def gaussian(self, columns: int) -> Tensor:
+        shape = (self.batch, self.n, columns)
+        return torch.randn(shape, dtype=self.dtype, device=self.device, generator=self.generator)
+
+    def noise(self) -> Tensor:
+        return self.gaussian(1)[..., 0].real
+
+    def symmetric(self) -> Tensor:
+        G = self.gaussian(self.n)
+        return (G + G.mH) / 2
+
+    def planted(self, spectrum: Tensor) -> Tensor:
+        Q = torch.linalg.qr(self.gaussian(self.n)).Q
+        return (Q * spectrum[..., None, :]) @ Q.mH
+
+    def gram(self, rank: int, damping: float) -> Tensor:
+        G = self.gaussian(rank)
+        A = G @ G.mH
+        A.div_(rank).diagonal(dim1=-2, dim2=-1).add_(damping)
+        return A
+
+    def graded(self, A: Tensor, exponents: Tensor) -> Tensor:
+        return A * 10**exponents * 10 ** exponents[:, None]
+
+
+def _glued_wilkinson(s: Source) -> Tensor:
+    coupling = torch.where(s.index[1:] % 21 == 0, 1e-6, 1.0)
+    return (s.index % 21 - 10).abs().diag() + coupling.diag(1) + coupling.diag(-1)
+
+
+def _zero_rows(s: Source) -> Tensor:
+    X = s.gaussian(3) * (s.index[:, None] % 5 == 0)
+    return X @ X.mH
+
+
+def _mixed(s: Source) -> Tensor:
+    dense = ("random", "even", "geometric", "clustered", "repeated", "rank-deficient")
+    A = s.symmetric()
+    for first, name in enumerate(dense[: s.batch]):
+        part = A[first :: len(dense)]
+        part.copy_(EIGH[name](Source(len(part), s.n, s.dtype, s.device, first)))
+    return A
+
+
+def _rbf(s: Source) -> Tensor:
+    x = s.noise()
+    return torch.exp(-0.5 * (x[:, :, None] - x[:, None, :]) ** 2) + 1e-3 * (s.distance == 0)
+
+
+EIGH: dict[str, Callable[[Source], Tensor]] = {
+    "random": Source.symmetric,
+    "zero": lambda s: 0 * s.distance,
+    "identity": lambda s: s.distance == 0,
+    "diagonal": lambda s: s.noise().diag_embed(),
+    "even": lambda s: s.planted(2 * s.ramp - 1),
+    "geometric": lambda s: s.planted(10 ** (-7 * s.ramp)),
+    "clustered": lambda s: s.planted(torch.where(s.ramp < 1 / 3, -1, 1) + 1e-5 * s.noise()),
+    "repeated": lambda s: s.planted(1 + s.index // 8),
+    "rank-deficient": lambda s: s.planted((1.2 * s.ramp - 0.2) * (s.ramp >= 0.25)),
+    "banded": lambda s: s.symmetric() * (s.distance <= 3),
+    "graded": lambda s: s.graded(s.symmetric(), -6 * s.ramp),
+    "graded-upwards": lambda s: s.graded(s.symmetric(), 6 * s.ramp),
+    "wilkinson": _glued_wilkinson,
+    "zero-rows": _zero_rows,
+    "tiny": lambda s: s.symmetric() * 1e-30,
+    "huge": lambda s: s.symmetric() * 1e30,
+    "mixed": _mixed,
+}
+
+CHOLESKY: dict[str, Callable[[Source], Tensor]] = {
+    "wishart": lambda s: s.gram(s.n, 0.01),
+    "low-rank": lambda s: s.gram(48, 1e-4),
+    "scaled-rows": lambda s: s.graded(s.gram(s.n, 0.01), 24 * s.ramp - 12),
+    "rbf": _rbf,
+}
+
+
+def make(
+    family: str, batch: int, n: int, dtype: torch.dtype, device: str = "cpu", seed: int = 0
+) -> Tensor:
+    """A contiguous batch of exactly Hermitian matrices."""
+    A = (EIGH | CHOLESKY)[family](Source(batch, n, dtype, device, seed))
+    A = A.to(dtype).expand(batch, n, n)
+    return (A + A.mH).div_(2).contiguous()

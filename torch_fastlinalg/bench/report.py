@@ -1,0 +1,59 @@
+"""Results as a table and as a plot."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from .suites import Row
+
+
+@dataclass
+class Result:
+    row: Row
+    ours_ms: float
+    peer: str
+    peer_ms: float
+    error: float  # As a fraction of the accuracy gate.
+    kernels_ms: dict[str, float]
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_ms / self.ours_ms
+
+    @property
+    def verdict(self) -> str:
+        if not self.error <= 1:
+            return "INACCURATE"
+        if self.row.target is None:
+            return ""
+        return "met" if self.ratio >= self.row.target else "short"
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"row": self.row._asdict(), "ratio": self.ratio}
+
+
+def table(results: list[Result]) -> str:
+    """Aligned Markdown."""
+    lines = [["row", "ours, ms", "peer", "peer, ms", "ratio", "target", "error / gate", ""]]
+    for r in results:
+        target = f"{r.row.target:.3g}" if r.row.target else ""
+        times = [f"{r.ours_ms:.4g}", r.peer, f"{r.peer_ms:.4g}", f"{r.ratio:.2f}"]
+        lines.append([str(r.row), *times, target, f"{r.error:.2f}", r.verdict])
+    widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+def plot(results: list[Result], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.2 + 0.2 * len(results)), layout="constrained")
+    axes = figure.subplots()
+    colours = ["tab:blue" if r.row.op.startswith("eig") else "tab:orange" for r in results]
+    bars = axes.barh(range(len(results)), [r.ratio for r in results], color=colours, log=True)
+    axes.bar_label(bars, fmt="%.1f×", fontsize=7, padding=2)
+    axes.set_yticks(range(len(results)), [str(r.row) for r in results], fontsize=7)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(title=title, xlabel="fastest peer's time / ours", ylim=(len(results), -1))
+    axes.margins(x=0.1)
+    figure.savefig(path, dpi=110)
