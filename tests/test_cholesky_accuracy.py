@@ -1,12 +1,11 @@
 """The accuracy gate of Cholesky, and `info`, over every family, kernel and dtype."""
 
+import forced_plans
 import pytest
 import torch
 from support import DTYPES, assert_same, name, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._backends import panels
-from torch_fastlinalg._plan import cholesky as planner
 from torch_fastlinalg.bench import families, gates
 
 
@@ -35,19 +34,9 @@ def test_tiles(native, dtype):
 
 
 @pytest.fixture
-def narrow_panels(native, monkeypatch):
-    """Lets small matrices reach the code for huge ones. The emulator has no cuBLAS."""
-    for module in (planner, panels):
-        monkeypatch.setattr(module, "PANEL_WIDTH", 64 if native == "cpu" else 128)
-        monkeypatch.setattr(module, "UPDATE_WIDTH", 128)
-    monkeypatch.setattr(planner, "SMALLEST_FOR_PANELS", 129)
-    if native == "cpu":
-        monkeypatch.setattr(
-            panels, "subtract_product", lambda C, A, B: C.sub_(A.double() @ B.double().mT)
-        )
-    planner.plan_cholesky.cache_clear()
-    yield native
-    planner.plan_cholesky.cache_clear()
+def narrow_panels(native):
+    with forced_plans.narrow_panels(native):
+        yield native
 
 
 def test_panels(narrow_panels):

@@ -84,7 +84,7 @@ def test_eigh_fails_per_matrix(device, n):
 
 @pytest.mark.parametrize("n", [6, 20])
 def test_matrices_that_share_a_warp_fail_alone(native, pretend, n):
-    with pretend(GPUS["h100"]._replace(multiprocessors=1)):
+    with pretend(GPUS["h100"]._replace(multiprocessors=0)):
         check_eigh_failures(native, n)
 
 

@@ -1,14 +1,11 @@
 """The accuracy gates of eigh, over every family, kernel and dtype."""
 
-from unittest import mock
-
+import forced_plans
 import pytest
 import torch
 from support import DTYPES, GPUS, assert_same, name, pretending
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._plan import eigh as planner
-from torch_fastlinalg._plan.reduction import Residency, Stage
 from torch_fastlinalg.bench import families, gates
 
 
@@ -43,27 +40,14 @@ def test_one_to_three_levels_of_merges(native, n, dtype):
     check(every_family(n, dtype, native))
 
 
-BLOCK, CLUSTER, GRID = Residency
-# Small matrices are forced through each kind of stage. 32 threads overflow into shared memory.
-STAGES = {
-    "shared": [Stage(100, BLOCK, 1, 128, 1), Stage(32, BLOCK, 1, 32, 1)],
-    "cluster": [Stage(100, CLUSTER, 7, 64, 1), Stage(60, CLUSTER, 2, 32, 1)],
-    "grid": [Stage(100, GRID, 35, 32, 2), Stage(88, GRID, 3, 64, 4), Stage(8, BLOCK, 1, 64, 1)],
-    "streamed": [Stage(67, BLOCK, 1, 128, 1)],
-}
-
-
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("kind", STAGES)
+@pytest.mark.parametrize("kind", forced_plans.STAGES)
 def test_each_kind_of_reduction_stage(native, kind, dtype):
-    n = 131 if kind == "streamed" else 100
     names = ("random", "diagonal", "zero-rows", "clustered", "graded")
-    A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
-    planner.plan_eigh.cache_clear()
-    with mock.patch.object(planner, "plan_reduction", return_value=tuple(STAGES[kind])):
-        assert fl.explain("eigh", A).stages == tuple(STAGES[kind])
+    with forced_plans.stages(kind) as n:
+        A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
+        assert fl.explain("eigh", A).stages == tuple(forced_plans.STAGES[kind])
         check(A)
-    planner.plan_eigh.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -103,11 +87,9 @@ def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
 def test_a_batch_in_chunks(native):
     A = families.make("random", 7, 40, torch.complex64, native)
     whole = fl.eigh_ex(A)
-    planner.plan_eigh.cache_clear()
-    with mock.patch.object(planner, "workspace_limit", return_value=2**21 + 150_000):
+    with forced_plans.workspace_limit(2**21 + 150_000):
         assert fl.explain("eigh", A).chunk == 3
         assert_same(fl.eigh_ex(A), whole)
-    planner.plan_eigh.cache_clear()
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)

@@ -1,7 +1,8 @@
 """Batched Hermitian eigendecomposition and Cholesky for PyTorch, on its own CUDA kernels."""
 
-from . import _ops  # noqa: F401  (registers torch.ops.fastlinalg)
+from . import _ops, spectral  # noqa: F401  (_ops registers torch.ops.fastlinalg)
 from ._explain import explain
+from ._foreach import foreach_eigh
 from ._functions import (
     cholesky,
     cholesky_ex,
@@ -13,6 +14,8 @@ from ._functions import (
     eigvalsh,
     solve_triangular,
 )
+from ._generalized import eigh_generalized
+from ._override import override_torch
 
 __all__ = [
     "cholesky",
@@ -22,7 +25,11 @@ __all__ = [
     "cholesky_solve",
     "eigh",
     "eigh_ex",
+    "eigh_generalized",
     "eigvalsh",
     "explain",
+    "foreach_eigh",
+    "override_torch",
     "solve_triangular",
+    "spectral",
 ]

@@ -14,7 +14,7 @@ cholesky_block_kernel(CholeskyProblem problem) {
   Real<T> jitter = 0;
   int info;
   for (int attempt = 0;; ++attempt) {
-    matrix.load(n, [&](int i, int j) { return a.load(i, j); });
+    matrix.load(n, a);
     info = matrix.factor(n, jitter, shared_memory<T>());
     if (info == 0 || attempt == problem.jitter.retries) break;
     jitter = next_jitter(problem.jitter, a, n, attempt, jitter);

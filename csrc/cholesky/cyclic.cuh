@@ -24,35 +24,33 @@ struct CyclicCholesky {
   const int row = thread_index() % 8 + thread_index() / kWarp % (P / 8) * 8;
   const int column = thread_index() % kWarp / 8 + thread_index() / (4 * P) * 4;
 
-  // `entry(i, j)` is asked for the lower triangle of the first n rows only.
-  template <class Entry>
-  FL_DEVICE void load(int n, Entry entry) {
+  FL_DEVICE void load(int n, const Matrix<T>& source) {
+    const Matrix<T> mine = source.from(row, column);
 #pragma unroll
     for (int a = 0; a < R; ++a) {
 #pragma unroll
       for (int b = 0; b <= a; ++b) {
-        const int i = row + P * a, j = column + P * b;
-        entries[a][b] = i < n && j <= i ? entry(i, j) : T(0);
+        entries[a][b] = mine.load(P * a, P * b, P * a < n - row && (b < a || column <= row));
       }
     }
   }
 
   // Writes all n×n entries: the factor under zeros, or NaN.
   FL_DEVICE void store(int n, const Matrix<T>& out, bool failed) const {
+    const Matrix<T> mine = out.from(row, column);
 #pragma unroll
     for (int b = 0; b < R; ++b) {
 #pragma unroll
       for (int a = 0; a < R; ++a) {
-        const int i = row + P * a, j = column + P * b;
-        const T x = b <= a && j <= i ? entries[a][b] : T(0);
-        if (i < n && j < n) out.store(i, j, failed ? not_a_number<T>() : x);
+        const T x = b < a || (b == a && column <= row) ? entries[a][b] : T(0);
+        mine.store(P * a, P * b, failed ? not_a_number<T>() : x,
+                   P * a < n - row && P * b < n - column);
       }
     }
   }
 
-  // Factors the matrix plus jitter·I and returns info. The whole block calls this; threads beyond
-  // the grid pass `member` false and only keep the barriers.
-  FL_DEVICE int factor(int n, Real<T> jitter, T* scratch, bool member = true) {
+  // Factors the matrix plus jitter·I and returns info.
+  FL_DEVICE int factor(int n, Real<T> jitter, T* scratch) {
     int info = 0;
 #pragma unroll
     for (int b = 0; b < R; ++b) {
@@ -62,7 +60,6 @@ struct CyclicCholesky {
         T* published = scratch + step % 2 * P * kPitch;
         if (column == step) publish(b, published + row * kPitch);
         sync_block();
-        if (!member) continue;
         const Real<T> pivot = real(published[step * kPitch + b]) + jitter;
         if (info == 0 && !is_valid_pivot(pivot)) info = P * b + step + 1;
         eliminate(b, step, pivot, published);

@@ -4,8 +4,9 @@
 // and then factors its tile or solves against tile (j, j). Tasks of later columns start early and
 // wait only for their last products, which gives look-ahead to few large matrices and plain
 // left-looking order to a full batch. A bad pivot spreads NaN, but every task still signals.
-#include "cholesky/cyclic.cuh"
+#include "cholesky/diagonal.cuh"
 #include "core/dataflow.cuh"
+#include "core/tile_product.cuh"
 #include "core/tile_solver.cuh"
 
 namespace fl {
@@ -57,9 +58,6 @@ struct MatrixCounters {
 };
 
 template <class T>
-using DiagonalTile = CyclicCholesky<T, 8, kTile / 8>;
-
-template <class T>
 FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& schedule,
                                const Task& task, MatrixCounters counters, const Matrix<T>& out,
                                int size) {
@@ -69,13 +67,9 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
     jitter =
         next_jitter(problem.jitter, Matrix<T>(problem.a, task.index), problem.n, before, jitter);
   }
-  auto& x = shared_memory<TileSolver<T>>()->x;
-  DiagonalTile<T> tile;
-  const bool member = thread_index() < tile.kThreads;
-  sync_block();
-  tile.load(member ? size : 0, [&](int i, int j) { return x[j][i]; });
-  int info = tile.factor(size, jitter, reinterpret_cast<T*>(&x + 1), member);
-  if (member) tile.store(size, out, false);
+  auto& tile = *shared_memory<DiagonalTile<T>>();
+  int info = tile.factor(size, jitter);
+  tile.columns.store(out, size, size);
   if (thread_index() != 0) return;
 
   if (info) info += schedule.columns.first + task.j * kTile;
@@ -98,14 +92,12 @@ FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule
 
   // The sum starts from the entry, so that it shrinks where the products cancel that.
   TileProduct<T, kRowMajor, kRowMajor> sum;
-  sum.transform(rows, columns,
-                [&](int i, int j, T) { return column + j <= row + i ? -a.load(i, j) : T(0); });
+  sum.subtract(a, rows, columns, task.i == task.j);
   if (task.i > task.j && task.i < schedule.across) {
     const Matrix<T> mirror = kRowMajor ? l.transposed().from(row, column) : l.from(column, row);
-    const int i = thread_index() % kTile;
-    for (int j = thread_index() / kTile; j < (kRowMajor ? kTile : rows);
-         j += kTileThreads / kTile) {
-      if (!kRowMajor || i < rows) *mirror.address(i, j) = 0;
+    const int i = threadIdx.x % kTile;
+    for (int j = threadIdx.x / kTile; j < (kRowMajor ? kTile : rows); j += kTileThreads / kTile) {
+      mirror.store(i, j, 0, !kRowMajor || i < rows);
     }
   }
   Progress mine(counters.row(task.i)), other(counters.row(task.j));
@@ -116,15 +108,16 @@ FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule
                    other.await(other_start + k / kTile + 1);
                  });
 
+  static_assert(sizeof(DiagonalTile<T>) <= sizeof(TileSolver<T>), "both begin with the tile");
   auto& solver = *shared_memory<TileSolver<T>>();
-  sum.for_each(kTile, kTile, [&](int i, int j, T x) { solver.x[j][i] = -x; });
+  sum.for_each([&](int i, int j, T x) { solver.x.at[j][i] = -x; });
   if (task.i == task.j) {
     factor_diagonal(problem, schedule, task, counters, l.from(row, row), rows);
   } else {
     other.await(other_start + task.j + 1);
     solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
     solver.solve(kTile);
-    solver.store(l.from(row, column).transposed(), kTile, rows);
+    solver.x.store(l.from(row, column), rows, kTile);
   }
   signal(counters.row(task.i));
 }

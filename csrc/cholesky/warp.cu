@@ -30,11 +30,8 @@ FL_DEVICE void load_rows(const Matrix<T>& a, int n, int lane, T* tile, T (&row)[
   const Matrix<T> source = transpose ? a.transposed() : a;
   const int first = transpose ? lane : 0;
   const unsigned count = lane >= n ? 0 : transpose ? n - lane : lane + 1;
-  const T* entry = source.address(lane, 0);
 #pragma unroll
-  for (int j = 0; j < N; ++j, entry += source.column_stride) {
-    row[j] = unsigned(j - first) < count ? conj_if(a.conjugate, *entry) : T(0);
-  }
+  for (int j = 0; j < N; ++j) row[j] = source.load(lane, j, unsigned(j - first) < count);
   if (!transpose) return;
 #pragma unroll
   for (int j = 0; j < N; ++j) tile[j * kPitch<T, N> + lane] = row[j];
@@ -43,17 +40,18 @@ FL_DEVICE void load_rows(const Matrix<T>& a, int n, int lane, T* tile, T (&row)[
   sync_warp();
 }
 
-// Leaves the lane's row of L in `row`, and column j of L in row j of the tile.
+// Leaves the lane's row of L in `row`, and column j of L in row j of the tile. Rows beyond n
+// compute nonsense that no other row reads.
 template <class T, int N>
 FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, T* tile) {
   constexpr int kPack = Pack<T>::kSize;
   Real<T> my_pivot = 1;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
-    if (j >= n) break;
-    const Real<T> pivot = shuffle(real(row[j]), j, N) + jitter;
+    const Real<T> pivot = shuffle(real(row[j]), j, N) + jitter, scale = pivot_scale(pivot);
     if (lane == j) row[j] = my_pivot = pivot;
-    row[j] = lane < j ? T(0) : row[j] * pivot_scale(pivot);
+    row[j] = row[j] * scale;
+    if (lane < j) row[j] = 0;
     T* column = tile + j * kPitch<T, N>;
     column[lane] = row[j];
     sync_warp();
@@ -66,7 +64,7 @@ FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, T* tile) {
       }
     }
   }
-  return __ffs(group_ballot(!is_valid_pivot(my_pivot), N));
+  return __ffs(group_ballot(lane < n && !is_valid_pivot(my_pivot), N));
 }
 
 template <class T, int N>
@@ -94,10 +92,9 @@ cholesky_warp_kernel(CholeskyProblem problem) {
   if (wanted != index || lane >= n) return;
   if (lane == 0) report(problem, index, info, jitter);
   if (out.row_major()) read_tile_row(tile, lane, row);
+  const Matrix<T> along_lanes = out.row_major() ? out.transposed() : out;
 #pragma unroll
-  for (int j = 0; j < N; ++j) {
-    if (j < n) out.data[j * n + lane] = info ? not_a_number<T>() : conj_if(out.conjugate, row[j]);
-  }
+  for (int j = 0; j < N; ++j) along_lanes.store(lane, j, info ? not_a_number<T>() : row[j], j < n);
 }
 
 }  // namespace

@@ -43,7 +43,10 @@ class Progress {
   FL_DEVICE explicit Progress(const int* counter) : counter_(counter) {}
 
   FL_DEVICE void await(int wanted) {
-    while (seen_ < wanted && (seen_ = load_acquire(counter_)) < wanted) spin();
+    // Acquiring empties L1 under the blocks that have work, so a long wait only peeks.
+    while (seen_ < wanted && (seen_ = load_acquire(counter_)) < wanted) {
+      while (load_relaxed(counter_) < wanted) spin(100);
+    }
   }
 
  private:

@@ -1,4 +1,7 @@
-// One matrix of a strided batch, as kernels read and write it.
+// One matrix of a strided batch in global memory, as kernels read and write it.
+//
+// Strides are 32-bit byte counts, so that an address costs one instruction per index. Accesses take
+// a predicate instead of standing under a branch, so that a run of loads is in flight together.
 #pragma once
 
 #include "core/scalar.cuh"
@@ -8,40 +11,54 @@ namespace fl {
 template <class T>
 struct Matrix {
   T* data;
-  int64_t row_stride, column_stride;
+  int row_step, column_step;
   bool conjugate;
 
-  FL_DEVICE Matrix(T* first, int64_t rows, int64_t columns, bool conjugated = false)
-      : data(first), row_stride(rows), column_stride(columns), conjugate(conjugated) {}
-
   FL_DEVICE Matrix(const Matrices& batch, int64_t index)
-      : Matrix(static_cast<T*>(batch.data) + index * batch.batch_stride, batch.row_stride,
-               batch.column_stride, batch.conjugate) {}
+      : data(static_cast<T*>(batch.data) + index * batch.batch_stride),
+        row_step(batch.row_stride * sizeof(T)),
+        column_step(batch.column_stride * sizeof(T)),
+        conjugate(batch.conjugate) {}
 
-  FL_DEVICE T* address(int i, int j) const { return data + i * row_stride + j * column_stride; }
-  FL_DEVICE T load(int i, int j) const { return conj_if(conjugate, *address(i, j)); }
-  FL_DEVICE void store(int i, int j, T x) const { *address(i, j) = conj_if(conjugate, x); }
+  FL_DEVICE static Matrix column_major(const T* first, int pitch) {
+    return {const_cast<T*>(first), sizeof(T), int(pitch * sizeof(T)), false};
+  }
+
+  FL_DEVICE T* address(int i, int j) const {
+    return advance(advance(data, i, row_step), j, column_step);
+  }
+  // Zero unless `valid`.
+  FL_DEVICE T load(int i, int j, bool valid = true) const {
+    return conj_if(conjugate, load_global(address(i, j), valid));
+  }
+  FL_DEVICE void store(int i, int j, T x, bool valid = true) const {
+    store_global(address(i, j), conj_if(conjugate, x), valid);
+  }
 
   // Entry (i, j) of the Hermitian matrix that the lower triangle defines.
-  FL_DEVICE T load_hermitian(int i, int j) const {
-    const T x = load(greater(i, j), lesser(i, j));
+  FL_DEVICE T load_hermitian(int i, int j, bool valid = true) const {
+    const T x = load(greater(i, j), lesser(i, j), valid);
     return i == j ? T(real(x)) : conj_if(i < j, x);
   }
 
   FL_DEVICE Matrix from(int i, int j) const {
-    return {address(i, j), row_stride, column_stride, conjugate};
+    return {address(i, j), row_step, column_step, conjugate};
   }
-  FL_DEVICE Matrix transposed() const { return {data, column_stride, row_stride, conjugate}; }
-  FL_DEVICE Matrix adjoint() const { return {data, column_stride, row_stride, !conjugate}; }
+  FL_DEVICE Matrix transposed() const { return {data, column_step, row_step, conjugate}; }
+  FL_DEVICE Matrix adjoint() const { return {data, column_step, row_step, !conjugate}; }
   // The leading `rows` rows, last first.
   FL_DEVICE Matrix upside_down(int rows) const {
-    return {address(rows - 1, 0), -row_stride, column_stride, conjugate};
+    return {address(rows - 1, 0), -row_step, column_step, conjugate};
   }
   // Rows and columns last first, which turns an upper triangle into a lower one.
   FL_DEVICE Matrix reversed(int n) const {
-    return {address(n - 1, n - 1), -row_stride, -column_stride, conjugate};
+    return {address(n - 1, n - 1), -row_step, -column_step, conjugate};
   }
-  FL_DEVICE bool row_major() const { return std::abs(column_stride) < std::abs(row_stride); }
+  FL_DEVICE bool row_major() const { return std::abs(column_step) < std::abs(row_step); }
+
+ private:
+  FL_DEVICE Matrix(T* first, int down, int across, bool conjugated)
+      : data(first), row_step(down), column_step(across), conjugate(conjugated) {}
 };
 
 }  // namespace fl

@@ -8,13 +8,9 @@
 // Doubles use the float64 tensor cores. A complex product is four real ones.
 #pragma once
 
-#include "core/collective.cuh"
-#include "core/matrix.cuh"
+#include "core/tile.cuh"
 
 namespace fl {
-
-constexpr int kTile = 64;
-constexpr int kTileThreads = 128;
 
 // Blocks per SM that the accumulators leave room for.
 template <class T>
@@ -65,32 +61,36 @@ struct Slab {
     return kInnerContiguous ? runs[outer][inner] : runs[inner][outer];
   }
 
+  // Whether 16-byte copies can fetch source(outer, inner), at any multiple of kDepth.
+  FL_DEVICE static bool is_aligned(const Matrix<T>& source) {
+    const Matrix<T> from = kInnerContiguous ? source : source.transposed();
+    return from.column_step == sizeof(T) &&
+           (from.row_step | reinterpret_cast<uintptr_t>(from.data)) % 16 == 0;
+  }
+
   // Starts to copy source(outer, inner) for outer < outers and inner < inners; the rest is zero.
-  FL_DEVICE void fetch(const Matrix<T>& source, int outers, int inners) {
+  FL_DEVICE void fetch(const Matrix<T>& source, bool aligned, int outers, int inners) {
     const Matrix<T> from = kInnerContiguous ? source : source.transposed();
     const int count = kInnerContiguous ? outers : inners;
     const int length = kInnerContiguous ? inners : outers;
-    constexpr int kPack = Pack<T>::kSize;
-    const bool aligned = from.column_stride == 1 && from.row_stride % kPack == 0 &&
-                         reinterpret_cast<uintptr_t>(from.data) % 16 == 0;
     if (aligned) {
-      copy<kPack, 4>(from, count, length);
+      copy<Pack<T>::kSize>(from, count, length);
     } else {
-      copy<1, 2>(from, count, length);
+      copy<1>(from, count, length);
     }
   }
 
  private:
-  template <int kWidth, int kUnroll>
+  template <int kWidth>
   FL_DEVICE void copy(const Matrix<T>& from, int count, int length) {
-    constexpr int kAcross = kRun / kWidth, kDown = kTileThreads / kAcross;
-    const int first = thread_index() / kAcross, offset = thread_index() % kAcross * kWidth;
+    constexpr unsigned kAcross = kRun / kWidth, kDown = kTileThreads / kAcross;
+    const int first = threadIdx.x / kAcross, offset = threadIdx.x % kAcross * kWidth;
     const int bytes = greater(0, lesser(kWidth, length - offset)) * sizeof(T);
     const T* address = from.address(first, offset);
-#pragma unroll kUnroll
-    for (int i = 0; i < kRuns; i += kDown, address += kDown * from.row_stride) {
-      copy_async<kWidth * sizeof(T)>(&runs[first + i][offset], address,
-                                     first + i < count ? bytes : 0);
+#pragma unroll
+    for (int i = 0; i < kRuns; i += kDown) {
+      copy_async<kWidth * sizeof(T)>(&runs[first + i][offset], advance(address, i, from.row_step),
+                                     i < count - first ? bytes : 0);
     }
   }
 };
@@ -118,6 +118,8 @@ class TileProduct {
                             int depth, bool descending, BeforeFetch before_fetch) {
     Stage* ring = shared_memory<Stage>();
     const bool needed = first_row() < rows && first_column() < columns;
+    const bool a_aligned = decltype(Stage::a)::is_aligned(a);
+    const bool b_aligned = decltype(Stage::b)::is_aligned(b.transposed());
     int filling = 0, ready = 1;
 #pragma unroll 1
     for (int k = -(kStages - 1) * kDepth; k < depth; k += kDepth) {
@@ -128,8 +130,8 @@ class TileProduct {
       if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
         const int at = descending ? round_up(depth, kDepth) - kDepth - ahead : ahead;
         before_fetch(at);
-        ring[filling].a.fetch(a.from(0, at), rows, depth - at);
-        ring[filling].b.fetch(b.from(at, 0).transposed(), columns, depth - at);
+        ring[filling].a.fetch(a.from(0, at), a_aligned, rows, depth - at);
+        ring[filling].b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at);
       }
       commit_copies();
       if (k >= 0 && needed) multiply(ring[ready], a.conjugate, b.conjugate);
@@ -144,27 +146,34 @@ class TileProduct {
     accumulate(a, b, rows, columns, depth, false, [](int) {});
   }
 
-  // Calls visit(i, j, value) for each of the thread's entries of the leading rows×columns.
+  // Calls visit(i, j, value) for each of the thread's entries.
   template <class Visit>
-  FL_DEVICE void for_each(int rows, int columns, Visit visit) const {
-    for_each_slot(rows, columns, [&](int i, int j, int m, int n, int e) {
-      visit(i, j, from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]));
+  FL_DEVICE void for_each(Visit visit) const {
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      visit(my_row() + i, my_column() + j, entry(m, n, e));
     });
   }
 
-  // Replaces each of those entries by change(i, j, value). Keeping this apart from the stores lets
-  // all of its loads be in flight at once.
-  template <class Change>
-  FL_DEVICE void transform(int rows, int columns, Change change) {
-    for_each_slot(rows, columns, [&](int i, int j, int m, int n, int e) {
-      const T x = change(i, j, from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]));
-      sum_[kParts - 1][m][n][e] = imag(x);
-      sum_[0][m][n][e] = real(x);
+  // Subtracts the leading rows×columns of `matrix`, or only their lower triangle.
+  FL_DEVICE void subtract(const Matrix<T>& matrix, int rows, int columns, bool lower = false) {
+    const Matrix<T> mine = matrix.from(my_row(), my_column());
+    const int slack = lower ? my_row() - my_column() : kTile;
+    T loaded[2][4][4];
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      loaded[m][n][e] =
+          mine.load(i, j, i < rows - my_row() && j < columns - my_column() && j - i <= slack);
+    });
+    for_each_slot([&](int, int, int m, int n, int e) {
+      sum_[0][m][n][e] -= real(loaded[m][n][e]);
+      if (kIsComplex<T>) sum_[kParts - 1][m][n][e] -= imag(loaded[m][n][e]);
     });
   }
 
-  FL_DEVICE void store(const Matrix<T>& out, int rows, int columns) const {
-    for_each(rows, columns, [&](int i, int j, T x) { out.store(i, j, x); });
+  FL_DEVICE void store(const Matrix<T>& out, int rows, int columns, R factor = 1) const {
+    const Matrix<T> mine = out.from(my_row(), my_column());
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      mine.store(i, j, entry(m, n, e) * factor, i < rows - my_row() && j < columns - my_column());
+    });
   }
 
  private:
@@ -172,15 +181,20 @@ class TileProduct {
 
   FL_DEVICE static int first_row() { return warp_index() % 2 * 32; }
   FL_DEVICE static int first_column() { return warp_index() / 2 * 32; }
+  FL_DEVICE static int my_row() { return first_row() + lane_index() / 4; }
+  FL_DEVICE static int my_column() { return first_column() + lane_index() % 4 * 2; }
 
+  FL_DEVICE T entry(int m, int n, int e) const {
+    return from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]);
+  }
+
+  // The first two arguments of `visit` count from the thread's first entry.
   template <class Visit>
-  FL_DEVICE static void for_each_slot(int rows, int columns, Visit visit) {
-    const int row = first_row() + lane_index() / 4, column = first_column() + lane_index() % 4 * 2;
+  FL_DEVICE static void for_each_slot(Visit visit) {
 #pragma unroll
     for (int slot = 0; slot < 32; ++slot) {
       const int n = slot / 8, m = slot / 4 % 2, e = slot % 4;
-      const int i = row + 16 * m + e / 2 * 8, j = column + 8 * n + e % 2;
-      if (i < rows && j < columns) visit(i, j, m, n, e);
+      visit(16 * m + e / 2 * 8, 8 * n + e % 2, m, n, e);
     }
   }
 

@@ -5,7 +5,7 @@
 // diagonal, so the result has the backward error of plain substitution.
 #pragma once
 
-#include "core/tile_product.cuh"
+#include "core/tile.cuh"
 
 namespace fl {
 
@@ -14,36 +14,23 @@ class TileSolver {
   static constexpr int kPack = Pack<T>::kSize, kChunk = 4 * kPack;
 
  public:
-  alignas(16) T x[kTile][kTile + kPack];  // [unknown][system]
+  TileColumns<T> x;  // A row is a system.
 
   // Entry (i, j), j ≤ i, of the triangle. The diagonal takes reciprocals.
-  FL_DEVICE T& coefficient(int i, int j) { return column(i / kChunk * kChunk, j)[i % kChunk]; }
+  FL_DEVICE T& coefficient(unsigned i, int j) { return column(i / kChunk * kChunk, j)[i % kChunk]; }
 
   // Sets the coefficients from the leading size×size of `lower`, and the identity beyond.
   FL_DEVICE void load_triangle(const Matrix<T>& lower, int size, bool unit = false) {
     const int mine = thread_index();
-    const T diagonal = mine < size && !unit ? lower.load(mine, mine) : T(1);
-    for_tile(
-        lower, [&](int i, int j) { return j < i && i < size ? lower.load(i, j) : T(0); },
-        [&](int i, int j, T value) {
-          if (j < i) coefficient(i, j) = value;
+    const bool stored = mine < size && !unit;
+    const T diagonal = lower.load(mine, mine, stored);
+    read_tile(
+        lower, [&](int i, int j) { return j < i && i < size; },
+        [&](int i, int j, T entry) {
+          T& place = coefficient(i, j);
+          if (j < i) place = entry;
         });
-    if (mine < kTile) coefficient(mine, mine) = reciprocal(diagonal);
-  }
-
-  // x ← b, where a column of b is a system.
-  FL_DEVICE void load(const Matrix<T>& b, int size, int systems) {
-    for_tile(
-        b, [&](int i, int j) { return i < size && j < systems ? b.load(i, j) : T(0); },
-        [&](int i, int j, T value) { x[i][j] = value; });
-  }
-
-  FL_DEVICE void store(const Matrix<T>& out, int size, int systems) const {
-    for_tile(
-        out, [&](int i, int j) { return x[i][j]; },
-        [&](int i, int j, T value) {
-          if (i < size && j < systems) out.store(i, j, value);
-        });
+    if (mine < kTile) coefficient(mine, mine) = stored ? reciprocal(diagonal) : T(1);
   }
 
   // Begins and ends with a barrier.
@@ -63,28 +50,6 @@ class TileSolver {
     return triangle_ + first * (first + kChunk) / 2 + j * kChunk;
   }
 
-  // Moves a tile in batches of independent loads, with the lanes along `global`'s short stride.
-  template <class Read, class Write>
-  FL_DEVICE static void for_tile(const Matrix<T>& global, Read read, Write write) {
-    constexpr int kStep = kTileThreads / kTile;
-    const bool row_major = global.row_major();
-    const int fast = thread_index() % kTile;
-#pragma unroll 1
-    for (int first = thread_index() / kTile; first < kTile; first += kChunk * kStep) {
-      T values[kChunk];
-#pragma unroll
-      for (int k = 0; k < kChunk; ++k) {
-        const int slow = first + k * kStep;
-        values[k] = read(row_major ? slow : fast, row_major ? fast : slow);
-      }
-#pragma unroll
-      for (int k = 0; k < kChunk; ++k) {
-        const int slow = first + k * kStep;
-        write(row_major ? slow : fast, row_major ? fast : slow, values[k]);
-      }
-    }
-  }
-
   // mine[i] -= coefficients[i] · known, for i ≥ from.
   FL_DEVICE static void eliminate(T (&mine)[kChunk], int from, const T* coefficients, T known) {
 #pragma unroll
@@ -101,9 +66,9 @@ class TileSolver {
     const T* coefficients = column(first, 0);
     T mine[kChunk];
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) mine[i] = x[first + i][system];
+    for (int i = 0; i < kChunk; ++i) mine[i] = x.at[first + i][system];
 #pragma unroll 4
-    for (int j = 0; j < first; ++j) eliminate(mine, 0, coefficients + j * kChunk, x[j][system]);
+    for (int j = 0; j < first; ++j) eliminate(mine, 0, coefficients + j * kChunk, x.at[j][system]);
     coefficients += first * kChunk;
 #pragma unroll
     for (int j = 0; j < kChunk; ++j) {
@@ -111,7 +76,7 @@ class TileSolver {
       eliminate(mine, j + 1, coefficients + j * kChunk, mine[j]);
     }
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) x[first + i][system] = mine[i];
+    for (int i = 0; i < kChunk; ++i) x.at[first + i][system] = mine[i];
   }
 };
 

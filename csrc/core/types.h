@@ -51,7 +51,8 @@ void with_size(int n, Body body) {
   require(found, "the plan names a kernel that is too small for the matrix");
 }
 
-// A batch of matrices. Strides count elements; `conjugate` applies on loading and on storing.
+// A batch of matrices. Strides count elements, and those within a matrix stay under 2 GiB.
+// `conjugate` applies on loading and on storing.
 struct Matrices {
   void* data;
   int64_t batch_stride, row_stride, column_stride;

@@ -7,6 +7,9 @@
 #include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
+#include <cstring>
+#include <type_traits>
+
 #include "core/launch.h"
 
 #define FL_DEVICE __device__ __forceinline__
@@ -107,6 +110,62 @@ FL_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(kAllLanes, value, mask);
 }
 
+// ---- Global memory ----
+
+template <class T>
+FL_DEVICE T* advance(T* address, int count, int bytes) {
+  asm("mad.wide.s32 %0, %1, %2, %0;" : "+l"(address) : "r"(count), "r"(bytes));
+  return address;
+}
+
+#define FL_IF(operand, instruction) \
+  "{.reg .pred p; setp.ne.s32 p, " operand ", 0; @p " instruction ";}"
+
+// Zero unless `valid`. For a condition around a plain load, the compiler makes a branch.
+template <class T>
+FL_DEVICE T load_global(const T* address, bool valid) {
+  std::conditional_t<sizeof(T) == 16, uint64_t, uint32_t> words[2] = {};
+  if constexpr (sizeof(T) == 4) {
+    asm volatile(FL_IF("%2", "ld.global.b32 %0, [%1]")
+                 : "+r"(words[0])
+                 : "l"(address), "r"(int(valid))
+                 : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile(FL_IF("%3", "ld.global.v2.b32 {%0, %1}, [%2]")
+                 : "+r"(words[0]), "+r"(words[1])
+                 : "l"(address), "r"(int(valid))
+                 : "memory");
+  } else {
+    asm volatile(FL_IF("%3", "ld.global.v2.b64 {%0, %1}, [%2]")
+                 : "+l"(words[0]), "+l"(words[1])
+                 : "l"(address), "r"(int(valid))
+                 : "memory");
+  }
+  T value;
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+template <class T>
+FL_DEVICE void store_global(T* address, T value, bool valid) {
+  std::conditional_t<sizeof(T) == 16, uint64_t, uint32_t> words[2];
+  memcpy(words, &value, sizeof(T));
+  if constexpr (sizeof(T) == 4) {
+    asm volatile(FL_IF("%0", "st.global.b32 [%1], %2")::"r"(int(valid)), "l"(address), "r"(words[0])
+                 : "memory");
+  } else if constexpr (sizeof(T) == 8) {
+    asm volatile(FL_IF("%0", "st.global.v2.b32 [%1], {%2, %3}")::"r"(int(valid)), "l"(address),
+                 "r"(words[0]), "r"(words[1])
+                 : "memory");
+  } else {
+    asm volatile(FL_IF("%0", "st.global.v2.b64 [%1], {%2, %3}")::"r"(int(valid)), "l"(address),
+                 "l"(words[0]), "l"(words[1])
+                 : "memory");
+  }
+}
+
+#undef FL_IF
+
 // ---- Between blocks ----
 
 FL_DEVICE int load_acquire(const int* flag) {
@@ -115,38 +174,90 @@ FL_DEVICE int load_acquire(const int* flag) {
   return value;
 }
 
+FL_DEVICE int load_relaxed(const int* flag) {
+  int value;
+  asm volatile("ld.relaxed.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+  return value;
+}
+
 FL_DEVICE void add_release(int* flag, int amount) {
   asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(flag), "r"(amount) : "memory");
 }
 
 // The body of every loop that waits for another block.
-FL_DEVICE void spin() {}
+FL_DEVICE void spin(unsigned nanoseconds = 0) {
+  if (nanoseconds) __nanosleep(nanoseconds);
+}
 
-// The planner asks for clusters only where the running code was compiled with them.
+// ---- Clusters. The planner asks for them only where the running code was compiled with them. ----
+
+FL_DEVICE unsigned shared_address(const void* address) { return __cvta_generic_to_shared(address); }
+
+#if __CUDA_ARCH__ >= 900
+#define FL_CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define FL_CLUSTER_ASM(...) __trap()
+#endif
+
 FL_DEVICE void sync_cluster() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" ::: "memory");
-#else
-  __trap();
-#endif
+  FL_CLUSTER_ASM("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" :: : "memory");
 }
 
-// The same shared-memory address in block `rank` of this cluster.
-template <class T>
-FL_DEVICE T* in_cluster_block(T* address, int rank) {
-#if __CUDA_ARCH__ >= 900
-  return static_cast<T*>(__cluster_map_shared_rank(address, rank));
-#else
-  return nullptr;
-#endif
-}
+// Counts the bytes that the blocks of a cluster post into this block's shared memory. Unlike a
+// cluster barrier, it does not wait for earlier stores to global memory.
+class Mailbox {
+ public:
+  // By one thread, before a cluster barrier.
+  FL_DEVICE void open() {
+    FL_CLUSTER_ASM("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // By one thread, once for each delivery.
+  FL_DEVICE void expect(int bytes) {
+    FL_CLUSTER_ASM(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
+        "r"(bytes) : "memory");
+  }
+
+  // Writes to `slot` in block `rank`, and counts that in its copy of this mailbox.
+  template <class T>
+  FL_DEVICE void post(int rank, T* slot, T message) {
+    static_assert(sizeof(T) % 8 == 0);
+    uint64_t words[sizeof(T) / 8];
+    memcpy(words, &message, sizeof(T));
+#pragma unroll
+    for (int i = 0; i < sizeof(T) / 8; ++i) {
+      FL_CLUSTER_ASM(
+          "{.reg .b32 to, box;\n"
+          "mapa.shared::cluster.u32 to, %0, %2;\n"
+          "mapa.shared::cluster.u32 box, %1, %2;\n"
+          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], %3, [box];}" ::"r"(
+              shared_address(slot) + 8 * i),
+          "r"(shared_address(this)), "r"(rank), "l"(words[i]) : "memory");
+    }
+  }
+
+  // Deliveries count from 0.
+  FL_DEVICE void await(int delivery) {
+    FL_CLUSTER_ASM(
+        "{.reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;}" ::"r"(shared_address(this)),
+        "r"(delivery & 1) : "memory");
+  }
+
+ private:
+  uint64_t state_;
+};
+
+#undef FL_CLUSTER_ASM
 
 // ---- Asynchronous copies from global to shared memory ----
 
 // Copies `valid` bytes and fills the rest of kBytes with zeros.
 template <int kBytes>
 FL_DEVICE void copy_async(void* shared, const void* global, int valid) {
-  const unsigned to = __cvta_generic_to_shared(shared);
+  const unsigned to = shared_address(shared);
   if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(valid)
                  : "memory");

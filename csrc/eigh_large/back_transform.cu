@@ -3,6 +3,7 @@
 // A panel's product H(k) H(k-1) ··· is I - Y Vᴴ, where V holds the vectors in that order and
 // Y(i) = tau(i) (V(i) - Σ Y(p) V(p)ᴴ V(i)) over p < i. One launch forms every panel's Y by that
 // substitution; each panel then takes two matrix products.
+#include "core/tile_product.cuh"
 #include "core/tile_solver.cuh"
 #include "eigh_large/phases.h"
 #include "matmul/matmul.h"
@@ -37,22 +38,22 @@ reflector_panel_kernel(Reduction reduction, T* ys) {
   // The shorter vectors end in what the reduction left behind.
   for (int k = thread_index(); k < kTile * panel.width; k += kTileThreads) {
     const int below = k % kTile, i = k / kTile;
-    if (below < i) v.store(panel.rows - 1 - below, i, 0);
+    v.store(panel.rows - 1 - below, i, 0, below < i);
   }
   sync_block();
   TileProduct<T, true, true> gram;
   gram.accumulate(v.adjoint(), v, panel.width, panel.width, panel.rows);
   auto& solver = *shared_memory<TileSolver<T>>();
-  gram.for_each(kTile, kTile, [&](int p, int i, T x) {
+  gram.for_each([&](int p, int i, T x) {
     if (p < i) solver.coefficient(i, p) = x;
   });
   if (const int i = thread_index(); i < kTile) {
     solver.coefficient(i, i) = i < panel.width ? reduction.tau<T>(index)[panel.rows - i] : T(0);
   }
   for (int row = 0; row < panel.rows; row += kTile) {
-    solver.load(v.from(row, 0).transposed(), panel.width, panel.rows - row);
+    solver.x.load(v.from(row, 0), panel.rows - row, panel.width);
     solver.solve(panel.width);
-    solver.store(y.from(row, 0).transposed(), panel.width, panel.rows - row);
+    solver.x.store(y.from(row, 0), panel.rows - row, panel.width);
   }
 }
 

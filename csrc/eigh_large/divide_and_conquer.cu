@@ -173,8 +173,8 @@ merge_product_kernel(Level<R> level, Matrices merged) {
   const int rows = depth - row, columns = merge.size - column, offset = first - merge.first;
   if (rows <= 0 || columns <= 0) return;
 
-  const Matrix<R> vectors(const_cast<R*>(merge.halves(level)), 1, level.reduction.pitch);
-  const Matrix<R> u(merge.u(level), 1, level.reduction.pitch);
+  const auto vectors = Matrix<R>::column_major(merge.halves(level), level.reduction.pitch);
+  const auto u = Matrix<R>::column_major(merge.u(level), level.reduction.pitch);
   TileProduct<R, false, true> product;
   product.accumulate(vectors.from(offset + row, 0), u.from(offset, column), rows, columns, depth);
   product.store(Matrix<R>(merged, index).from(first + row, column), rows, columns);

@@ -23,9 +23,10 @@ struct alignas(2 * sizeof(T) < 16 ? 8 : 16) RowMessage {
 
 template <class T>
 struct Scalars {
+  Mailbox mailboxes[2];
   Reflector<T> reflector;
   T alpha;
-  Real<T> sums[2][kMostWarps];  // Each warp's part of xᴴ A x, and of xᴴ x.
+  alignas(16) Real<T> sums[2][kMostWarps];  // Each warp's part of xᴴ A x, and of xᴴ x.
 };
 
 // The shape of a launch, and where its arrays begin in shared memory, in packs.
@@ -33,8 +34,6 @@ struct Layout {
   int size, stop, blocks;
   RowShare share;
   int length;          // Of the vectors, in scalars.
-  int row_lanes;       // Lanes that add up one row's partial products.
-  int block_lanes;     // Lanes that add up the blocks' parts of xᴴ A x.
   int first_arrivals;  // Those of earlier stages.
   int vectors, partial, column, spill, inbox, end;
 
@@ -53,9 +52,6 @@ Layout make_layout(const ReductionStage& stage, int stop, int first_arrivals) {
   layout.share = share;
   layout.length = round_up(stage.blocks * share.packs * kPack, kGroup);
   layout.first_arrivals = first_arrivals;
-  layout.row_lanes = layout.block_lanes = 1;
-  while (2 * layout.row_lanes <= lesser(8, share.slices / 4)) layout.row_lanes *= 2;
-  while (layout.block_lanes < lesser(kWarp, stage.blocks)) layout.block_lanes *= 2;
   layout.vectors = ceil_div(sizeof(Scalars<T>), 16);
   layout.partial = layout.vectors + 3 * layout.length / kPack;
   layout.column = layout.partial + share.slices * (share.packs | 1);
@@ -87,7 +83,7 @@ class Reducer {
       update_and_multiply(k);
       sync_block();
       send(k);
-      meet(layout_.size - k);
+      meet(k);
       advance(k);
       sync_block();
     }
@@ -116,13 +112,14 @@ class Reducer {
   }
   FL_DEVICE Message* inbox(int k) const {
     const int messages = layout_.messages();
-    if (kResidency == Residency::kGrid) return inboxes_ + (2 * index_ + k % 2) * messages;
-    return shared<Message>(layout_.inbox) + k % 2 * messages;
+    if (kResidency == Residency::kGrid) return inboxes_ + (2 * index_ + (k & 1)) * messages;
+    return shared<Message>(layout_.inbox) + (k & 1) * messages;
   }
+
+  FL_DEVICE static Mailbox& mailbox(int k) { return scalars().mailboxes[k & 1]; }
 
   // Takes entry i of column k as the next to eliminate, and returns its part of xᴴ x.
   FL_DEVICE R set_next(int k, int i, T value) {
-    if (i == k && rank_ == 0) reduction_.diagonal<R>(index_)[k] = real(value);
     if (i == k - 1) scalars().alpha = value;
     if (i >= k - 1) value = 0;
     x()[i] = value;
@@ -148,6 +145,13 @@ class Reducer {
       rest += set_next(size - 1, i, i < size ? column(size - 1)[i] : T(0));
     }
     share_sum(1, rest);
+    if (const int idle = thread_index(); idle >= block_threads() / kWarp && idle < kMostWarps) {
+      scalars().sums[0][idle] = scalars().sums[1][idle] = 0;
+    }
+    if (thread_index() == 0 && rank_ == 0) {
+      reduction_.diagonal<R>(index_)[size - 1] = real(column(size - 1)[size - 1]);
+    }
+    if (kResidency == Residency::kCluster && thread_index() < 2) mailbox(thread_index()).open();
     // No block may write to another's shared memory before that one has started.
     kResidency == Residency::kCluster ? sync_cluster() : sync_block();
   }
@@ -195,93 +199,133 @@ class Reducer {
     share_sum(0, energy);
   }
 
-  // Each of `lanes` lanes delivers the message to some of the team.
-  FL_DEVICE void deliver(Message* slot, Message message, int lane, int lanes) {
-    if (kResidency == Residency::kCluster) {
-      for (int to = lane; to < layout_.blocks; to += lanes) *in_cluster_block(slot, to) = message;
+  // Each of kLanes lanes delivers the message to some of the team.
+  template <int kLanes>
+  FL_DEVICE void deliver(int k, int slot, Message message) {
+    const int lane = threadIdx.x % kLanes;
+    if constexpr (kResidency == Residency::kCluster) {
+#pragma unroll 1
+      for (int to = lane; to < layout_.blocks; to += kLanes)
+        mailbox(k).post(to, inbox(k) + slot, message);
     } else if (lane == 0) {
-      *slot = message;
+      inbox(k)[slot] = message;
+    }
+  }
+
+  // The sum of at(first), at(first + kStep), ... before `end`, in batches of independent loads.
+  template <int kStep, class At>
+  FL_DEVICE static auto sum_over(int first, int end, At at) {
+    decltype(at(0)) sum = 0;
+#pragma unroll 1
+    for (; first < end; first += 8 * kStep) {
+      decltype(sum) terms[8] = {};
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        if (i * kStep < end - first) terms[i] = at(first + i * kStep);
+      }
+      sum = sum + (((terms[0] + terms[1]) + (terms[2] + terms[3])) +
+                   ((terms[4] + terms[5]) + (terms[6] + terms[7])));
+    }
+    return sum;
+  }
+
+  // kLanes lanes add up the slices' parts of a row's product.
+  template <int kLanes>
+  FL_DEVICE void send_rows(int k) {
+    const int live = lesser(band(), k - rank_ * band()), pitch = (layout_.share.packs | 1) * kPack;
+#pragma unroll 1
+    for (int first = warp_index() * (kWarp / kLanes); first < live;
+         first += block_threads() / kLanes) {
+      const int wanted = first + lane_index() / kLanes, i = lesser(wanted, live - 1);
+      const T* parts = shared<T>(layout_.partial) + i;
+      const T last = shared<T>(layout_.column)[i];
+      const T sum = group_sum(sum_over<kLanes>(threadIdx.x % kLanes, layout_.share.slices,
+                                               [&](int slice) { return parts[slice * pitch]; }),
+                              kLanes);
+      if (wanted == i) deliver<kLanes>(k, rank_ * band() + i, {sum, last});
     }
   }
 
   FL_DEVICE void send(int k) {
     const int warps = block_threads() / kWarp, lane = lane_index();
     if (warp_index() == warps - 1) {
-      const R part =
-          lane % kMostWarps < warps ? scalars().sums[lane / kMostWarps][lane % kMostWarps] : 0;
-      const R sum = group_sum(part, kMostWarps);
-      if (lane < kMostWarps) {
-        deliver(inbox(k) + layout_.size + rank_, {sum, 0}, lane, kMostWarps);
-      } else if (lane == kMostWarps) {
-        scalars().reflector = Reflector<T>(scalars().alpha, sum);
+      const Pack<R>* sums = reinterpret_cast<const Pack<R>*>(scalars().sums[lane / kMostWarps]);
+      R sum = 0;
+#pragma unroll
+      for (int i = 0; i < kMostWarps / Pack<R>::kSize; ++i) {
+        const Pack<R> pack = sums[i];
+        R part = pack.at[0];
+#pragma unroll
+        for (int p = 1; p < Pack<R>::kSize; ++p) part += pack.at[p];
+        sum += part;
+      }
+      if (lane < kMostWarps) deliver<kMostWarps>(k, layout_.size + rank_, {sum, 0});
+      const Reflector<T> h(scalars().alpha, sum);
+      if (lane == kMostWarps) {
+        scalars().reflector = h;
+        if (kResidency == Residency::kCluster)
+          mailbox(k).expect((k + layout_.blocks) * sizeof(Message));
       }
     }
-    const int lanes = layout_.row_lanes, shift = __ffs(lanes) - 1, part = lane & (lanes - 1);
-    const int live = lesser(band(), k - rank_ * band());
-    const int pitch = (layout_.share.packs | 1) * kPack;
-    for (int first = thread_index() - lane; first >> shift < live; first += block_threads()) {
-      const int i = (first + lane) >> shift;
-      T sum = 0;
-      if (i < live) {
-#pragma unroll 4
-        for (int slice = part; slice < layout_.share.slices; slice += lanes) {
-          sum = sum + shared<T>(layout_.partial)[slice * pitch + i];
-        }
-      }
-      sum = group_sum(sum, lanes);
-      if (i < live) {
-        deliver(inbox(k) + rank_ * band() + i, {sum, shared<T>(layout_.column)[i]}, part, lanes);
-      }
+    layout_.share.slices > 16 ? send_rows<4>(k) : send_rows<1>(k);
+  }
+
+  FL_DEVICE void meet([[maybe_unused]] int k) {
+    if constexpr (kResidency == Residency::kGrid) {
+      int* arrivals = &reduction_.status[index_].arrivals;
+      signal(arrivals);
+      await_signals(arrivals, layout_.first_arrivals + (layout_.size - k) * layout_.blocks);
+    } else {
+      sync_block();
+      if (kResidency == Residency::kCluster) mailbox(k).await((layout_.size - 1 - k) >> 1);
     }
   }
 
-  FL_DEVICE void meet([[maybe_unused]] int steps) {
+  FL_DEVICE R total_energy(const Message* parts) const {
+    const auto part = [&](int block) { return real(parts[block].product); };
     if constexpr (kResidency == Residency::kBlock) {
-      sync_block();
+      return part(0);
     } else if constexpr (kResidency == Residency::kCluster) {
-      sync_cluster();
+      return sum_over<1>(0, layout_.blocks, part);
     } else {
-      int* arrivals = &reduction_.status[index_].arrivals;
-      signal(arrivals);
-      await_signals(arrivals, layout_.first_arrivals + steps * layout_.blocks);
+      return group_sum(sum_over<kWarp>(lane_index(), layout_.blocks, part));
     }
   }
 
   // Forms v and w of reflector k, and from them column k - 1 as the update will leave it.
   FL_DEVICE void advance(int k) {
     R rest = 0;
-    if (thread_index() - lane_index() <= k) {
+    if (warp_index() * kWarp < k) {
       const Message* messages = inbox(k);
       const Message last = messages[k - 1];
       Message mine = messages[lesser(thread_index(), k - 1)];
-      const int lanes = kResidency == Residency::kBlock ? 1 : layout_.block_lanes;
-      R energy = 0;
-      for (int b = lane_index() & (lanes - 1); b < layout_.blocks; b += lanes) {
-        energy += real(messages[layout_.size + b].product);
-      }
-      energy = group_sum(energy, lanes);
-
       const Reflector<T> h = scalars().reflector;
+      const R energy = total_energy(messages + layout_.size);
       const T scaled_last = last.product * h.scale;
       const R vav = squared(h.scale) * energy + 2 * real(scaled_last) + real(last.column);
       const T last_w = update_entry(h.tau, T(1), scaled_last + last.column, vav);
       T* reflector = column(k);
-      for (int i = thread_index(); i <= k; i += block_threads()) {
+#pragma unroll 1
+      for (int i = thread_index(); i < k; i += block_threads()) {
         const Message message = mine;
         mine = messages[lesser(i + block_threads(), k - 1)];
         const T vi = i == k - 1 ? T(1) : x()[i] * h.scale;
-        const T av = add_product(message.column, message.product, h.scale);
-        const T wi = i < k ? update_entry(h.tau, vi, av, vav) : T(0);
+        const T wi =
+            update_entry(h.tau, vi, add_product(message.column, message.product, h.scale), vav);
         v()[i] = vi;
         w()[i] = wi;
         rest += set_next(k - 1, i, subtract_product(message.column - wi, vi, conj(last_w)));
-        if (i < k && unsigned(i - rank_ * band()) < unsigned(band())) reflector[i] = vi;
+        store_global(reflector + i, vi, unsigned(i - rank_ * band()) < unsigned(band()));
+      }
+      if (thread_index() == 0) {
+        v()[k] = w()[k] = 0;
+        if (rank_ == 0) {
+          reduction_.diagonal<R>(index_)[k - 1] = real(last.column) - 2 * real(last_w);
+          reduction_.coupling<R>(index_)[k - 1] = h.beta;
+          reduction_.tau<T>(index_)[k] = h.tau;
+        }
       }
       rest = group_sum(rest);
-      if (thread_index() == 0 && rank_ == 0) {
-        reduction_.coupling<R>(index_)[k - 1] = h.beta;
-        reduction_.tau<T>(index_)[k] = h.tau;
-      }
     }
     if (lane_index() == 0) scalars().sums[1][warp_index()] = rest;
   }

@@ -50,7 +50,7 @@ struct Square {
       const int slow = warp_index() + k * kWarps;
       const int i = row + (row_major ? slow : lane_index());
       const int j = column + (row_major ? lane_index() : slow);
-      x[k] = j <= i && i < n ? a.load_hermitian(i, j) : T(0);
+      x[k] = a.load_hermitian(i, j, j <= i && i < n);
     }
 #pragma unroll
     for (int k = 0; k < kEach; ++k) {
@@ -93,7 +93,7 @@ scale_kernel(EighProblem problem, Reduction reduction) {
   square.read(Matrix<T>(problem.a, square.index), n,
               [&](int i, int j, T x) { tile[i][j] = x * down; });
   sync_block();
-  const Matrix<T> out(reduction.matrix<T>(square.index), 1, pitch);
+  const auto out = Matrix<T>::column_major(reduction.matrix<T>(square.index), pitch);
   const int i = lane_index();
   for (int j = warp_index(); j < kWarp; j += kWarps) {
     const T mirrored = conj(tile[j][i]);

@@ -101,7 +101,7 @@ eigh_jacobi_kernel(EighProblem problem) {
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const int i = t / kMaxPairs * 2 + k / 2 - pad, j = t % kMaxPairs * 2 + k % 2 - pad;
-    x[k] = lesser(i, j) >= 0 && greater(i, j) < n ? source.load_hermitian(i, j) : T(0);
+    x[k] = source.load_hermitian(i, j, lesser(i, j) >= 0 && greater(i, j) < n);
     largest = fmax(largest, magnitude(x[k]));
     coupled |= i != j && magnitude(x[k]) != 0;
   }

@@ -28,14 +28,23 @@ struct GroupStorage {
 template <class T, int G>
 FL_DEVICE Real<T> load(const Matrix<T>& source, int n, int lane, T (&a)[G][G + 1]) {
   Real<T> largest = 0;
-#pragma unroll 8
-  for (int other = 0; other < n; ++other) {
-    const int i = source.row_major() ? other : lane, j = source.row_major() ? lane : other;
-    if (j > i || i >= n) continue;
-    const T x = source.load_hermitian(i, j);
-    a[i][j] = x;
-    a[j][i] = conj(x);
-    largest = fmax(largest, magnitude(x));
+  constexpr int kBatch = 8;
+  const bool row_major = source.row_major();
+  for (int first = 0; first < n; first += kBatch) {
+    T x[kBatch];
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      const int i = row_major ? first + k : lane, j = row_major ? lane : first + k;
+      x[k] = source.load_hermitian(i, j, j <= i && i < n);
+    }
+#pragma unroll
+    for (int k = 0; k < kBatch; ++k) {
+      const int i = row_major ? first + k : lane, j = row_major ? lane : first + k;
+      largest = fmax(largest, magnitude(x[k]));
+      if (j > i) continue;
+      a[i][j] = x[k];
+      a[j][i] = conj(x[k]);
+    }
   }
   sync_warp();
   return group_max(largest, G);

@@ -25,10 +25,10 @@ matmul_tile_kernel(MatmulProblem problem) {
   product.accumulate(Matrix<T>(problem.a, index).from(row, 0),
                      Matrix<T>(problem.b, index).from(0, column), rows, columns, problem.depth);
   if (problem.minuend.data) {
-    const Matrix<T> minuend = Matrix<T>(problem.minuend, index).from(row, column);
-    product.transform(rows, columns, [&](int i, int j, T x) { return minuend.load(i, j) - x; });
+    product.subtract(Matrix<T>(problem.minuend, index).from(row, column), rows, columns);
   }
-  product.store(Matrix<T>(problem.out, index).from(row, column), rows, columns);
+  product.store(Matrix<T>(problem.out, index).from(row, column), rows, columns,
+                problem.minuend.data ? -1 : 1);
 }
 
 template <class T>

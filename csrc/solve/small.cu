@@ -1,8 +1,7 @@
 // Solves for n ≤ 32: a thread keeps one system's unknowns in registers through both substitutions.
 //
 // Up to n = 4 it reads the triangle itself. Above that, N = 8, 16 or 32 lanes stage the triangle in
-// shared memory and take N systems. A single system idles all lanes but one, which costs less than
-// the triangle's trip from memory.
+// shared memory and take N systems. A single system is instead spread over the lanes.
 #include "core/collective.cuh"
 #include "solve/forward.cuh"
 
@@ -37,12 +36,10 @@ FL_DEVICE void solve_system(const SolveProblem& problem, const Forward<T>& view,
                             const Column* columns) {
   T x[N];
 #pragma unroll
-  for (int i = 0; i < N; ++i) x[i] = i < problem.n ? view.b.load(i, system) : T(0);
+  for (int i = 0; i < N; ++i) x[i] = view.b.load(i, system, i < problem.n);
   substitute(columns, problem.twice, x);
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    if (i < problem.n) view.x.store(i, system, x[i]);
-  }
+  for (int i = 0; i < N; ++i) view.x.store(i, system, x[i], i < problem.n);
 }
 
 template <class T, int N>
@@ -70,6 +67,25 @@ struct alignas(16) StagedColumn {
 };
 
 template <class T, int N>
+FL_DEVICE T substitute_across_lanes(const StagedColumn<T, N>* columns, int n, int lane, bool twice,
+                                    T x) {
+  const T inverse = columns[lane][lane];
+#pragma unroll 4
+  for (int j = 0; j < n - 1; ++j) {
+    const T known = shuffle(x * inverse, j, N), coefficient = columns[j][lane];
+    if (lane > j) x = subtract_product(x, coefficient, known);
+  }
+  x = x * inverse;
+  if (!twice) return x;
+#pragma unroll 4
+  for (int i = n - 1; i > 0; --i) {
+    const T known = shuffle(x * conj(inverse), i, N), coefficient = columns[lane][i];
+    if (lane < i) x = subtract_product(x, conj(coefficient), known);
+  }
+  return x * conj(inverse);
+}
+
+template <class T, int N>
 FL_KERNEL(kThreads, sizeof(T) == 4 ? 16 : 1)
 solve_warp_kernel(SolveProblem problem) {
   const int n = problem.n, lane = thread_index() % N, groups = ceil_div(problem.systems, N);
@@ -79,18 +95,28 @@ solve_warp_kernel(SolveProblem problem) {
   auto* columns = shared_memory<StagedColumn<T, N>>() + thread_index() / N * N;
 
   const bool row_major = view.lower.row_major();
+  const Matrix<T> along_lanes = row_major ? view.lower.transposed() : view.lower;
+  const int first = row_major ? lane + problem.unit : 0;
+  const unsigned count = lane >= n ? 0 : (row_major ? n - lane : lane + 1) - problem.unit;
+  const T first_b = view.b.load(lane, 0, lane < n);
   T entries[N];
 #pragma unroll
-  for (int slow = 0; slow < N; ++slow) {
-    const int i = row_major ? slow : lane, j = row_major ? lane : slow;
-    entries[slow] = i < n && j + problem.unit <= i ? view.lower.load(i, j) : T(i == j);
-  }
+  for (int k = 0; k < N; ++k) entries[k] = along_lanes.load(lane, k, unsigned(k - first) < count);
+  if (row_major) {
 #pragma unroll
-  for (int slow = 0; slow < N; ++slow) {
-    columns[row_major ? lane : slow].at[row_major ? slow : lane] = entries[slow];
+    for (int k = 0; k < N; ++k) columns[lane].at[k] = entries[k];
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) columns[k].at[lane] = entries[k];
   }
-  columns[lane].at[lane] = reciprocal(columns[lane].at[lane]);
+  T& diagonal = columns[lane].at[lane];
+  diagonal = lane < n && !problem.unit ? reciprocal(diagonal) : T(1);
   sync_warp();
+
+  if (problem.systems == 1) {
+    const T x = substitute_across_lanes(columns, n, lane, problem.twice, first_b);
+    return view.x.store(lane, 0, x, lane < n && group == index);
+  }
   const int64_t system = (group - index * groups) * N + lane;
   if (system < problem.systems) solve_system<T, N>(problem, view, system, columns);
 }

@@ -3,6 +3,7 @@
 // A task subtracts the products with the earlier tiles of its strip of X as those become ready, on
 // tensor cores, and then substitutes in the triangle's diagonal tile.
 #include "core/dataflow.cuh"
+#include "core/tile_product.cuh"
 #include "core/tile_solver.cuh"
 #include "solve/solve.h"
 
@@ -24,20 +25,20 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
   int* finished = counters + kTicketCounters + strip;
 
   TileProduct<T, kRowMajorTriangle, kColumnMajorX> sum;
-  sum.transform(rows, columns, [&](int i, int j, T) { return -b.load(i, j); });
+  sum.subtract(b, rows, columns);
   const int known = upper ? row + rows : 0;
   Progress progress(finished);
   sum.accumulate(triangle.from(0, known), x.from(known, 0), rows, columns, upper ? n - known : row,
                  upper, [&](int k) { progress.await(upper ? step - k / kTile : k / kTile + 1); });
 
   auto& solver = *shared_memory<TileSolver<T>>();
-  sum.for_each(kTile, kTile, [&](int i, int j, T entry) {
-    solver.x[upper && i < rows ? rows - 1 - i : i][j] = i < rows ? -entry : T(0);
+  sum.for_each([&](int i, int j, T entry) {
+    solver.x.at[upper && i < rows ? rows - 1 - i : i][j] = i < rows ? -entry : T(0);
   });
   const Matrix<T> diagonal = triangle.from(0, row), out = x.from(row, 0);
   solver.load_triangle(upper ? diagonal.reversed(rows) : diagonal, rows, problem.unit);
   solver.solve(rows);
-  solver.store(upper ? out.upside_down(rows) : out, rows, columns);
+  solver.x.store((upper ? out.upside_down(rows) : out).transposed(), columns, rows);
   signal(finished);
 }
 

@@ -69,12 +69,13 @@ solve_vector_kernel(SolveProblem problem, int* counters) {
   Patch<T> patch(view.lower.row_major());
   const Matrix<T> diagonal = view.lower.from(first, first);
   patch.for_each([&](int i, int j, T& entry) {
-    entry = i < rows && j + problem.unit <= i ? diagonal.load(i, j) : T(i == j);
+    entry = diagonal.load(i, j, i < rows && j + problem.unit <= i);
   });
   patch.for_each([&](int i, int j, T& entry) { storage.diagonal[j][i] = entry; });
   if (patch.row == patch.column) {
     for (int i = patch.row; i < kRows; i += kSide) {
-      storage.diagonal[i][i] = reciprocal(storage.diagonal[i][i]);
+      storage.diagonal[i][i] =
+          i < rows && !problem.unit ? reciprocal(storage.diagonal[i][i]) : T(1);
     }
   }
 
@@ -84,11 +85,11 @@ solve_vector_kernel(SolveProblem problem, int* counters) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int i = half * kWarp + thread_index();
-    x[half] = warp_index() == 0 && i < rows ? view.b.load(first + i, system) : T(0);
+    x[half] = view.b.load(first + i, system, warp_index() == 0 && i < rows);
   }
   for (int k = 0; k < first; k += kRows) {
     const Matrix<T> tile = view.lower.from(first, k);
-    patch.for_each([&](int i, int j, T& entry) { entry = i < rows ? tile.load(i, j) : T(0); });
+    patch.for_each([&](int i, int j, T& entry) { entry = tile.load(i, j, i < rows); });
     progress.await(earlier + k / kRows + 1);
 #pragma unroll
     for (int b = 0; b < kEach; ++b) {
@@ -114,7 +115,7 @@ solve_vector_kernel(SolveProblem problem, int* counters) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int i = half * kWarp + lane_index();
-    if (i < rows) view.x.store(first + i, system, x[half]);
+    view.x.store(first + i, system, x[half], i < rows);
   }
   sync_warp();
   if (lane_index() == 0) add_release(finished, 1);

@@ -102,17 +102,63 @@ T shuffle_xor(T value, int mask) {
   return shuffle(value, threadIdx.x ^ mask);
 }
 
+// ---- Global memory ----
+
+template <class T>
+T* advance(T* address, int count, int bytes) {
+  return reinterpret_cast<T*>(reinterpret_cast<intptr_t>(address) + int64_t(count) * bytes);
+}
+
+template <class T>
+T load_global(const T* address, bool valid) {
+  return valid ? *address : T(0);
+}
+
+template <class T>
+void store_global(T* address, T value, bool valid) {
+  if (valid) *address = value;
+}
+
 // ---- Between blocks ----
 
 inline int load_acquire(const int* flag) { return *flag; }
 inline void add_release(int* flag, int amount) { *flag += amount; }
-using emulator::spin;
+inline int load_relaxed(const int* flag) { return *flag; }
+inline void spin(unsigned = 0) { emulator::spin(); }
+
+// ---- Clusters ----
+
 using emulator::sync_cluster;
 
-template <class T>
-T* in_cluster_block(T* address, int rank) {
-  return static_cast<T*>(emulator::in_cluster_block(address, rank));
-}
+class Mailbox {
+ public:
+  void open() { bytes_ = expected_ = deliveries_ = 0; }
+
+  void expect(int bytes) {
+    expected_ = 1;
+    count(bytes);
+  }
+
+  template <class T>
+  void post(int rank, T* slot, T message) {
+    *static_cast<T*>(emulator::in_cluster_block(slot, rank)) = message;
+    static_cast<Mailbox*>(emulator::in_cluster_block(this, rank))->count(-int(sizeof(T)));
+  }
+
+  void await(int delivery) {
+    while (deliveries_ % 2 == delivery % 2) spin();
+  }
+
+ private:
+  int bytes_;
+  unsigned short expected_, deliveries_;
+
+  void count(int bytes) {
+    if ((bytes_ += bytes) != 0 || !expected_) return;
+    expected_ = 0;
+    ++deliveries_;
+  }
+};
 
 // ---- Asynchronous copies ----
 

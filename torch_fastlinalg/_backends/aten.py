@@ -1,5 +1,9 @@
 """The ops through ATen: all of them on the CPU, and Cholesky for `backend="cusolver"`."""
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+
 import torch
 from torch import Tensor
 
@@ -7,12 +11,25 @@ from .._tensors import diagonal, per_matrix
 from . import scaled
 from .jitter import Jitter
 
+# While set, `override_torch` passes calls on to torch's own kernels.
+wants_stock_kernels = ContextVar("wants_stock_kernels", default=False)
+
+
+@contextlib.contextmanager
+def _stock_kernels() -> Iterator[None]:
+    token = wants_stock_kernels.set(True)
+    try:
+        yield
+    finally:
+        wants_stock_kernels.reset(token)
+
 
 def _widened(A: Tensor) -> Tensor:
     """Double precision on the CPU, where no flag or autocast region lowers it again."""
     return A.to(torch.promote_types(A.dtype, torch.float64)) if A.is_cpu else A
 
 
+@_stock_kernels()
 def eigh(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
     # Single-precision LAPACK fails on low-rank matrices with zero rows.
     def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
@@ -38,6 +55,7 @@ def _factor(A: Tensor) -> tuple[Tensor, Tensor]:
     return L, torch.where(good == n, 0, good + 1)
 
 
+@_stock_kernels()
 def cholesky(A: Tensor, L: Tensor, info: Tensor, jitter: Jitter) -> None:
     factor, status = _factor(A)
     if jitter.amounts is not None:

@@ -92,13 +92,15 @@ def eigh(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor, budget: int) -> N
         values = w.new_empty(A.shape[:-1])
         status = info.new_zeros(len(A))
         syev_batched(vectors, values, status, V is not None)
+        values, order = values.sort(stable=True)  # Nearly equal ones can come out of order.
         if V is None:
             return values, None, status != 0
+        vectors = vectors.gather(-1, order[:, None].expand_as(vectors))
         return values, vectors, (status != 0) | is_inaccurate(A, values, vectors)
 
     n = A.shape[-1]
     A, w, info = A.reshape(-1, n, n), w.view(-1, n), info.view(-1)
-    count = chunk_size(A, w, V is not None, budget, copies=4)
+    count = chunk_size(A, w, V is not None, budget, copies=5)
     for first in range(0, len(A), count):
         part = slice(first, first + count)
         vectors = None if V is None else V.view(-1, n, n)[part]

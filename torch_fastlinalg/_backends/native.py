@@ -13,12 +13,17 @@ from .jitter import Jitter
 
 _DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.complex64: 2, torch.complex128: 3}
 
+_STRIDE_LIMIT = 2**31  # In bytes, between neighbours in a matrix.
+
 Matrices = tuple[int, int, int, int, bool]
 
 
 def _flat(A: Tensor) -> Tensor:
     """A with one batch dimension: a view where its strides allow, and else a copy."""
-    return A if A.dim() == 3 else A.reshape(math.prod(A.shape[:-2]), *A.shape[-2:])
+    if A.dim() != 3:
+        A = A.reshape(math.prod(A.shape[:-2]), *A.shape[-2:])
+    _, row, column = A.stride()
+    return A if max(row, column) * A.itemsize < _STRIDE_LIMIT else A.contiguous()
 
 
 def _matrices(flat: Tensor, adjoint: bool = False) -> Matrices:

@@ -1,3 +1,8 @@
 """Defines torch.ops.fastlinalg. Each module holds one family: checks, shapes and derivatives."""
 
-from . import cholesky, eigh, matmul, solve  # noqa: F401
+import torch
+
+from . import cholesky, eigh, matmul, solve, spectral  # noqa: F401
+
+if torch.distributed.is_available():
+    from . import sharding  # noqa: F401

@@ -42,7 +42,7 @@ def square(op: str, name: str, A: Tensor, limit: int = LIMIT) -> None:
         )
     # Comparing a symbolic size would narrow its range; the real call checks it.
     if isinstance(n, int) and n > limit:
-        raise RuntimeError(f"fastlinalg.{op}: {name} is {n}×{n}, above the limit of n = {limit}")
+        raise RuntimeError(f"fastlinalg.{op}: {name} is {n}x{n}, above the limit of n = {limit}")
 
 
 def backend(op: str, choice: str, A: Tensor) -> None:

@@ -17,6 +17,7 @@ from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.autograd.function import _SingleLevelFunction
 
 _library = torch.library.Library("fastlinalg", "DEF")
+defined_ops: list[Any] = []
 _BACKEND_KEYS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
 
 # Compiled backward graphs are cached on disk under a key that knows an op by its name alone. This
@@ -149,4 +150,5 @@ def define(
     _library.impl(name, autograd_kernel, "Autograd", with_keyset=True)
     torch.library.register_fake(op, with_defaults(fake), lib=_library)
     torch.library.register_vmap(op, _vmap_rule(op, tensors), lib=_library)
+    defined_ops.append(op)
     return op

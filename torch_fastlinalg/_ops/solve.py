@@ -15,6 +15,9 @@ from . import checks
 from .matmul import matmul
 from .registry import Derivative, define, save
 
+# Keeps the strides of the result within what the kernels address.
+_MOST_SYSTEMS = 2**26
+
 
 def _allocate(op: str, name: str, T: Tensor, B: Tensor, left: bool = True) -> Tensor:
     checks.square(op, name, T)
@@ -23,6 +26,11 @@ def _allocate(op: str, name: str, T: Tensor, B: Tensor, left: bool = True) -> Te
         raise RuntimeError(
             f"fastlinalg.{op}: B must have as many {'rows' if left else 'columns'} as {name}, got "
             f"shapes {tuple(B.shape)} and {tuple(T.shape)}"
+        )
+    systems = B.shape[-1 if left else -2]
+    if isinstance(systems, int) and systems > _MOST_SYSTEMS:
+        raise RuntimeError(
+            f"fastlinalg.{op}: B has {systems} right-hand sides, above the limit of {_MOST_SYSTEMS}"
         )
     batch = checks.common_batch(op, f"{name} and B", T, B)
     return column_major(B, (*batch, *B.shape[-2:]))

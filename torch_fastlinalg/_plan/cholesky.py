@@ -8,9 +8,9 @@ from .._target import Gpu
 from .plan import Plan, ceil_div, counter_bytes, round_up
 
 # The error of a float16 product grows with its depth, which is the panel's width.
-PANEL_WIDTH = 512
+PANEL_WIDTH = 1024
 # The trailing triangle is updated in strips, each of which wastes half a square of this side.
-UPDATE_WIDTH = 2048
+UPDATE_WIDTH = 1024
 SMALLEST_FOR_PANELS = 6144
 
 
@@ -36,9 +36,9 @@ def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu | None, backe
         return Plan("native", "cholesky_block", "in registers, a block per matrix")
     counters = cholesky_counter_bytes(batch, n)
     if dtype is torch.float32 and n >= SMALLEST_FOR_PANELS:
-        algorithm = f"panels of {PANEL_WIDTH} by 64×64 tiles; updates by cuBLAS from float16 halves"
+        algorithm = f"panels of {PANEL_WIDTH} by 64x64 tiles; updates by cuBLAS from float16 halves"
         halves = 2 * torch.Size(halves_shape(batch, n)).numel()
         return Plan("native", "cholesky_panel", algorithm, counters + halves)
     return Plan(
-        "native", "cholesky_tiles", "64×64 tiles in dependency order, on tensor cores", counters
+        "native", "cholesky_tiles", "64x64 tiles in dependency order, on tensor cores", counters
     )

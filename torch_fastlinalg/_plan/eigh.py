@@ -56,6 +56,7 @@ def plan_eigh(
         return Plan("native", "eigh_thread_jacobi", "Jacobi in registers, a thread per matrix")
     if n > 32:
         return _plan_large(dtype, batch, n, gpu, vectors)
-    if batch <= 2 * gpu.multiprocessors:
+    # The two tie at about 1056×8×8, 560×16×16 and 380×32×32.
+    if batch * max(n, 8) <= 72 * gpu.multiprocessors:
         return Plan("native", "eigh_block_jacobi", "parallel Jacobi, a block per matrix")
     return Plan("native", "eigh_warp_ql", "Householder and implicit QL, a row per lane")

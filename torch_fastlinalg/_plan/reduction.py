@@ -16,7 +16,7 @@ from .plan import ceil_div, round_up
 
 # These mirror csrc/eigh_large, whose launchers refuse a plan that does not fit.
 STREAMED_PANEL = 32
-_GROUP, _REGISTER_GROUPS, _MOST_THREADS, _SCALAR_BYTES = 4, 5, 512, 336
+_GROUP, _REGISTER_GROUPS, _MOST_THREADS, _SCALAR_BYTES = 4, 5, 512, 352
 
 
 class Residency(IntEnum):

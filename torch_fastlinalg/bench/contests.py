@@ -1,5 +1,6 @@
 """For each op: our call, its accuracy gate, and the peers that it is timed against."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ import torch_fastlinalg as fl
 
 from .._backends import cusolver
 from .._plan.eigh import CUSOLVER_CAPTURE_LIMIT
-from . import gates
+from . import families, gates
 from .timing import Work
 
 # A loop of torch calls, which is also what torch.linalg.eigh is before 2.12, only competes on few
@@ -59,6 +60,30 @@ def _eigvalsh(A: Tensor) -> Contest:
     return Contest(lambda: fl.eigvalsh(A), lambda w: gates.eigvalsh(A, w), _eigh_peers(A, False))
 
 
+def _gpt2_factors(block: int) -> list[int]:
+    """The sizes of Shampoo's two factors for each block of each weight of GPT-2 small."""
+    layer = [(768, 2304), (768, 768), (768, 3072), (3072, 768)]
+    sizes = []
+    for shape in [(50257, 768), (1024, 768), *12 * layer]:
+        rows, columns = ([min(block, side - i) for i in range(0, side, block)] for side in shape)
+        sizes += rows * len(columns) + columns * len(rows)
+    return sizes
+
+
+def _foreach_gpt2(A: Tensor) -> Contest:
+    """Takes the block size and the dtype from A."""
+    counts = Counter(_gpt2_factors(A.shape[-1]))
+    groups = [families.make("random", count, n, A.dtype, "cuda") for n, count in counts.items()]
+    factors = [factor for group in groups for factor in group]
+    calls = [_bare_cusolver(group, True).work for group in groups]
+
+    def error(results: list[tuple[Tensor, ...]]) -> float:
+        return max(gates.eigh(M, w, V) for M, (w, V, _) in zip(factors, results, strict=True))
+
+    peers = {"XsyevBatched": Peer(lambda: [call() for call in calls], False)}
+    return Contest(lambda: fl.foreach_eigh(factors), error, peers)
+
+
 def _cholesky(A: Tensor) -> Contest:
     peers = {"torch": Peer(lambda: torch.linalg.cholesky_ex(A), True)}
     if 1 < len(A) <= _LONGEST_LOOP:
@@ -105,6 +130,7 @@ def _with_backward(A: Tensor, ours: Any, theirs: Any, gate: Any, capturable: boo
 CONTESTS: dict[str, Callable[[Tensor], Contest]] = {
     "eigh": _eigh,
     "eigvalsh": _eigvalsh,
+    "foreach_eigh_gpt2": _foreach_gpt2,
     "cholesky": _cholesky,
     "cholesky_jittered": _cholesky_jittered,
     "cholesky_solve": lambda A: _solve(A, 1),

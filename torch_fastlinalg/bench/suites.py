@@ -59,3 +59,4 @@ SUITES["jitter"] = [
     Row("cholesky_jittered", "float32", batch, n, "wishart", 1 / 1.3)
     for batch, n in ((4096, 32), (64, 256))
 ]
+SUITES["foreach"] = [Row("foreach_eigh_gpt2", "float32", 1, 1024, "random", 3.0)]

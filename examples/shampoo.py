@@ -1,0 +1,56 @@
+"""A Shampoo-style optimizer on a deep network. On a GPU the whole step is one CUDA graph."""
+
+import torch
+from common import DEVICE, digits, options, train
+from torch import Tensor, nn
+
+import torch_fastlinalg as fl
+
+args = options(__doc__, 256, "the width of the hidden layers")
+images, labels = digits()
+widths = [64, *[args.size] * 6, 10]
+weights = [
+    (torch.randn(rows, columns, device=DEVICE) / rows**0.5).requires_grad_()
+    for rows, columns in zip(widths, widths[1:], strict=False)
+]
+# Two for each weight: running sums of G Gᵀ and of Gᵀ G.
+factors = [1e-4 * torch.eye(side, device=DEVICE) for W in weights for side in W.shape]
+
+
+def inverse_fourth_roots() -> list[Tensor]:
+    if args.linalg == "torch":
+        results = [torch.linalg.eigh(factor) for factor in factors]
+    else:
+        results = fl.foreach_eigh(factors, backend=args.linalg)
+    return [(V * w.clamp(min=1e-4) ** -0.25) @ V.T for w, V, *_ in results]
+
+
+def step() -> Tensor:
+    x = images
+    for W in weights[:-1]:
+        x = torch.tanh(x @ W)
+    loss = nn.functional.cross_entropy(x @ weights[-1], labels, label_smoothing=0.1)
+    grads = torch.autograd.grad(loss, weights)
+    with torch.no_grad():
+        for G, left, right in zip(grads, factors[::2], factors[1::2], strict=True):
+            left.addmm_(G, G.T)
+            right.addmm_(G.T, G)
+        roots = inverse_fourth_roots()
+        for W, G, left, right in zip(weights, grads, roots[::2], roots[1::2], strict=True):
+            W.sub_(left @ G @ right, alpha=0.03)
+    return loss.detach()
+
+
+step()  # Libraries set themselves up on their first call, which a graph cannot record.
+if DEVICE == "cuda" and args.linalg != "torch":  # torch.linalg.eigh waits for the host.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        recorded_loss = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return recorded_loss
+
+    train(replay, args.steps)
+else:
+    train(step, args.steps)

@@ -1,0 +1,50 @@
+"""Lets small matrices reach the code that the planner keeps for large ones."""
+
+import contextlib
+from unittest import mock
+
+from torch_fastlinalg._backends import panels
+from torch_fastlinalg._plan import cholesky, eigh
+from torch_fastlinalg._plan.reduction import Residency, Stage
+
+BLOCK, CLUSTER, GRID = Residency
+# With so few threads, rows overflow from registers into shared memory.
+STAGES = {
+    "shared": [Stage(100, BLOCK, 1, 128, 1), Stage(32, BLOCK, 1, 32, 1)],
+    "cluster": [Stage(100, CLUSTER, 7, 64, 1), Stage(60, CLUSTER, 2, 32, 1)],
+    "grid": [Stage(100, GRID, 35, 32, 2), Stage(88, GRID, 3, 64, 4), Stage(8, BLOCK, 1, 64, 1)],
+    "streamed": [Stage(67, BLOCK, 1, 128, 1)],
+}
+
+
+@contextlib.contextmanager
+def replanned(module, **changes):
+    with contextlib.ExitStack() as stack:
+        for planner in (eigh.plan_eigh, cholesky.plan_cholesky):
+            planner.cache_clear()
+            stack.callback(planner.cache_clear)
+        stack.enter_context(mock.patch.multiple(module, **changes))
+        yield
+
+
+@contextlib.contextmanager
+def stages(kind):
+    """Gives the matrix size that goes with the stages."""
+    with replanned(eigh, plan_reduction=lambda *_: tuple(STAGES[kind])):
+        yield 131 if kind == "streamed" else 100
+
+
+def workspace_limit(limit):
+    return replanned(eigh, workspace_limit=lambda *_: limit)
+
+
+@contextlib.contextmanager
+def narrow_panels(device):
+    widths = {"PANEL_WIDTH": 64, "UPDATE_WIDTH": 128}
+    # The emulator has no cuBLAS.
+    product = {"subtract_product": lambda C, A, B: C.sub_(A.double() @ B.double().mT)}
+    with (
+        replanned(cholesky, SMALLEST_FOR_PANELS=129, **widths),
+        mock.patch.multiple(panels, **widths, **product if device == "cpu" else {}),
+    ):
+        yield

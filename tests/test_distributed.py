@@ -1,0 +1,24 @@
+"""DTensor."""
+
+from pathlib import Path
+
+from support import run_python
+
+
+def test_a_sharded_batch_is_factored_where_it_lies(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    output = run_python(Path(__file__).with_name("sharded_worker.py"), tmp_path / "store")
+    assert output.count("spectral") == 2
+
+
+def test_importing_starts_nothing():
+    code = "import torch_fastlinalg, torch; print(torch.distributed.is_initialized(), torch.cuda.is_initialized())"
+    assert run_python("-c", code).split() == ["False", "False"]
+
+
+def test_importing_needs_no_distributed():
+    code = (
+        "import sys, torch; torch.distributed.is_available = lambda: False; import torch_fastlinalg;"
+        "print('torch.distributed.tensor' in sys.modules)"
+    )
+    assert run_python("-c", code).strip() == "False"

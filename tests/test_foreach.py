@@ -1,0 +1,43 @@
+"""foreach_eigh."""
+
+import torch
+from support import assert_same, captured
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families, gates
+
+
+def ragged(device, sizes=(5, 40, 5, 1, 40, 12), seed=0):
+    return [
+        families.make("random", 1, n, torch.float32, device, seed + i)[0]
+        for i, n in enumerate(sizes)
+    ]
+
+
+def test_results_come_in_order_and_fail_alone(device):
+    matrices = ragged(device)
+    matrices += [matrices[0].double(), matrices[2].expand(2, 3, 5, 5), matrices[0] * torch.nan]
+    *results, failed = fl.foreach_eigh(matrices)
+    for A, (w, V, info) in zip(matrices, results, strict=False):
+        assert (V.shape, V.dtype, V.stride()[-2], info.shape) == (A.shape, A.dtype, 1, A.shape[:-2])
+        assert gates.eigh(A, w, V) <= 1 and not info.any()
+    assert failed.info == 1
+    assert fl.foreach_eigh([]) == []
+
+
+def loss(*matrices):
+    return sum(result.eigenvalues.square().sum() / 2 for result in fl.foreach_eigh(matrices))
+
+
+def test_gradients_eager_compiled_and_transformed(plain):
+    matrices = tuple(A.double().requires_grad_() for A in ragged(plain))
+    for function in (loss, torch.compile(loss, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(torch.autograd.grad(function(*matrices), matrices), matrices)
+    torch.testing.assert_close(torch.func.grad(loss)(*matrices), matrices[0])
+
+
+def test_overlapping_groups_replay_in_a_graph(cuda):
+    sizes = (900, 20, 1100, 900, 200)
+    replay = captured(lambda *matrices: fl.foreach_eigh(matrices), *ragged(cuda, sizes))
+    new = ragged(cuda, sizes, seed=10)
+    assert_same(replay(*new), fl.foreach_eigh(new))

@@ -1,0 +1,196 @@
+"""Schemas, plans and error messages, word for word. EXPECTTEST_ACCEPT=1 rewrites them."""
+
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+from expecttest import assert_expected_inline
+from support import GPUS, emulated
+
+import torch_fastlinalg as fl
+from torch_fastlinalg import _target
+from torch_fastlinalg._ops.registry import defined_ops
+
+
+def test_schemas():
+    """Exported programs hold these, so they may only gain trailing arguments with defaults."""
+    assert_expected_inline(
+        "\n".join(sorted(str(op._schema) for op in defined_ops)),
+        """\
+fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
+fastlinalg::_matmul(Tensor A, Tensor B) -> Tensor
+fastlinalg::_refuse(Tensor x) -> Tensor
+fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes) -> Tensor
+fastlinalg::cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor
+fastlinalg::cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto") -> (Tensor L, Tensor info)
+fastlinalg::cholesky_inverse(Tensor L, bool upper=False) -> Tensor
+fastlinalg::cholesky_jittered(Tensor A, float? jitter=None, int max_tries=6, bool relative=True, bool upper=False) -> (Tensor L, Tensor jitter, Tensor info)
+fastlinalg::cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor
+fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto") -> (Tensor eigenvalues, Tensor eigenvectors)
+fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto") -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
+fastlinalg::eigvalsh(Tensor A, str UPLO="L", str backend="auto") -> Tensor
+fastlinalg::solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False) -> Tensor""",
+    )
+
+
+def shaped(batch, n, dtype=torch.float32):
+    return torch.empty((), dtype=dtype).expand(batch, n, n)
+
+
+def test_a_printed_plan():
+    with emulated(GPUS["h100"]):
+        assert_expected_inline(
+            str(fl.explain("eigh", shaped(640, 512))),
+            """\
+backend:    native
+algorithm:  Householder reduction from 512 in a cluster of 4, from 424 in a cluster of 2, from 296 in one block, from 204 in one block, from 144 in one block, from 96 in one block; divide and conquer; blocked back-transformation
+workspace:  1871800832 bytes
+capturable: yes""",
+        )
+
+
+def test_plans():
+    lines = []
+    for gpu, op, batch, n in [
+        ("h100", "eigh", 10**6, 3),
+        ("h100", "eigh", 20, 32),
+        ("h100", "eigh", 4096, 32),
+        ("h100", "eigvalsh", 1024, 64),
+        ("h100", "eigh", 1, 4096),
+        ("a100", "eigh", 640, 512),
+        ("consumer", "eigh", 8, 2048),
+        ("h100", "cholesky", 10**6, 3),
+        ("h100", "cholesky", 4096, 32),
+        ("h100", "cholesky", 256, 128),
+        ("h100", "cholesky", 640, 512),
+        ("h100", "cholesky", 1, 32768),
+    ]:
+        with emulated(GPUS[gpu]):
+            lines.append(f"{gpu} {op} {batch}x{n}: {fl.explain(op, shaped(batch, n)).algorithm}")
+    assert_expected_inline(
+        "\n".join(lines),
+        """\
+h100 eigh 1000000x3: Jacobi in registers, a thread per matrix
+h100 eigh 20x32: parallel Jacobi, a block per matrix
+h100 eigh 4096x32: Householder and implicit QL, a row per lane
+h100 eigvalsh 1024x64: Householder reduction from 64 in one block; bisection
+h100 eigh 1x4096: Householder reduction from 4096 in global memory, from 3168 in a grid of 132, from 2376 in a grid of 132, from 832 in a grid of 132, from 596 in a cluster of 8, from 296 in a cluster of 8, from 144 in one block; divide and conquer; blocked back-transformation
+a100 eigh 640x512: Householder reduction from 512 in a grid of 4, from 476 in a grid of 3, from 392 in a grid of 2, from 272 in one block, from 192 in one block, from 128 in one block, from 84 in one block; divide and conquer; blocked back-transformation
+consumer eigh 8x2048: Householder reduction from 2048 in global memory, from 1600 in a grid of 46, from 1156 in a grid of 23, from 952 in a grid of 15, from 792 in a grid of 11, from 644 in a grid of 11, from 548 in a grid of 5, from 244 in one block; divide and conquer; blocked back-transformation
+h100 cholesky 1000000x3: in registers, a thread per matrix
+h100 cholesky 4096x32: in registers, a row per lane
+h100 cholesky 256x128: in registers, a block per matrix
+h100 cholesky 640x512: 64x64 tiles in dependency order, on tensor cores
+h100 cholesky 1x32768: panels of 1024 by 64x64 tiles; updates by cuBLAS from float16 halves""",
+    )
+
+
+def messages(kind, *calls):
+    lines = []
+    for call in calls:
+        with pytest.raises(kind) as caught:
+            call()
+        lines.append(str(caught.value))
+    return "\n".join(lines)
+
+
+def test_bad_arguments():
+    A = torch.eye(3)
+    text = messages(
+        RuntimeError,
+        lambda: fl.eigh(A[0]),
+        lambda: fl.eigh_ex(A[:2]),
+        lambda: fl.eigvalsh(A.long()),
+        lambda: fl.eigh(A, "X"),
+        lambda: fl.eigh(A, backend="magma"),
+        lambda: fl.eigh(shaped(1, 32769)),
+        lambda: fl.cholesky(shaped(1, 65537)),
+        lambda: fl.cholesky(A, backend="native"),
+        lambda: fl.cholesky_ex(A, backend="cusolver"),
+        lambda: fl.cholesky_jittered(A, jitter=-1.0),
+        lambda: fl.cholesky_jittered(A, max_tries=-1),
+        lambda: fl.cholesky_solve(A[:2], A),
+        lambda: fl.cholesky_solve(A.double(), A),
+        lambda: fl.cholesky_solve(A.to("meta"), A),
+        lambda: fl.cholesky_solve(A[:, :1].expand(3, 2**27), A),
+        lambda: fl.solve_triangular(shaped(2, 3), shaped(4, 3), upper=True),
+        lambda: fl.cholesky_inverse(A[:2]),
+        lambda: fl.explain("qr", A),
+        lambda: fl.spectral.log(A[:2]),
+        lambda: fl.spectral.clamp(A),
+        lambda: fl.spectral.apply(A, torch.sum),
+        lambda: fl.eigh_generalized(A, A[:2, :2]),
+        lambda: fl.foreach_eigh([A, A[0]]),
+    )
+    assert_expected_inline(
+        text,
+        """\
+fastlinalg.eigh: A must have at least 2 dimensions, got shape (3,)
+fastlinalg.eigh_ex: A must be a batch of square matrices, got shape (2, 3)
+fastlinalg.eigvalsh: A must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
+fastlinalg.eigh: UPLO must be one of 'L', 'U', got 'X'
+fastlinalg.eigh: backend must be one of 'auto', 'native', 'cusolver', got 'magma'
+fastlinalg.eigh: A is 32769x32769, above the limit of n = 32768
+fastlinalg.cholesky: A is 65537x65537, above the limit of n = 65536
+fastlinalg.cholesky: backend 'native' needs a CUDA tensor, but A is on cpu
+fastlinalg.cholesky_ex: backend 'cusolver' needs a CUDA tensor, but A is on cpu
+fastlinalg.cholesky_jittered: jitter must be positive and finite, got -1.0
+fastlinalg.cholesky_jittered: max_tries must be 0 to 64, got -1
+fastlinalg.cholesky_solve: B must have as many rows as L, got shapes (2, 3) and (3, 3)
+fastlinalg.cholesky_solve: L and B must have one dtype, got torch.float32 and torch.float64
+fastlinalg.cholesky_solve: L and B must be on one device, got cpu and meta
+fastlinalg.cholesky_solve: B has 134217728 right-hand sides, above the limit of 67108864
+fastlinalg.solve_triangular: the batch dimensions of A and B do not broadcast, got shapes (2, 3, 3) and (4, 3, 3)
+fastlinalg.cholesky_inverse: L must be a batch of square matrices, got shape (2, 3)
+fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', got 'qr'
+fastlinalg.spectral.log: A must be a batch of square matrices, got shape (2, 3)
+fastlinalg.spectral.clamp: give min, max or both
+fastlinalg.spectral.apply: f must give one real number for each eigenvalue, but it turned shape (3,) into torch.float64 ()
+fastlinalg.eigh_generalized: A and B must have one size, got shapes (3, 3) and (2, 2)
+fastlinalg.foreach_eigh: matrices[1] must have at least 2 dimensions, got shape (3,)""",
+    )
+
+
+def test_failed_matrices():
+    A = torch.eye(2).repeat(2, 3, 1, 1)
+    A[1, 2, 1, 0] = torch.nan
+    text = messages(
+        torch.linalg.LinAlgError,
+        lambda: fl.eigh(A),
+        lambda: fl.eigvalsh(torch.full((2, 2), 3e38)),
+        lambda: fl.cholesky(A[1]),
+        lambda: fl.cholesky_ex(-A[0, 0], check_errors=True),
+        lambda: fl.eigh_generalized(A[0], A[1]),
+        lambda: fl.eigh_generalized(A[1], A[0]),
+    )
+    assert_expected_inline(
+        text,
+        """\
+fastlinalg.eigh: batch element (1, 2): the input holds NaN or Inf
+fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge
+fastlinalg.cholesky: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf
+fastlinalg.cholesky_ex: the leading minor of order 1 is not positive definite, or holds NaN or Inf
+fastlinalg.eigh_generalized: in B: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf
+fastlinalg.eigh_generalized: in A: batch element 2: the input holds NaN or Inf""",
+    )
+
+
+def test_a_gpu_that_the_build_cannot_serve():
+    def open_with(module):
+        with (
+            mock.patch.dict(sys.modules, _fastlinalg_cuda=module),
+            mock.patch("torch.cuda.get_device_capability", return_value=(7, 5)),
+        ):
+            _target._open(torch.device("cuda:0"))
+
+    refusing = SimpleNamespace(
+        device_properties=mock.Mock(side_effect=RuntimeError("no kernel image"))
+    )
+    assert_expected_inline(
+        messages(RuntimeError, lambda: open_with(None), lambda: open_with(refusing)),
+        """\
+torch_fastlinalg was built without its CUDA kernels. They need Linux; there, reinstall with `pip install .` and leave build isolation on.
+torch_fastlinalg cannot run on cuda:0 (compute capability 7.5): no kernel image. It needs capability 8.0 or newer and NVIDIA driver 580 or newer. If you have both, reinstall with TORCH_CUDA_ARCH_LIST=7.5.""",
+    )

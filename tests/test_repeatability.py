@@ -1,0 +1,73 @@
+"""The same call gives the same bits, whatever else the memory holds or the GPU does."""
+
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+import torch
+from support import assert_same
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families
+
+
+def everything(A):
+    L = fl.cholesky_ex(A).L
+    shifted = A - 0.05 * torch.eye(A.shape[-1], device=A.device)
+    solves = [fl.cholesky_solve(A[..., :systems], L) for systems in (1, 70)]
+    return *fl.eigh_ex(A), fl.eigvalsh(A), L, *fl.cholesky_jittered(shifted), *solves
+
+
+def problems(device):
+    """On a GPU these reach every kernel, those whose blocks wait for each other included."""
+    shapes = [(3, 3), (2, 20), (2, 131)]
+    if device == "cuda":
+        shapes += [(5000, 20), (300, 100), (50, 400), (3, 1100), (1, 3300)]
+    return [families.make("wishart", *shape, torch.float32, device) for shape in shapes]
+
+
+@pytest.mark.parametrize("byte", [0x00, 0x7F, 0xFF])
+def test_poisoned_workspace_and_outputs(native, byte):
+    def poisoned(allocate):
+        def allocate_and_fill(*arguments, **options):
+            x = allocate(*arguments, **options)
+            x.new_zeros(0, dtype=torch.uint8).set_(x.untyped_storage()).fill_(byte)
+            return x
+
+        return allocate_and_fill
+
+    for A in problems(native):
+        expected = everything(A)
+        changes = {
+            name: poisoned(getattr(torch.Tensor, name))
+            for name in ("new_empty", "new_empty_strided")
+        }
+        with mock.patch.multiple(torch.Tensor, **changes):
+            assert_same(everything(A), expected)
+
+
+def test_neighbours_change_nothing(native):
+    for A in problems(native):
+        changed = torch.cat([A[:1], A[1:].flip(0) * 1e5])
+        assert_same([x[0] for x in everything(changed)], [x[0] for x in everything(A)])
+
+
+def test_four_threads_and_streams_while_another_fills_the_gpu(cuda):
+    inputs = problems(cuda)
+    huge = families.make("wishart", 1, 8200, torch.float32, cuda)
+
+    def run():
+        return [everything(A) for A in inputs], fl.cholesky_ex(huge)
+
+    def on_own_stream(_):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(2):
+                assert_same(run(), expected)
+
+    expected = run()
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(4) as pool:
+        runs = [pool.submit(on_own_stream, i) for i in range(4)]
+        while not all(run.done() for run in runs):
+            (huge @ huge).sum().item()
+    assert [run.result() for run in runs] == [None] * 4

@@ -1,0 +1,148 @@
+"""Matrix functions: values, derivatives at and near ties, transforms, and refusals."""
+
+import pytest
+import torch
+from support import assert_same, captured, name, poison
+from torch import func
+
+from torch_fastlinalg import spectral
+from torch_fastlinalg.bench import families
+
+# Each with the function that it applies to the eigenvalues.
+CASES = {
+    "power": (lambda A: spectral.power(A, -0.25, eps=0.5), lambda w: (w + 0.5) ** -0.25),
+    "power-0": (lambda A: spectral.power(A, 0) + A, lambda w: 1 + w),
+    "sqrt": (spectral.sqrt, torch.sqrt),
+    "log": (spectral.log, torch.log),
+    "exp": (spectral.exp, torch.exp),
+    "clamp": (lambda A: spectral.clamp(A, 1.2, 2.5), lambda w: w.clamp(1.2, 2.5)),
+    "apply": (lambda A: spectral.apply(A, torch.sin), torch.sin),
+}
+
+
+def planted(spectrum, dtype, device):
+    source = families.Source(2, len(spectrum), dtype, "cpu", 0)
+    return source.planted(torch.tensor(spectrum, dtype=torch.float64)).to(device, dtype)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
+@pytest.mark.parametrize("case", CASES)
+def test_values(device, case, dtype):
+    ours, f = CASES[case]
+    A = planted([1, 1, 1.5, 2, 3], dtype, device)
+    w, V = torch.linalg.eigh(A.to(torch.complex128))
+    expected = (V * f(w)[:, None]) @ V.mH
+    torch.testing.assert_close(
+        ours(A).to(expected), expected, rtol=0, atol=200 * torch.finfo(dtype).eps
+    )
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
+@pytest.mark.parametrize("case", CASES)
+def test_derivatives_at_ties(plain, case, dtype):
+    X = planted([1, 1, 2, 2 + 1e-9, 3], dtype, plain).requires_grad_()
+    function = CASES[case][0]
+    assert torch.autograd.gradcheck(
+        lambda X: function((X + X.mH) / 2),
+        X,
+        check_forward_ad=True,
+        check_batched_grad=False,
+        fast_mode=True,
+    )
+
+
+def test_the_square_root_of_the_identity(device):
+    grad = func.grad(lambda A: spectral.sqrt(A).sum())(torch.eye(3, device=device))
+    assert_same(grad, torch.full_like(grad, 0.5))
+
+
+def test_the_logarithm_near_a_tie(device):
+    A = torch.tensor([100, 100.00001, 300], device=device).diag()
+    grad = func.grad(lambda A: spectral.log(A).sum())(A)
+    torch.testing.assert_close(grad[0, 1].item(), 0.01, rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 3e-7), (torch.float64, 3e-9)])
+@pytest.mark.parametrize("scale", [1e-30, 1.0, 1e30])
+def test_every_gap_at_every_scale(plain, dtype, tolerance, scale):
+    gaps = torch.logspace(-17, 2, 200, dtype=torch.float64, device=plain)
+    w = (scale * torch.stack([torch.ones_like(gaps), 1 + gaps], -1)).to(dtype)
+    a, b = w.double().T
+    exact = torch.where(a == b, 1 / a, torch.log1p((b - a) / a) / (b - a))
+    for function in (spectral.log, lambda A: spectral.apply(A, torch.log)):
+        grad = func.grad(lambda A: function(A).sum())(w.diag_embed())  # noqa: B023
+        torch.testing.assert_close(grad[:, 0, 1].double(), exact, rtol=tolerance, atol=0)
+
+
+def test_parameters_of_f_get_gradients(plain):
+    A = planted([1, 1, 3], torch.float64, plain)
+    p = torch.tensor(0.3, dtype=torch.float64, device=plain, requires_grad=True)
+
+    def function(p):
+        return spectral.apply(A, lambda w: w**p)
+
+    assert torch.autograd.gradcheck(function, p, check_forward_ad=True)
+    ps = torch.stack([p, 2 * p])
+    torch.testing.assert_close(func.vmap(function)(ps), torch.stack([function(q) for q in ps]))
+
+
+def test_failures_and_the_domain_stay_with_their_matrix(device):
+    A = torch.eye(3, device=device).repeat(3, 1, 1)
+    A[1, 0, 0], A[2, 1, 0] = -1, torch.nan
+    A = poison(A, False).requires_grad_()
+    F = spectral.sqrt(A)
+    assert F[0].isfinite().all() and F[1:].isnan().all()
+    (grad,) = torch.autograd.grad(F.square().sum(), A)
+    assert grad[0].any() and not grad[1:].any()
+
+
+def test_half_and_empty_input(plain):
+    A = torch.eye(3, device=plain, dtype=torch.bfloat16, requires_grad=True)
+    assert spectral.exp(A).dtype == torch.float32
+    assert torch.autograd.grad(spectral.exp(A).sum(), A)[0].dtype == A.dtype
+    assert spectral.log(A.expand(0, 3, 3)).shape == (0, 3, 3)
+
+
+def loss(A):
+    return (spectral.log(A) * spectral.apply(A, torch.tanh)).sum()
+
+
+@pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd])
+@pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd])
+def test_second_derivatives_raise(plain, outer, inner):
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        outer(inner(lambda A: spectral.exp(A).sum()))(torch.eye(2, device=plain))
+
+
+def test_double_backward_raises(plain):
+    A = torch.eye(2, device=plain, requires_grad=True)
+    (grad,) = torch.autograd.grad(loss(A), A, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        grad.sum().backward()
+
+
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_compiled_gradient_at_a_tie(plain, compiler):
+    A = planted([2, 2, 2], torch.float64, plain).requires_grad_()
+    compiled = torch.compile(loss, fullgraph=True, backend=compiler)
+    torch.testing.assert_close(torch.autograd.grad(compiled(A), A), torch.autograd.grad(loss(A), A))
+
+
+def test_compiled_transforms_keep_the_rule(plain):
+    def both(A):
+        return func.jvp(loss, (A,), (A.cos(),))[1], func.vmap(func.grad(loss))(A)
+
+    A = 2 * torch.eye(3, device=plain).repeat(2, 1, 1).requires_grad_()
+    results = torch.compile(both, fullgraph=True, backend="aot_eager")(A)
+    torch.testing.assert_close(results, both(A))
+    with pytest.raises(NotImplementedError, match="second derivatives"):
+        results[1].sum().backward()
+
+
+def test_graph_replay(cuda):
+    def step(A):
+        A = A.detach().requires_grad_()
+        return torch.autograd.grad(loss(A), A)
+
+    A, B = families.make("wishart", 2, 70, torch.float32, cuda)
+    assert_same(captured(step, A)(B), step(B))
