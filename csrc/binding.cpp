@@ -25,7 +25,7 @@ using MatmulTuple =
     std::tuple<int, int64_t, int, int, int, MatricesTuple, MatricesTuple, MatricesTuple>;
 using SolveTuple = std::tuple<int, int64_t, int, int, MatricesTuple, MatricesTuple, MatricesTuple,
                               bool, bool, bool>;
-using ColumnsTuple = std::tuple<int, int>;
+using TilingTuple = std::tuple<int, int>;
 using ArenaTuple = std::tuple<Address, size_t>;
 using StageTuples = std::vector<std::tuple<int, int, int, int, int>>;
 
@@ -65,7 +65,7 @@ SolveProblem unpack(const SolveTuple& tuple) {
           unpack(b),    unpack(x), upper, unit,    twice};
 }
 
-Columns unpack(const ColumnsTuple& tuple) { return {std::get<0>(tuple), std::get<1>(tuple)}; }
+Tiling unpack(const TilingTuple& tuple) { return {std::get<0>(tuple), std::get<1>(tuple)}; }
 
 Arena unpack(const ArenaTuple& tuple) {
   const auto& [data, bytes] = tuple;
@@ -93,16 +93,14 @@ void define(py::module_& module) {
   module.def("device_properties", [](int device) {
     const DeviceGuard guard(device);
     const DeviceProperties found = device_properties();
-    return std::tuple(found.multiprocessors, found.shared_bytes, found.resident_clusters);
+    return std::tuple(found.multiprocessors, found.shared_bytes, found.resident_clusters,
+                      found.warpgroups);
   });
   bind<CholeskyTuple>(module, "cholesky_thread", cholesky_thread);
   bind<CholeskyTuple>(module, "cholesky_warp", cholesky_warp);
   bind<CholeskyTuple>(module, "cholesky_block", cholesky_block);
-  bind<CholeskyTuple, ArenaTuple>(module, "cholesky_tiles", cholesky_tiles);
-  bind<CholeskyTuple>(module, "cholesky_equilibrate", cholesky_equilibrate);
-  bind<CholeskyTuple, ColumnsTuple, MatricesTuple, ArenaTuple>(module, "cholesky_panel",
-                                                               cholesky_panel);
-  bind<CholeskyTuple, ArenaTuple>(module, "cholesky_conclude", cholesky_conclude);
+  bind<CholeskyTuple, ArenaTuple, TilingTuple>(module, "cholesky_tiles", cholesky_tiles);
+  bind<CholeskyTuple, ArenaTuple, TilingTuple>(module, "cholesky_panels", cholesky_panels);
   bind<SolveTuple>(module, "solve_thread", solve_thread);
   bind<SolveTuple>(module, "solve_warp", solve_warp);
   bind<SolveTuple, ArenaTuple>(module, "solve_vectors", solve_vectors);

@@ -3,7 +3,6 @@
 import contextlib
 from unittest import mock
 
-from torch_fastlinalg._backends import panels
 from torch_fastlinalg._plan import cholesky, eigh
 from torch_fastlinalg._plan.reduction import Residency, Stage
 
@@ -38,13 +37,5 @@ def workspace_limit(limit):
     return replanned(eigh, workspace_limit=lambda *_: limit)
 
 
-@contextlib.contextmanager
-def narrow_panels(device):
-    widths = {"PANEL_WIDTH": 64, "UPDATE_WIDTH": 128}
-    # The emulator has no cuBLAS.
-    product = {"subtract_product": lambda C, A, B: C.sub_(A.double() @ B.double().mT)}
-    with (
-        replanned(cholesky, SMALLEST_FOR_PANELS=129, **widths),
-        mock.patch.multiple(panels, **widths, **product if device == "cpu" else {}),
-    ):
-        yield
+def narrow_panels():
+    return replanned(cholesky, _panel_width=lambda dtype, batch, n, gpu: 256 * gpu.warpgroups)

@@ -58,8 +58,8 @@ def every_kernel(device, dtypes):
         for kind in forced_plans.STAGES:
             with forced_plans.stages(kind) as n:
                 eigh(matrices(n, dtype, device)[:2])
-    with forced_plans.narrow_panels(device):
-        cholesky(matrices(200, torch.float32, device))
+    with forced_plans.narrow_panels():
+        cholesky(matrices(600, torch.float32, device))
 
 
 def main():
@@ -75,7 +75,7 @@ def main():
     inside = [sys.executable, __file__, "--inside", "--dtypes", *options.dtypes]
     failed = False
     for tool in options.tools:
-        # initcheck has to see torch's and cuBLAS's writes too.
+        # initcheck has to see torch's writes too.
         ours = [] if tool == "initcheck" else ["--kernel-name", "kns=_ZN2fl"]
         command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *ours, *inside]
         print(tool, flush=True)

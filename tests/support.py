@@ -13,7 +13,7 @@ from torch_fastlinalg._target import Gpu, Target, target_of, targets
 DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
 
 GPUS = {
-    "h100": Gpu(132, 232448, (132, 66, 39, 30, 22, 17, 15, 15)),
+    "h100": Gpu(132, 232448, (132, 66, 39, 30, 22, 17, 15, 15), True),
     "a100": Gpu(108, 166912, ()),
     "consumer": Gpu(46, 101376, ()),
 }
@@ -41,7 +41,9 @@ def pretending(gpu):
     probe = torch.empty(0, device="cuda")
     real = target_of(probe)
     clusters = tuple(map(min, gpu.resident_clusters, real.gpu.resident_clusters))
-    possible = Gpu(*map(min, gpu[:2], real.gpu[:2]), clusters)
+    possible = Gpu(
+        *map(min, gpu[:2], real.gpu[:2]), clusters, gpu.warpgroups and real.gpu.warpgroups
+    )
     return mock.patch.dict(targets, {probe.device: real._replace(gpu=possible)})
 
 

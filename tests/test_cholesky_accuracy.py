@@ -35,27 +35,35 @@ def test_tiles(native, dtype):
 
 @pytest.fixture
 def narrow_panels(native):
-    with forced_plans.narrow_panels(native):
+    with forced_plans.narrow_panels():
+        if fl.explain("cholesky", torch.empty(300, 300, device=native)).kernel != "cholesky_panels":
+            pytest.skip("needs a Hopper GPU")
         yield native
 
 
-def test_panels(narrow_panels):
+@pytest.mark.parametrize("family", families.CHOLESKY)
+def test_panels(narrow_panels, family):
+    A = families.make(family, 1, 801 if family == "wishart" else 390, torch.float32, narrow_panels)
+    upper = family in ("low-rank", "scaled-rows")
+    L = fl.cholesky(poison(A, upper), upper=upper)
+    assert gates.cholesky(A, L.mH if upper else L) <= 1
+
+
+def test_failures_and_jitter_with_panels(narrow_panels):
     A = families.make("wishart", 3, 259, torch.float32, narrow_panels)
-    assert fl.explain("cholesky", A).kernel == "cholesky_panel"
-    check(259, torch.float32, narrow_panels)
     A[0, 70, 70], A[2, 258, 3] = -1e-3, torch.nan
     L, info = fl.cholesky_ex(A)
     assert info.tolist() == [71, 0, 259] and L[::2].isnan().all()
-    L, jitter, info = fl.cholesky_jittered(A, jitter=0.1)
+    L, jitter, info = fl.cholesky_jittered(A, jitter=0.1, max_tries=2)
     assert info.tolist() == [0, 0, 259] and jitter[0] > 0 and jitter[1] == 0
     assert gates.cholesky(A[:2] + jitter[:2, None, None] * torch.eye(259).to(A), L[:2]) <= 1
 
 
 @pytest.mark.parametrize("family", families.CHOLESKY)
-@pytest.mark.parametrize("n", [6143, 6145, 16384])
+@pytest.mark.parametrize(("batch", "n"), [(1, 7000), (4, 4097), (1, 16384)])
 @pytest.mark.xdist_group("memory")
-def test_huge_matrices(cuda, n, family):
-    A = families.make(family, 1, n, torch.float32, cuda)
+def test_huge_matrices(cuda, batch, n, family):
+    A = families.make(family, batch, n, torch.float32, cuda)
     assert gates.cholesky(A, fl.cholesky(A)) <= 1
     assert gates.cholesky(A, fl.cholesky(A, upper=True).mH) <= 1
     del A

@@ -83,7 +83,7 @@ h100 cholesky 1000000x3: in registers, a thread per matrix
 h100 cholesky 4096x32: in registers, a row per lane
 h100 cholesky 256x128: in registers, a block per matrix
 h100 cholesky 640x512: 64x64 tiles in dependency order, on tensor cores
-h100 cholesky 1x32768: panels of 1024 by 64x64 tiles; updates by cuBLAS from float16 halves""",
+h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 512 by 64x64 tiles in dependency order, on tensor cores""",
     )
 
 

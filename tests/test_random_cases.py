@@ -15,9 +15,9 @@ class Draw(random.Random):
         super().__init__(seed)
         self.device, self.upper = device, self.random() < 0.5
 
-    def matrices(self, kinds, least_batch=1):
+    def matrices(self, kinds, least_batch=1, least_n=1):
         largest, elements = (600, 2**19) if self.device == "cuda" else (140, 2**12)
-        n = int((largest / least_batch**0.3) ** self.random())
+        n = max(least_n, int((largest / least_batch**0.3) ** self.random()))
         batch = least_batch + int(min(3000, 1 + elements / n**2) ** self.random()) - 1
         family, dtype = self.choice(list(kinds)), self.choice(DTYPES)
         # Above n = 32 a planted spectrum is slow to make, and the batch repeats its first few.
@@ -53,16 +53,22 @@ def cholesky(draw):
 
 
 def solve(draw):
-    # The gate compares the worst residuals of two batches, which takes more than a few of them.
-    L = torch.linalg.cholesky(draw.matrices(families.CHOLESKY, least_batch=24))
-    B = torch.randn(*L.shape[:-1], int(100 ** draw.random())).to(L)
-    T = L.mH if draw.upper else L
-    if draw.random() < 0.5:
-        X = fl.solve_triangular(draw.disguised(T), B, upper=draw.upper)
-        return gates.solve(T, B, X, torch.linalg.solve_triangular(T, B, upper=draw.upper))
+    # The gate compares the worst residuals of two batches, so it needs more than a few roundings in
+    # each, and rows of one scale.
+    L = torch.linalg.cholesky(draw.matrices(families.CHOLESKY, least_batch=24, least_n=2))
     wide = L.to(torch.promote_types(L.dtype, torch.float64))
-    X = fl.cholesky_solve(B, draw.disguised(T), draw.upper)
-    return gates.solve(wide @ wide.mH, B, X, torch.cholesky_solve(B, L))
+    scale = wide.norm(dim=-1, keepdim=True)
+    B = (torch.randn(*L.shape[:-1], int(100 ** draw.random())).to(wide) * scale).to(L)
+    T, unit = L.mH if draw.upper else L, wide / scale
+    if draw.random() < 0.5:
+        X = fl.cholesky_solve(B, draw.disguised(T), draw.upper)
+        return gates.solve(unit @ unit.mH, B / scale, X * scale, torch.cholesky_solve(B, L) * scale)
+    B = (B / scale).to(L) if draw.upper else B
+    X = fl.solve_triangular(draw.disguised(T), B, upper=draw.upper)
+    theirs = torch.linalg.solve_triangular(T, B, upper=draw.upper)
+    if draw.upper:
+        return gates.solve(unit.mH, B, X * scale, theirs * scale)
+    return gates.solve(unit, B / scale, X, theirs)
 
 
 @pytest.mark.parametrize("part", range(5))

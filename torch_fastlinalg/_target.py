@@ -14,6 +14,7 @@ class Gpu(NamedTuple):
     multiprocessors: int
     shared_bytes: int  # The most that one block may use.
     resident_clusters: tuple[int, ...]  # Of 1, 2, ... full blocks; empty without clusters.
+    warpgroups: bool = False  # Hopper's asynchronous tensor-core products.
 
 
 class Target(NamedTuple):
@@ -36,7 +37,9 @@ def _open(device: torch.device) -> Target:
             "reinstall with `pip install .` and leave build isolation on."
         ) from error
     try:
-        multiprocessors, shared_bytes, clusters = kernels.device_properties(device.index)
+        multiprocessors, shared_bytes, clusters, warpgroups = kernels.device_properties(
+            device.index
+        )
     except RuntimeError as error:
         major, minor = torch.cuda.get_device_capability(device)
         raise RuntimeError(
@@ -44,7 +47,7 @@ def _open(device: torch.device) -> Target:
             f"{error}. It needs capability 8.0 or newer and NVIDIA driver 580 or newer. If you "
             f"have both, reinstall with TORCH_CUDA_ARCH_LIST={major}.{minor}."
         ) from error
-    gpu = Gpu(multiprocessors, shared_bytes, tuple(clusters))
+    gpu = Gpu(multiprocessors, shared_bytes, tuple(clusters), warpgroups)
     return Target(gpu, kernels, device.index, torch._C._cuda_getCurrentRawStream)
 
 

@@ -30,7 +30,16 @@ struct CholeskyProblem {
 void cholesky_thread(const CholeskyProblem& problem, Stream stream);  // n ≤ 4
 void cholesky_warp(const CholeskyProblem& problem, Stream stream);    // n ≤ 32
 void cholesky_block(const CholeskyProblem& problem, Stream stream);   // n ≤ 128
-void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Stream stream);
+
+struct Tiling {
+  int blocks;       // The most that one launch over tiles uses.
+  int panel_width;  // For cholesky_panels; a multiple of 256.
+};
+
+void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
+
+// For huge float32 matrices. Needs warpgroup products.
+void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
 // The columns [first, first + width) of the factor.
 struct Columns {
@@ -39,12 +48,8 @@ struct Columns {
 
 // The steps of cholesky_tiles. The first factors columns from which all earlier ones have been
 // subtracted; the second retries the matrices that failed, and fills those that still do with NaN.
-void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Stream stream);
-void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Stream stream);
-
-// The steps of a float32 factorisation whose caller updates the trailing matrix; see panels.cu.
-void cholesky_equilibrate(const CholeskyProblem& problem, Stream stream);
-void cholesky_panel(const CholeskyProblem& problem, Columns columns, const Matrices& halves,
-                    Arena arena, Stream stream);
+void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Tiling tiling,
+                      Stream stream);
+void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
 }  // namespace fl

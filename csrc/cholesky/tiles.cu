@@ -12,8 +12,6 @@
 namespace fl {
 namespace {
 
-// More than any GPU keeps resident. Blocks draw tickets until none is left.
-constexpr int kMostBlocks = 1024;
 constexpr int kFillThreads = 256, kFilledColumns = 256;
 
 struct Schedule {
@@ -157,7 +155,7 @@ fill_failed_kernel(CholeskyProblem problem) {
 }
 
 void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_attempt,
-                     int attempts, Arena arena, Stream stream) {
+                     int attempts, Arena arena, Tiling tiling, Stream stream) {
   Schedule schedule{columns,
                     ceil_div(problem.n - columns.first, kTile),
                     ceil_div(columns.width, kTile),
@@ -166,7 +164,7 @@ void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_
                     attempts,
                     nullptr};
   const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
-  require(tasks * attempts < INT32_MAX - kMostBlocks, "too many tiles for one launch");
+  require(tasks * attempts < INT32_MAX - tiling.blocks, "too many tiles for one launch");
   const int64_t counters = kTicketCounters + problem.batch * schedule.counters_per_matrix();
   schedule.tasks = tasks;
   schedule.counters = arena.take<int>(counters);
@@ -178,19 +176,21 @@ void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_
                 greater(TileProduct<T, false, false>::kSharedBytes, sizeof(TileSolver<T>)));
     launch(problem.factor.column_stride == 1 ? cholesky_tile_kernel<T, true>
                                              : cholesky_tile_kernel<T, false>,
-           {lesser<int64_t>(tasks, kMostBlocks), kTileThreads, shared}, stream, problem, schedule);
+           {lesser<int64_t>(tasks, tiling.blocks), kTileThreads, shared}, stream, problem,
+           schedule);
   });
 }
 
 }  // namespace
 
-void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Stream stream) {
-  launch_attempts(problem, columns, 0, 1, arena, stream);
+void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Tiling tiling,
+                      Stream stream) {
+  launch_attempts(problem, columns, 0, 1, arena, tiling, stream);
 }
 
-void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Stream stream) {
+void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
   if (problem.jitter.retries) {
-    launch_attempts(problem, {0, problem.n}, 1, problem.jitter.retries, arena, stream);
+    launch_attempts(problem, {0, problem.n}, 1, problem.jitter.retries, arena, tiling, stream);
   }
   with_scalar(problem.dtype, [&](auto scalar) {
     launch(fill_failed_kernel<decltype(scalar)>,
@@ -198,9 +198,9 @@ void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Stream strea
   });
 }
 
-void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Stream stream) {
-  cholesky_columns(problem, {0, problem.n}, arena, stream);
-  cholesky_conclude(problem, arena, stream);
+void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
+  cholesky_columns(problem, {0, problem.n}, arena, tiling, stream);
+  cholesky_conclude(problem, arena, tiling, stream);
 }
 
 }  // namespace fl

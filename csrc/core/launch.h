@@ -30,6 +30,7 @@ struct DeviceProperties {
   // Entry c - 1 counts the clusters of c full-sized blocks that fit at once. Empty without
   // clusters.
   std::vector<int> resident_clusters;
+  bool warpgroups;  // Whether the code for this device has warpgroup products.
 };
 
 inline void require(bool condition, const char* message) {

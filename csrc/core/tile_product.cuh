@@ -70,27 +70,35 @@ struct Slab {
 
   // Starts to copy source(outer, inner) for outer < outers and inner < inners; the rest is zero.
   FL_DEVICE void fetch(const Matrix<T>& source, bool aligned, int outers, int inners) {
+    constexpr int kPack = Pack<T>::kSize;
     const Matrix<T> from = kInnerContiguous ? source : source.transposed();
     const int count = kInnerContiguous ? outers : inners;
     const int length = kInnerContiguous ? inners : outers;
-    if (aligned) {
-      copy<Pack<T>::kSize>(from, count, length);
+    if (aligned && (length >= kRun || length % kPack == 0)) {
+      copy<Pack<T>, false>(from, count, length);
     } else {
-      copy<1>(from, count, length);
+      copy<T, false>(from, count, length);
     }
   }
 
+  // The same for a whole, aligned slab, in a third of the instructions.
+  FL_DEVICE void fetch_whole(const Matrix<T>& source) {
+    copy<Pack<T>, true>(kInnerContiguous ? source : source.transposed(), kRuns, kRun);
+  }
+
  private:
-  template <int kWidth>
+  template <class Piece, bool kWhole>
   FL_DEVICE void copy(const Matrix<T>& from, int count, int length) {
-    constexpr unsigned kAcross = kRun / kWidth, kDown = kTileThreads / kAcross;
+    constexpr unsigned kWidth = sizeof(Piece) / sizeof(T), kAcross = kRun / kWidth;
     const int first = threadIdx.x / kAcross, offset = threadIdx.x % kAcross * kWidth;
-    const int bytes = greater(0, lesser(kWidth, length - offset)) * sizeof(T);
+    const int mine = offset < length ? count - first : 0;
     const T* address = from.address(first, offset);
 #pragma unroll
-    for (int i = 0; i < kRuns; i += kDown) {
-      copy_async<kWidth * sizeof(T)>(&runs[first + i][offset], advance(address, i, from.row_step),
-                                     i < count - first ? bytes : 0);
+    for (int i = 0; i < kRuns; i += kTileThreads / kAcross) {
+      Piece* to = reinterpret_cast<Piece*>(&runs[first + i][offset]);
+      const T* piece = advance(address, i, from.row_step);
+      if (kWhole || i < mine) copy_async<sizeof(Piece)>(to, piece);
+      if (!kWhole && i >= mine) *to = Piece{};
     }
   }
 };
@@ -120,6 +128,8 @@ class TileProduct {
     const bool needed = first_row() < rows && first_column() < columns;
     const bool a_aligned = decltype(Stage::a)::is_aligned(a);
     const bool b_aligned = decltype(Stage::b)::is_aligned(b.transposed());
+    const bool whole = a_aligned && b_aligned && rows >= kTile && columns >= kTile;
+    const int whole_before = whole ? depth - kDepth + 1 : 0;
     int filling = 0, ready = 1;
 #pragma unroll 1
     for (int k = -(kStages - 1) * kDepth; k < depth; k += kDepth) {
@@ -130,8 +140,13 @@ class TileProduct {
       if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
         const int at = descending ? round_up(depth, kDepth) - kDepth - ahead : ahead;
         before_fetch(at);
-        ring[filling].a.fetch(a.from(0, at), a_aligned, rows, depth - at);
-        ring[filling].b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at);
+        if (at < whole_before) {
+          ring[filling].a.fetch_whole(a.from(0, at));
+          ring[filling].b.fetch_whole(b.from(at, 0).transposed());
+        } else {
+          ring[filling].a.fetch(a.from(0, at), a_aligned, rows, depth - at);
+          ring[filling].b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at);
+        }
       }
       commit_copies();
       if (k >= 0 && needed) multiply(ring[ready], a.conjugate, b.conjugate);

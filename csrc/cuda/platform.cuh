@@ -203,16 +203,24 @@ FL_DEVICE void sync_cluster() {
   FL_CLUSTER_ASM("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" :: : "memory");
 }
 
-// Counts the bytes that the blocks of a cluster post into this block's shared memory. Unlike a
+// A delivery is complete when its arrivals and the bytes that they expect have come. Unlike a
 // cluster barrier, it does not wait for earlier stores to global memory.
 class Mailbox {
  public:
-  // By one thread, before a cluster barrier.
-  FL_DEVICE void open() {
-    FL_CLUSTER_ASM("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(this)) : "memory");
+  // By one thread, before a barrier of all who use it.
+  FL_DEVICE void open(int arrivals = 1) {
+    FL_CLUSTER_ASM(
+        "mbarrier.init.shared::cta.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(
+            shared_address(this)),
+        "r"(arrivals) : "memory");
   }
 
-  // By one thread, once for each delivery.
+  FL_DEVICE void arrive() {
+    FL_CLUSTER_ASM(
+        "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // An arrival that announces bytes.
   FL_DEVICE void expect(int bytes) {
     FL_CLUSTER_ASM(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
@@ -237,6 +245,14 @@ class Mailbox {
     }
   }
 
+  // Has the copy engine bring `bytes`, and counts them here.
+  FL_DEVICE void fetch(void* shared, const void* global, int bytes) {
+    FL_CLUSTER_ASM(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+            "r"(shared_address(shared)),
+        "l"(global), "r"(bytes), "r"(shared_address(this)) : "memory");
+  }
+
   // Deliveries count from 0.
   FL_DEVICE void await(int delivery) {
     FL_CLUSTER_ASM(
@@ -254,16 +270,13 @@ class Mailbox {
 
 // ---- Asynchronous copies from global to shared memory ----
 
-// Copies `valid` bytes and fills the rest of kBytes with zeros.
 template <int kBytes>
-FL_DEVICE void copy_async(void* shared, const void* global, int valid) {
+FL_DEVICE void copy_async(void* shared, const void* global) {
   const unsigned to = shared_address(shared);
   if constexpr (kBytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(global), "r"(valid)
-                 : "memory");
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(global) : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(global),
-                 "n"(kBytes), "r"(valid)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(kBytes)
                  : "memory");
   }
 }
@@ -323,6 +336,55 @@ FL_DEVICE void mma(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
   }
 #endif
 }
+
+// ---- Products by a warpgroup, which is four aligned warps. They exist on Hopper only. ----
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define FL_WARPGROUP_ASM(...) asm volatile(__VA_ARGS__)
+#else
+#define FL_WARPGROUP_ASM(...) __trap()
+#endif
+#define FL_4(c, i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
+#define FL_16(c, i) FL_4(c, i), FL_4(c, i + 4), FL_4(c, i + 8), FL_4(c, i + 12)
+#define FL_64(c) FL_16(c, 0), FL_16(c, 16), FL_16(c, 32), FL_16(c, 48)
+
+FL_DEVICE uint64_t operand_descriptor(const Half* first) {
+  constexpr uint64_t kEightRows = 1024 >> 4, kSwizzle128 = 1;
+  return (shared_address(first) >> 4 & 0x3fff) | 1 << 16 | kEightRows << 32 | kSwizzle128 << 62;
+}
+
+FL_DEVICE void begin_products(float (&c)[64]) {
+  FL_WARPGROUP_ASM("wgmma.fence.sync.aligned;" : FL_64(c)::"memory");
+}
+
+// Starts C (64×128) = A (64×16) B (128×16)ᵀ, added to C if `add`; the sum truncates. An operand
+// lies in shared memory in rows of 64 halves, from a multiple of 1024 bytes, with the 16-byte
+// pieces of row r in the order of their index xor r % 8. Warp w holds rows from 16 w, as 16 of
+// mma's C.
+FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
+  FL_WARPGROUP_ASM(
+      "{.reg .pred add; setp.ne.s32 add, %66, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63 "
+      "}, %64, %65, add, 1, 1, 0, 0;}" : FL_64(c) : "l"(operand_descriptor(a)),
+      "l"(operand_descriptor(b)), "r"(int(add)));
+}
+
+FL_DEVICE void commit_products() {
+  FL_WARPGROUP_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
+}
+
+FL_DEVICE void await_products(float (&c)[64]) {
+  FL_WARPGROUP_ASM("wgmma.wait_group.sync.aligned 0;" : FL_64(c)::"memory");
+}
+
+#undef FL_64
+#undef FL_16
+#undef FL_4
+#undef FL_WARPGROUP_ASM
 
 #endif  // __CUDACC__
 

@@ -21,6 +21,8 @@ DeviceProperties device_properties() {
   check(
       cudaDeviceGetAttribute(&properties.multiprocessors, cudaDevAttrMultiProcessorCount, device));
   properties.shared_bytes = allow_all_shared_memory(kernel);
+  // The build compiles every binary for 9.0 as sm_90a.
+  properties.warpgroups = code.binaryVersion == 90 && code.ptxVersion == 90;
 
   // A Hopper GPU that runs code compiled for an older one has no cluster instructions.
   for (int size = 1; code.ptxVersion >= 90 && size <= kLargestPortableCluster; ++size) {

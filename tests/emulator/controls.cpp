@@ -8,9 +8,10 @@
 
 PYBIND11_MODULE(_emulator_controls, module) {
   using emulator::settings;
-  module.def("set_device", [](int multiprocessors, int shared_bytes, std::vector<int> clusters) {
-    settings.device = {multiprocessors, shared_bytes, clusters};
-  });
+  module.def("set_device",
+             [](int multiprocessors, int shared_bytes, std::vector<int> clusters, bool warpgroups) {
+               settings.device = {multiprocessors, shared_bytes, clusters, warpgroups};
+             });
   module.def("seed", [](unsigned seed) { settings.seed = seed; });
   module.def("drop_barrier", [](std::string site) { settings.dropped_barrier = site; });
   module.def("take_barriers", [] { return std::exchange(settings.barriers, {}); });

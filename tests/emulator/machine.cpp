@@ -237,10 +237,10 @@ const char* exchange(const void* data, size_t bytes) {
   return slots[0];
 }
 
-void copy_async(void* shared, const void* global, int bytes, int valid) {
+void copy_async(void* shared, const void* global, int bytes) {
   if (uintptr_t(shared) % bytes || uintptr_t(global) % bytes) fail("misaligned asynchronous copy");
   Copy copy{shared, {}, bytes, current->copy_groups};
-  std::memcpy(copy.data, global, valid);
+  std::memcpy(copy.data, global, bytes);
   std::memset(shared, kPoison, bytes);
   current->copies.push_back(copy);
 }

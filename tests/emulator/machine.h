@@ -38,7 +38,7 @@ void spin();
 constexpr size_t kSlotBytes = 64;
 const char* exchange(const void* data, size_t bytes);
 
-void copy_async(void* shared, const void* global, int bytes, int valid);
+void copy_async(void* shared, const void* global, int bytes);
 void commit_copies();
 void await_copies(int pending);
 

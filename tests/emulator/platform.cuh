@@ -132,11 +132,21 @@ using emulator::sync_cluster;
 
 class Mailbox {
  public:
-  void open() { bytes_ = expected_ = deliveries_ = 0; }
+  void open(int arrivals = 1) {
+    bytes_ = deliveries_ = 0;
+    missing_ = arrivals_ = arrivals;
+  }
+
+  void arrive() { expect(0); }
 
   void expect(int bytes) {
-    expected_ = 1;
+    --missing_;
     count(bytes);
+  }
+
+  void fetch(void* shared, const void* global, int bytes) {
+    std::memcpy(shared, global, bytes);
+    count(-bytes);
   }
 
   template <class T>
@@ -151,11 +161,11 @@ class Mailbox {
 
  private:
   int bytes_;
-  unsigned short expected_, deliveries_;
+  unsigned char arrivals_, missing_, deliveries_;
 
   void count(int bytes) {
-    if ((bytes_ += bytes) != 0 || !expected_) return;
-    expected_ = 0;
+    if ((bytes_ += bytes) != 0 || missing_) return;
+    missing_ = arrivals_;
     ++deliveries_;
   }
 };
@@ -163,8 +173,8 @@ class Mailbox {
 // ---- Asynchronous copies ----
 
 template <int kBytes>
-void copy_async(void* shared, const void* global, int valid) {
-  emulator::copy_async(shared, global, kBytes, valid);
+void copy_async(void* shared, const void* global) {
+  emulator::copy_async(shared, global, kBytes);
 }
 
 using emulator::commit_copies;
@@ -212,6 +222,27 @@ void mma(R (&c)[4], const R (&a)[4], const R (&b)[2]) {
       sum += lanes[4 * g + k % 4].a[e / 2 + k / 4 * 2] * lanes[8 * t + e % 2 * 4 + k % 4].b[k / 4];
     }
     c[e] = sizeof(R) == 4 ? truncated(sum) : sum;
+  }
+}
+
+// ---- Products by a warpgroup ----
+
+inline void begin_products(float (&)[64]) {}
+inline void commit_products() {}
+inline void await_products(float (&)[64]) { sync_warp(); }
+
+inline double swizzled_entry(const Half* first, int row, int k) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(first + row * 64 + k);
+  return float(*reinterpret_cast<const Half*>(address ^ (address >> 3 & 0x70)));
+}
+
+inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
+  const int w = threadIdx.x / kWarp % 4, g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  for (int e = 0; e < 64; ++e) {
+    const int row = 16 * w + g + e / 2 % 2 * 8, column = e / 4 * 8 + 2 * t + e % 2;
+    double sum = add ? c[e] : 0;
+    for (int k = 0; k < 16; ++k) sum += swizzled_entry(a, row, k) * swizzled_entry(b, column, k);
+    c[e] = truncated(sum);
   }
 }
 

@@ -1,20 +1,34 @@
 """eigh by cusolverDnXsyevBatched."""
 
+import functools
 import threading
-from ctypes import byref, c_int64, c_size_t, c_void_p, create_string_buffer
+from ctypes import CDLL, byref, c_int64, c_size_t, c_void_p, create_string_buffer
 
 import torch
 from torch import Tensor
 
 from . import scaled
-from .nvidia import DATA_TYPES, call
 
 # Some releases fail from about 32,000 matrices, and all index a call's elements with 32 bits.
 _MOST_MATRICES = 16384
 _MOST_ELEMENTS = 2**31 - 1
 
 
+_DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.complex64: 4, torch.complex128: 5}
 _handles = threading.local()  # An attribute for each device.
+
+
+@functools.cache
+def _library() -> CDLL:
+    """The copy that torch ships."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    return CDLL(load_nvidia_dynamic_lib("cusolver").abs_path)
+
+
+def _checked(function: str, *arguments: object) -> None:
+    if status := getattr(_library(), function)(*arguments):
+        raise RuntimeError(f"torch_fastlinalg: {function} failed with status {status}")
 
 
 def _call(device: torch.device, function: str, *arguments: object) -> None:
@@ -22,21 +36,20 @@ def _call(device: torch.device, function: str, *arguments: object) -> None:
     with torch.cuda.device(device):
         handle = vars(_handles).setdefault(str(device), c_void_p())
         if not handle:
-            call("cusolver", "cusolverDnCreate", byref(handle))
-        call(
-            "cusolver",
+            _checked("cusolverDnCreate", byref(handle))
+        _checked(
             "cusolverDnSetStream",
             handle,
             c_void_p(torch.cuda.current_stream().cuda_stream),
         )
-        call("cusolver", function, handle, *arguments)
+        _checked(function, handle, *arguments)
 
 
 def _arguments(A: Tensor, w: Tensor, vectors: bool) -> tuple[object, ...]:
-    n, kind = c_int64(A.shape[-1]), DATA_TYPES[A.dtype]
+    n, kind = c_int64(A.shape[-1]), _DATA_TYPES[A.dtype]
     matrix, values = c_void_p(A.data_ptr()), c_void_p(w.data_ptr())
     default_options, lower = None, 0
-    return default_options, vectors, lower, n, kind, matrix, n, DATA_TYPES[w.dtype], values, kind
+    return default_options, vectors, lower, n, kind, matrix, n, _DATA_TYPES[w.dtype], values, kind
 
 
 def _workspace_bytes(A: Tensor, w: Tensor, vectors: bool, count: int) -> tuple[int, int]:

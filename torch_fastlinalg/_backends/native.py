@@ -6,9 +6,7 @@ import torch
 from torch import Tensor
 
 from .._plan import Plan, plan_matmul, plan_solve
-from .._plan.cholesky import cholesky_counter_bytes
 from .._target import Target
-from . import panels
 from .jitter import Jitter
 
 _DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.complex64: 2, torch.complex128: 3}
@@ -74,16 +72,8 @@ def cholesky(
     problem = (_DTYPE_CODES[A.dtype], batch, n, _matrices(A, upper), factor, info.data_ptr(), retry)
     if not plan.workspace_bytes:
         return _launch(target, plan.kernel, problem)
-    workspace = A.new_empty(cholesky_counter_bytes(batch, n), dtype=torch.uint8)
-    if plan.kernel == "cholesky_tiles":
-        return _launch(target, plan.kernel, problem, _arena(workspace))
-
-    def factor_panel(first: int, width: int, halves: Tensor) -> None:
-        _launch(target, plan.kernel, problem, (first, width), _matrices(halves), _arena(workspace))
-
-    _launch(target, "cholesky_equilibrate", problem)
-    panels.factor(_flat(L), upper, factor_panel)
-    _launch(target, "cholesky_conclude", problem, _arena(workspace))
+    workspace = A.new_empty(plan.workspace_bytes, dtype=torch.uint8)
+    _launch(target, plan.kernel, problem, _arena(workspace), plan.tiling)
 
 
 def solve(

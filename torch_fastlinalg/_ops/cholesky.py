@@ -83,9 +83,9 @@ def _cholesky_jittered(
 
 
 def _lower_without_failures(L: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-    """Which matrices succeeded, and the lower factor, with the identity in place of the others."""
+    """Which matrices succeeded, and the lower factor, with ones in place of the others."""
     solved = ~L[..., :1, :1].isnan()
-    return solved, (L.mH if upper else L).where(solved, identity_like(L))
+    return solved, (L.mH if upper else L).where(solved, 1)
 
 
 def _backward(factor: Tensor, upper: bool, grad: Tensor) -> Tensor:

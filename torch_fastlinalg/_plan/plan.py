@@ -14,6 +14,7 @@ class Plan:
     capturable: bool = True
     chunk: int = 0  # The most matrices that the workspace serves at once.
     stages: tuple[tuple[int, ...], ...] = ()  # Of eigh's reduction.
+    tiling: tuple[int, int] = (0, 0)  # Of Cholesky: blocks in a launch, and a panel's width.
 
     def __str__(self) -> str:
         return (

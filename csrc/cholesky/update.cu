@@ -1,0 +1,147 @@
+// The trailing update of a huge float32 Cholesky, from float16 halves, by warpgroup products.
+//
+// A block owns two bands of rows by one band of columns, and each of its two warpgroups half of
+// each row band. One thread keeps a ring of operand blocks filled through the copy engine.
+// Tensor cores truncate as they add, so they sum only 64 columns at a time, the small products and
+// the later, smaller columns first, and rounded additions take those sums from the entries.
+#include "cholesky/halves.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kThreads = 256, kSlots = 7, kAlignment = 1024;
+// Blocks run across this many column bands at a time, so that those in flight share operands in L2.
+constexpr int kStrip = 16;
+
+struct Ring {
+  HalfBlock slots[kSlots];
+  Mailbox filled[kSlots], emptied[kSlots];
+  float scales[3 * kBand];  // Of the rows, and then of the columns.
+
+  // Each step of 64 columns takes three items: the upper rows, the columns, the lower rows.
+  FL_DEVICE const HalfBlock& await(unsigned item) {
+    filled[item % kSlots].await(item / kSlots);
+    return slots[item % kSlots];
+  }
+  FL_DEVICE void release(unsigned item) {
+    if (lane_index() == 0) emptied[item % kSlots].arrive();
+  }
+  FL_DEVICE void fill(unsigned item, const HalfBlock* source) {
+    const int slot = item % kSlots;
+    if (item >= kSlots) emptied[slot].await(item / kSlots - 1);
+    filled[slot].expect(sizeof(HalfBlock));
+    filled[slot].fetch(slots + slot, source, sizeof(HalfBlock));
+  }
+};
+
+FL_DEVICE void start_products(float (&part)[64], const HalfBlock& a, const HalfBlock& b) {
+  const int row = threadIdx.x / 128 * 64;
+  begin_products(part);
+#pragma unroll
+  for (int k = 0; k < kTile; k += 16) {
+    warpgroup_mma(part, a.low[row] + k, b.high[0] + k, k > 0);
+    warpgroup_mma(part, a.high[row] + k, b.low[0] + k, true);
+  }
+#pragma unroll
+  for (int k = kTile - 16; k >= 0; k -= 16)
+    warpgroup_mma(part, a.high[row] + k, b.high[0] + k, true);
+  commit_products();
+}
+
+// A thread's entries of the block's tile.
+struct Entries {
+  const int row = warp_index() * 16 + lane_index() / 4, column = lane_index() % 4 * 2;
+  float sums[2][64];
+
+  // Calls visit(i, j, sum), where i and j count from the thread's first entry.
+  template <class Visit>
+  FL_DEVICE void for_each(Visit visit) {
+#pragma unroll
+    for (int e = 0; e < 128; ++e) {
+      visit(e / 64 * kBand + e / 2 % 2 * 8, e % 64 / 4 * 8 + e % 2, sums[e / 64][e % 64]);
+    }
+  }
+};
+
+FL_KERNEL(kThreads, 1)
+update_kernel(CholeskyProblem problem, Halves halves, Columns known, Columns wanted) {
+  const int n = problem.n, down = ceil_div(n - wanted.first, 2 * kBand);
+  const int across = ceil_div(wanted.width, kBand);
+  const int index = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
+  const int strip = tile / (kStrip * down) * kStrip, within = tile - strip * down;
+  const int width = lesser(kStrip, across - strip);
+  const int row = wanted.first + within / width * 2 * kBand;
+  const int column = wanted.first + (strip + within % width) * kBand;
+  if (row + 2 * kBand <= column) return;
+
+  char* shared = shared_memory<char>();
+  Ring& ring = *reinterpret_cast<Ring*>(shared + -uintptr_t(shared) % kAlignment);
+  const int steps = known.width / kTile;
+  int requested = 0;
+  const auto request_before = [&](int end) {
+    if (thread_index() != 0) return;
+#pragma unroll 1
+    for (; requested < lesser(end, 3 * steps); ++requested) {
+      const int kind = requested % 3, first = kind == 1 ? column : row + kind / 2 * kBand;
+      ring.fill(requested, halves.at(index, first, known.first) + requested / 3);
+    }
+  };
+  if (thread_index() < kSlots) {
+    ring.filled[thread_index()].open();
+    ring.emptied[thread_index()].open(kThreads / kWarp);
+  }
+  sync_block();
+  request_before(kSlots);
+
+  const Matrix<float> a(problem.a, index);
+  Entries mine;
+  const int first_row = row + mine.row, first_column = column + mine.column;
+  const auto inside = [&](int i, int j) {
+    return i < n - first_row && j - i <= first_row - first_column;
+  };
+  const Matrix<float> source =
+      Matrix<float>(known.first ? problem.factor : problem.a, index).from(first_row, first_column);
+  mine.for_each([&](int i, int j, float& sum) { sum = source.load(i, j, inside(i, j)); });
+  ring.scales[thread_index()] = row_scale(a, n, row + thread_index());
+  if (thread_index() < kBand)
+    ring.scales[2 * kBand + thread_index()] = row_scale(a, n, column + thread_index());
+  sync_block();
+  const float *row_scales = ring.scales + mine.row,
+              *column_scales = ring.scales + 2 * kBand + mine.column;
+  mine.for_each([&](int i, int j, float& sum) { sum = sum * row_scales[i] * column_scales[j]; });
+
+  float part[64] = {};
+  for (int item = 0; item < 3 * steps; item += 3) {
+    const HalfBlock& columns = ring.await(item + 1);
+#pragma unroll
+    for (int band = 0; band < 2; ++band) {
+      start_products(part, ring.await(item + 2 * band), columns);
+      request_before(item + band + kSlots);
+      await_products(part);
+      ring.release(item + 2 * band);
+      if (band == 1) ring.release(item + 1);
+#pragma unroll
+      for (int e = 0; e < 64; ++e) mine.sums[band][e] -= part[e];
+    }
+  }
+
+  const Matrix<float> out = Matrix<float>(problem.factor, index).from(first_row, first_column);
+  const auto inverse = [](float scale) {
+    return __uint_as_float(0x7f000000u - __float_as_uint(scale));
+  };
+  mine.for_each([&](int i, int j, float& sum) {
+    out.store(i, j, sum * inverse(row_scales[i]) * inverse(column_scales[j]), inside(i, j));
+  });
+}
+
+}  // namespace
+
+void update_from_halves(const CholeskyProblem& problem, const Halves& halves, Columns known,
+                        Columns wanted, Stream stream) {
+  const int64_t blocks =
+      problem.batch * ceil_div(problem.n - wanted.first, 2 * kBand) * ceil_div(wanted.width, kBand);
+  launch(update_kernel, {blocks, kThreads, sizeof(Ring) + kAlignment}, stream, problem, halves,
+         known, wanted);
+}
+
+}  // namespace fl
