@@ -27,7 +27,7 @@ using SolveTuple = std::tuple<int, int64_t, int, int, MatricesTuple, MatricesTup
                               bool, bool, bool>;
 using TilingTuple = std::tuple<int, int>;
 using ArenaTuple = std::tuple<Address, size_t>;
-using StageTuples = std::vector<std::tuple<int, int, int, int, int>>;
+using EighPlanTuple = std::tuple<std::vector<std::tuple<int, int, int, int, int>>, int>;
 
 template <class T = void>
 T* pointer(Address address) {
@@ -72,12 +72,12 @@ Arena unpack(const ArenaTuple& tuple) {
   return {pointer<char>(data), bytes};
 }
 
-std::vector<ReductionStage> unpack(const StageTuples& tuples) {
-  std::vector<ReductionStage> stages;
-  for (const auto& [size, residency, blocks, threads, teams] : tuples) {
-    stages.push_back({size, Residency(residency), blocks, threads, teams});
+EighPlan unpack(const EighPlanTuple& tuple) {
+  EighPlan plan{{}, std::get<1>(tuple)};
+  for (const auto& [size, residency, blocks, threads, teams] : std::get<0>(tuple)) {
+    plan.stages.push_back({size, Residency(residency), blocks, threads, teams});
   }
-  return stages;
+  return plan;
 }
 
 // Binds a launcher whose leading arguments arrive as Tuples.
@@ -108,7 +108,7 @@ void define(py::module_& module) {
   bind<EighTuple>(module, "eigh_thread_jacobi", eigh_thread_jacobi);
   bind<EighTuple>(module, "eigh_warp_ql", eigh_warp_ql);
   bind<EighTuple>(module, "eigh_block_jacobi", eigh_block_jacobi);
-  bind<EighTuple, ArenaTuple, StageTuples>(module, "eigh_large", eigh_large);
+  bind<EighTuple, ArenaTuple, EighPlanTuple>(module, "eigh_large", eigh_large);
   bind<MatmulTuple>(module, "matmul_tiles", matmul_tiles);
   bind<MatmulTuple>(module, "matmul_entries", matmul_entries);
 }

@@ -30,7 +30,7 @@ def replanned(module, **changes):
 def stages(kind):
     """Gives the matrix size that goes with the stages."""
     with replanned(eigh, plan_reduction=lambda *_: tuple(STAGES[kind])):
-        yield 131 if kind == "streamed" else 100
+        yield 163 if kind == "streamed" else 100
 
 
 def workspace_limit(limit):

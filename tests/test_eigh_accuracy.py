@@ -36,8 +36,13 @@ def test_every_size_to_32(native, pretend, dtype, kernel):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", [33, 64, 65, 130])
-def test_one_to_three_levels_of_merges(native, n, dtype):
-    check(every_family(n, dtype, native))
+def test_one_to_three_levels_of_merges(native, pretend, n, dtype):
+    A = every_family(n, dtype, native)
+    # A small GPU takes a thread for each secular root, and a large one a warp.
+    for multiprocessors, lanes in ((2, 1), (132, 32))[: 2 if n < 100 or native == "cuda" else 1]:
+        with pretend(GPUS["h100"]._replace(multiprocessors=multiprocessors)):
+            assert fl.explain("eigh", A).settings[1] == lanes
+            check(A)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -46,7 +51,7 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
     names = ("random", "diagonal", "zero-rows", "clustered", "graded")
     with forced_plans.stages(kind) as n:
         A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
-        assert fl.explain("eigh", A).stages == tuple(forced_plans.STAGES[kind])
+        assert fl.explain("eigh", A).settings[0] == tuple(forced_plans.STAGES[kind])
         check(A)
 
 
@@ -55,7 +60,7 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
 def test_both_sides_of_each_stage_boundary(cuda, gpu, dtype):
     with pretending(GPUS[gpu]):
         shape = torch.empty((), dtype=dtype, device=cuda).expand(len(families.EIGH), 700, 700)
-        for size, *_ in fl.explain("eigh", shape).stages:
+        for size, *_ in fl.explain("eigh", shape).settings[0]:
             for n in (size, size + 1):
                 check(every_family(n, dtype, cuda))
 

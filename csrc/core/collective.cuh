@@ -34,6 +34,15 @@ FL_DEVICE T group_sum(T x, int width = kWarp) {
 }
 
 template <class R>
+FL_DEVICE R group_product(R x, int width) {
+#pragma unroll
+  for (int step = kWarp / 2; step > 0; step /= 2) {
+    if (step < width) x *= shuffle_xor(x, step);
+  }
+  return x;
+}
+
+template <class R>
 FL_DEVICE R group_max(R x, int width = kWarp) {
 #pragma unroll
   for (int step = kWarp / 2; step > 0; step /= 2) {

@@ -8,6 +8,19 @@
 
 namespace fl {
 
+FL_HOST_DEVICE constexpr int triangle_size(int side) { return side * (side + 1) / 2; }
+
+struct Position {
+  int row, column;
+};
+
+// Of entry `number` in a lower triangle that is numbered row by row.
+FL_DEVICE Position triangle_position(int number) {
+  int row = (sqrt(8.0f * number + 1) - 1) / 2;
+  row -= triangle_size(row) > number;
+  return {row, number - triangle_size(row)};
+}
+
 template <class T>
 struct Matrix {
   T* data;

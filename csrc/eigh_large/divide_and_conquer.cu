@@ -71,25 +71,28 @@ FL_DEVICE void with_row(const Level<R>& level, int64_t item, Body body) {
   body(merge, row - merge.first);
 }
 
-template <class R>
+// kLanes lanes for each root.
+template <class R, int kLanes>
 FL_KERNEL(kThreads, 1)
 secular_kernel(Level<R> level) {
-  with_row(level, global_thread_index(), [&](const Merge<R>& merge, int j) {
+  with_row(level, global_thread_index() / kLanes, [&](const Merge<R>& merge, int j) {
     const int count = level.pole_counts[merge.base];
     if (j >= count) return;
     Root<R> x;
-    if (!solve_secular(level.poles + merge.base, count, 2 * fabs(merge.coupling(level)), j, x)) {
-      level.reduction.status[merge.index].unconverged = 1;
-    }
+    const R rho = 2 * fabs(merge.coupling(level));
+    const bool converged = solve_secular<kLanes>(level.poles + merge.base, count, rho, j, x);
+    if (threadIdx.x % kLanes) return;
+    if (!converged) level.reduction.status[merge.index].unconverged = 1;
     level.roots[merge.base + j] = x;
   });
 }
 
-// Thread i finds row i's weight and eigenvalue i's place.
-template <class R>
+// kLanes lanes find row i's weight and eigenvalue i's place.
+template <class R, int kLanes>
 FL_KERNEL(kThreads, 1)
 weight_kernel(Level<R> level) {
-  with_row(level, global_thread_index(), [&](const Merge<R>& merge, int i) {
+  with_row(level, global_thread_index() / kLanes, [&](const Merge<R>& merge, int i) {
+    const int lane = threadIdx.x % kLanes;
     const Pole<R>* poles = level.poles + merge.base;
     const Root<R>* roots = level.roots + merge.base;
     const Member<R> member = level.members[merge.base + i];
@@ -99,22 +102,24 @@ weight_kernel(Level<R> level) {
       const int count = level.pole_counts[merge.base];
       R product = 1;
 #pragma unroll 4
-      for (int j = 0; j < count; ++j) {
+      for (int j = lane; j < count; j += kLanes) {
         const R ratio = roots[j].distance_to(pole.d) * fast_reciprocal(pole.d - poles[j].d);
         product *= j == member.chain ? R(1) : ratio;
       }
-      const R weight = sqrt(fabs(product * roots[member.chain].distance_to(pole.d)));
-      row = {pole.d, weight * member.z / fabs(pole.z)};
+      product = group_product(product, kLanes) * roots[member.chain].distance_to(pole.d);
+      row = {pole.d, sqrt(fabs(product)) * member.z / fabs(pole.z)};
     }
-    level.rows[merge.base + i] = row;
 
     const R value = roots[i].value();
     int rank = 0;
 #pragma unroll 4
-    for (int j = 0; j < merge.size; ++j) {
+    for (int j = lane; j < merge.size; j += kLanes) {
       const R other = roots[j].value();
       rank += other < value || (other == value && j < i);
     }
+    rank = group_sum(rank, kLanes);
+    if (lane) return;
+    level.rows[merge.base + i] = row;
     level.ranks[merge.base + i] = rank;
     level.values[merge.base + rank] = value;
   });
@@ -181,12 +186,16 @@ merge_product_kernel(Level<R> level, Matrices merged) {
 }
 
 template <class R>
-void merge_level(const Level<R>& level, const Matrices& merged, Stream stream) {
+void merge_level(const Level<R>& level, const Matrices& merged, int root_lanes, Stream stream) {
   const int64_t batch = level.reduction.batch, rows = batch * level.reduction.n;
   const int sorters = lesser(256, round_up(level.half, kWarp));
   launch(deflate_kernel<R>, {batch * level.merges(), sorters}, stream, level);
-  launch(secular_kernel<R>, {ceil_div(rows, kThreads), kThreads}, stream, level);
-  launch(weight_kernel<R>, {ceil_div(rows, kThreads), kThreads}, stream, level);
+  with_size<1, kWarp>(root_lanes, [&](auto size) {
+    constexpr int kLanes = decltype(size)::value;
+    const Launch shape{ceil_div(rows * kLanes, kThreads), kThreads};
+    launch(secular_kernel<R, kLanes>, shape, stream, level);
+    launch(weight_kernel<R, kLanes>, shape, stream, level);
+  });
   launch(vector_kernel<R>, {ceil_div(rows * kWarp, 256), 256}, stream, level);
   const int64_t tiles = batch * ceil_div(level.reduction.n, level.half) * tiles_per_half(level);
   launch(merge_product_kernel<R>, {tiles, kTileThreads, TileProduct<R, false, true>::kSharedBytes},
@@ -194,8 +203,8 @@ void merge_level(const Level<R>& level, const Matrices& merged, Stream stream) {
 }
 
 template <class R>
-void solve(const Reduction& reduction, R* values, const Matrices& vectors, Arena arena,
-           Stream stream) {
+void solve(const Reduction& reduction, R* values, const Matrices& vectors, int root_lanes,
+           Arena arena, Stream stream) {
   const int n = reduction.n;
   require(n > kWarp, "divide and conquer needs more than one leaf");
   int levels = 1;
@@ -224,16 +233,17 @@ void solve(const Reduction& reduction, R* values, const Matrices& vectors, Arena
   for (int above = levels - 1; above >= 0; --above, level.half *= 2) {
     level.halves = halves[above % 2];
     const Matrices next{halves[1 - above % 2], pitch * 2 * level.half, 1, pitch, false};
-    merge_level(level, above ? next : vectors, stream);
+    merge_level(level, above ? next : vectors, root_lanes, stream);
   }
 }
 
 }  // namespace
 
 void divide_and_conquer(const Reduction& reduction, void* values, const Matrices& vectors,
-                        Arena arena, Stream stream) {
+                        int root_lanes, Arena arena, Stream stream) {
   with_scalar(reduction.dtype, [&](auto scalar) {
-    solve(reduction, static_cast<Real<decltype(scalar)>*>(values), vectors, arena, stream);
+    solve(reduction, static_cast<Real<decltype(scalar)>*>(values), vectors, root_lanes, arena,
+          stream);
   });
 }
 

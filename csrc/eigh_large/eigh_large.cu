@@ -3,8 +3,8 @@
 
 namespace fl {
 
-void eigh_large(const EighProblem& problem, Arena arena, const std::vector<ReductionStage>& stages,
-                Stream stream) {
+void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, Stream stream) {
+  const std::vector<ReductionStage>& stages = plan.stages;
   require(!stages.empty(), "the plan has no reduction stage");
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
@@ -30,7 +30,7 @@ void eigh_large(const EighProblem& problem, Arena arena, const std::vector<Reduc
       constexpr int kParts = kIsComplex<T> ? 2 : 1;
       if (kIsComplex<T>) clear_async(problem.vectors, batch * entries * sizeof(T), stream);
       const Matrices real_parts{problem.vectors, kParts * entries, kParts, kParts * n, false};
-      divide_and_conquer(reduction, values, real_parts, arena, stream);
+      divide_and_conquer(reduction, values, real_parts, plan.root_lanes, arena, stream);
       back_transform(reduction, {problem.vectors, entries, 1, n, false}, arena, stream);
     } else {
       bisect(reduction, values, stream);

@@ -17,7 +17,11 @@ struct ReductionStage {
 // Columns beyond the first stage's size are reduced from global memory, in panels of this width.
 constexpr int kStreamedPanel = 32;
 
-void eigh_large(const EighProblem& problem, Arena arena, const std::vector<ReductionStage>& stages,
-                Stream stream);
+struct EighPlan {
+  std::vector<ReductionStage> stages;
+  int root_lanes;  // For each root of a secular equation: 1, or a warp.
+};
+
+void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, Stream stream);
 
 }  // namespace fl

@@ -94,6 +94,18 @@ FL_DEVICE void sort_halves(const Level<R>& level, const Merge<R>& merge) {
   }
 }
 
+// Whether the rotation that moves the pole's weight onto the entry leaves a negligible coupling.
+template <class R>
+FL_DEVICE bool joins(Pole<R> pole, Pole<R> entry, R tolerance) {
+  return fabs((entry.d - pole.d) * entry.z * pole.z) <=
+         tolerance * fma(entry.z, entry.z, pole.z * pole.z);
+}
+
+template <class R>
+FL_DEVICE Pole<R> from_lane(Pole<R> pole, int lane) {
+  return {shuffle(pole.d, lane), shuffle(pole.z, lane)};
+}
+
 // One warp scans the sorted entries. All lanes follow the scan, and each records one entry in 32.
 template <class R>
 FL_DEVICE void deflate(const Level<R>& level, const Merge<R>& merge) {
@@ -114,12 +126,25 @@ FL_DEVICE void deflate(const Level<R>& level, const Merge<R>& merge) {
     const int earlier_poles = poles;
     R value = mine.d;
     Deflated<R> vector{1, 0, member};
-    unsigned starts = 0;
-    for (unsigned waiting = ballot(live); waiting; waiting &= waiting - 1) {
+
+    // Most often no entry joins the one before it, which all lanes can check at once.
+    unsigned waiting = ballot(live), starts = 0;
+    const unsigned before = waiting & ((1u << lane) - 1);
+    const Pole<R> neighbour = from_lane(mine, 31 - __clz(before | 1));
+    if (waiting &&
+        !ballot(live && (before || poles) && joins(before ? neighbour : pole, mine, tolerance))) {
+      if (live) level.poles[merge.base + poles + __popc(before)] = mine;
+      pole = from_lane(mine, 31 - __clz(waiting));
+      poles += __popc(waiting);
+      starts = waiting;
+      waiting = 0;
+    }
+    sync_warp();
+    for (; waiting; waiting &= waiting - 1) {
       const int from = __ffs(waiting) - 1;
-      const R d = shuffle(mine.d, from), z = shuffle(mine.z, from);
+      const auto [d, z] = from_lane(mine, from);
       const R gap = d - pole.d, length_squared = fma(z, z, pole.z * pole.z);
-      if (poles > 0 && fabs(gap * z * pole.z) <= tolerance * length_squared) {
+      if (poles > 0 && joins(pole, {d, z}, tolerance)) {
         const R inverse = inverse_sqrt(length_squared), sine = pole.z * inverse;
         const R shift = gap * sine * sine;
         if (lane == from) {

@@ -56,7 +56,7 @@ void reduce_on_chip(const Reduction& reduction, const std::vector<ReductionStage
 // `vectors` receive its eigenvectors.
 void bisect(const Reduction& reduction, void* values, Stream stream);
 void divide_and_conquer(const Reduction& reduction, void* values, const Matrices& vectors,
-                        Arena arena, Stream stream);
+                        int root_lanes, Arena arena, Stream stream);
 
 // vectors ← Q vectors.
 void back_transform(const Reduction& reduction, const Matrices& vectors, Arena arena,

@@ -156,10 +156,12 @@ class Reducer {
     kResidency == Residency::kCluster ? sync_cluster() : sync_block();
   }
 
-  // Applies the pending update to the columns before `columns`, and calls visit(j, entries, x[j]).
-  template <class Visit>
-  FL_DEVICE void update(int columns, Visit visit) {
+  // Applies the pending update to the columns before `columns`, and returns their product with x.
+  // Calls then(j, packs) after each group.
+  template <class Then>
+  FL_DEVICE Pack<T> update(int columns, Then then) {
     const Pack<T> my_v = load_pack(v() + my_row()), my_w = load_pack(w() + my_row());
+    Pack<T> sum = {};
     rows_.for_each_group(columns, [&](int j, auto held) {
 #pragma unroll
       for (int first = 0; first < kGroup; first += kPack) {
@@ -172,24 +174,27 @@ class Reducer {
           for (int p = 0; p < kPack; ++p) {
             a.at[p] = subtract_product(a.at[p], my_v.at[p], conj(ws.at[q]));
             a.at[p] = subtract_product(a.at[p], my_w.at[p], conj(vs.at[q]));
+            sum.at[p] = add_product(sum.at[p], a.at[p], xs.at[q]);
           }
           held(first + q) = a;
-          visit(j + first + q, a, xs.at[q]);
         }
       }
+      then(j, held);
     });
+    return sum;
   }
 
   FL_DEVICE void update_and_multiply(int k) {
     const RowShare& share = layout_.share;
     R energy = 0;
     if (my_row() < k && rows_.slice < share.slices) {
-      Pack<T> sum = {};
-      Pack<T>* last_column = shared<Pack<T>>(layout_.column) + rows_.pack;
-      update(k, [&](int j, const Pack<T>& a, T factor) {
+      const Pack<T> sum = update(k, [&](int j, auto held) {
+        if (j + kGroup < k) return;
+        // Each column overwrites the one before, which leaves column k - 1.
 #pragma unroll
-        for (int p = 0; p < kPack; ++p) sum.at[p] = add_product(sum.at[p], a.at[p], factor);
-        if (j == k - 1) *last_column = a;
+        for (int q = 0; q < kGroup; ++q) {
+          if (j + q < k) shared<Pack<T>>(layout_.column)[rows_.pack] = held(q);
+        }
       });
       shared<Pack<T>>(layout_.partial)[rows_.slice * (share.packs | 1) + rows_.pack] = sum;
       const Pack<T> my_x = load_pack(x() + my_row());
@@ -333,8 +338,11 @@ class Reducer {
   FL_DEVICE void store() {
     const int size = layout_.stop, row = my_row();
     if (row >= size) return;
-    update(size, [&](int j, const Pack<T>& a, T) {
-      if (j < size) store_pack(column(j) + row, a);
+    update(size, [&](int j, auto held) {
+#pragma unroll
+      for (int q = 0; q < kGroup; ++q) {
+        if (j + q < size) store_pack(column(j + q) + row, held(q));
+      }
     });
   }
 };

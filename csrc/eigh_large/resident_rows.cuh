@@ -35,28 +35,38 @@ class ResidentRows {
         share_(share),
         spill_(spill) {}
 
-  // Calls visit(j, packs) for each of the thread's groups that starts at a column j < columns.
+  // Calls visit(j, packs) for each of the thread's groups that starts at a column j < columns. Half
+  // of each scheduler's warps begin in shared memory, so that its traffic overlaps the arithmetic.
   template <class Visit>
   FL_DEVICE void for_each_group(int columns, Visit visit) {
     if (slice >= share_.slices) return;
     const int step = kGroup * share_.slices;
-    int j = kGroup * slice;
+    const bool spilled_first = warp_index() & 4;
+    if (spilled_first) for_each_spilled(columns, visit);
 #pragma unroll
-    for (int g = 0; g < kRegisterGroups; ++g, j += step) {
+    for (int g = 0; g < kRegisterGroups; ++g) {
+      const int j = kGroup * slice + g * step;
       if (j >= columns) return;
       visit(j, [&](int q) -> Pack<T>& { return held_[g][q]; });
     }
-    Pack<T>* spilled = spill_ + thread_index();
-#pragma unroll 1
-    for (; j < columns; j += step, spilled += share_.packs * share_.slices) {
-      visit(j, [&](int q) -> Pack<T>& { return spilled[q * share_.spilled]; });
-    }
+    if (!spilled_first) for_each_spilled(columns, visit);
   }
 
  private:
   const RowShare share_;
   Pack<T>* const spill_;
   Pack<T> held_[kRegisterGroups][kGroup];
+
+  template <class Visit>
+  FL_DEVICE void for_each_spilled(int columns, Visit visit) {
+    const int step = kGroup * share_.slices;
+    Pack<T>* spilled = spill_ + thread_index();
+#pragma unroll 1
+    for (int j = kGroup * slice + kRegisterGroups * step; j < columns; j += step) {
+      visit(j, [&](int q) -> Pack<T>& { return spilled[q * share_.spilled]; });
+      spilled += share_.packs * share_.slices;
+    }
+  }
 };
 
 }  // namespace fl

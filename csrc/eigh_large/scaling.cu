@@ -28,16 +28,12 @@ struct Square {
   int64_t index;
   int row, column;
 
-  FL_HOST_DEVICE static int count(int n) {
-    return ceil_div(n, kWarp) * (ceil_div(n, kWarp) + 1) / 2;
-  }
+  FL_HOST_DEVICE static int count(int n) { return triangle_size(ceil_div(n, kWarp)); }
 
   FL_DEVICE explicit Square(int n) : index(blockIdx.x / count(n)) {
-    const int number = blockIdx.x % count(n);
-    int i = (sqrt(8.0f * number + 1) - 1) / 2;
-    i -= i * (i + 1) / 2 > number;
-    row = i * kWarp;
-    column = (number - i * (i + 1) / 2) * kWarp;
+    const auto [down, across] = triangle_position(blockIdx.x % count(n));
+    row = down * kWarp;
+    column = across * kWarp;
   }
 
   // Calls visit(i, j, entry) in local coordinates, j ≤ i on the diagonal; zero beyond the matrix.

@@ -5,7 +5,7 @@
 // middle way), inside a bracket that bisection falls back on.
 #pragma once
 
-#include "core/scalar.cuh"
+#include "core/collective.cuh"
 
 namespace fl {
 
@@ -44,9 +44,10 @@ FL_DEVICE R model_root(R c, R near, R far, R gap, bool between) {
                             : (a - signed_radical) / (2 * c);
 }
 
-// Finds the root above pole j, given Σ z² ≤ 1. Returns whether it converged.
-template <class R>
+// Finds the root above pole j, given Σ z² ≤ 1. Returns whether it converged. kLanes is 1 or a warp.
+template <int kLanes, class R>
 FL_DEVICE bool solve_secular(const Pole<R>* poles, int count, R rho, int j, Root<R>& x) {
+  const int lane = threadIdx.x % kLanes;
   const bool between = j < count - 1;
   const int split = between ? j + 1 : j;  // The first pole of the right side.
   const Pole<R> right = poles[split];
@@ -59,9 +60,11 @@ FL_DEVICE bool solve_secular(const Pole<R>* poles, int count, R rho, int j, Root
   for (int step = 0; step < 4 * std::numeric_limits<R>::digits; ++step) {
     SecularSide<R> below, above;
 #pragma unroll 4
-    for (int i = 0; i < split; ++i) below.add(poles[i], x);
+    for (int i = lane; i < split; i += kLanes) below.add(poles[i], x);
 #pragma unroll 4
-    for (int i = count - 1; i >= split; --i) above.add(poles[i], x);
+    for (int i = count - 1 - lane; i >= split; i -= kLanes) above.add(poles[i], x);
+    below = {group_sum(below.sum, kLanes), group_sum(below.slope, kLanes)};
+    above = {group_sum(above.sum, kLanes), group_sum(above.slope, kLanes)};
     const R f = constant + below.sum + above.sum;
     const R noise = kEpsilon<R> * (constant + fabs(below.sum) + fabs(above.sum));
     if (fabs(f) <= (step + 1) * noise) return true;

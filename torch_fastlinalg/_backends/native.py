@@ -59,7 +59,7 @@ def eigh(
         part = A[first : first + plan.chunk]
         outputs = (_address(w, first * n), _address(V, first * n * n), _address(info, first))
         problem = (code, len(part), n, _matrices(part, upper), *outputs)
-        _launch(target, plan.kernel, problem, _arena(workspace), plan.stages)
+        _launch(target, plan.kernel, problem, _arena(workspace), plan.settings)
 
 
 def cholesky(
@@ -73,7 +73,7 @@ def cholesky(
     if not plan.workspace_bytes:
         return _launch(target, plan.kernel, problem)
     workspace = A.new_empty(plan.workspace_bytes, dtype=torch.uint8)
-    _launch(target, plan.kernel, problem, _arena(workspace), plan.tiling)
+    _launch(target, plan.kernel, problem, _arena(workspace), plan.settings)
 
 
 def solve(

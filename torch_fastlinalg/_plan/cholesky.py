@@ -31,12 +31,12 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     tiling = (_blocks(batch, n, width or n, gpu), width)
     algorithm = "64x64 tiles in dependency order, on tensor cores"
     if not width:
-        return Plan("native", "cholesky_tiles", algorithm, counters, tiling=tiling)
+        return Plan("native", "cholesky_tiles", algorithm, counters, settings=tiling)
     # Two float16 halves of each entry below the diagonal blocks of 128.
     bands = 2 * ceil_div(n, 256)
     halves = batch * bands * (bands - 1) * 128 * 64 * 4 + 256
     algorithm = f"recursive, with updates from float16 halves; panels of {width} by {algorithm}"
-    return Plan("native", "cholesky_panels", algorithm, counters + halves, tiling=tiling)
+    return Plan("native", "cholesky_panels", algorithm, counters + halves, settings=tiling)
 
 
 @functools.lru_cache(maxsize=4096)

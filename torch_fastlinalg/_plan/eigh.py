@@ -22,7 +22,10 @@ def workspace_limit(dtype: torch.dtype, batch: int, n: int) -> int:
 def _bytes_per_matrix(dtype: torch.dtype, n: int, gpu: Gpu, vectors: bool) -> int:
     """The reduction's arrays, and the largest of the phases that take turns with the rest."""
     scalar, real, pitch = dtype.itemsize, dtype.to_real().itemsize, round_up(n, 4)
-    phases = [(3 * STREAMED_PANEL + 2) * pitch * scalar, 4 * (n + gpu.multiprocessors) * scalar]
+    phases = [
+        (3 * STREAMED_PANEL + 3 + ceil_div(n, 128)) * pitch * scalar,
+        4 * (n + gpu.multiprocessors) * scalar,
+    ]
     if vectors:
         levels = (ceil_div(n, 32) - 1).bit_length()
         widest = round_up(ceil_div(n, 2**levels), 4) * 2 ** (levels - 1)
@@ -39,7 +42,16 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, vectors: bool)
     steps = [f"from {n} in global memory"] * (stages[0].size < n) + list(map(str, stages))
     solver = "divide and conquer; blocked back-transformation" if vectors else "bisection"
     algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
-    return Plan("native", "eigh_large", algorithm, chunk * each + _PADDING, True, chunk, stages)
+    # A thread per secular root does the least work, but few roots then leave the GPU idle.
+    root_lanes = 32 if chunk * n <= 192 * gpu.multiprocessors else 1
+    return Plan(
+        "native",
+        "eigh_large",
+        algorithm,
+        chunk * each + _PADDING,
+        chunk=chunk,
+        settings=(stages, root_lanes),
+    )
 
 
 @functools.lru_cache(maxsize=4096)

@@ -1,6 +1,7 @@
 """What a planner returns."""
 
 from dataclasses import dataclass
+from typing import Any
 
 MIB = 2**20
 
@@ -13,8 +14,7 @@ class Plan:
     workspace_bytes: int = 0
     capturable: bool = True
     chunk: int = 0  # The most matrices that the workspace serves at once.
-    stages: tuple[tuple[int, ...], ...] = ()  # Of eigh's reduction.
-    tiling: tuple[int, int] = (0, 0)  # Of Cholesky: blocks in a launch, and a panel's width.
+    settings: tuple[Any, ...] = ()  # For the launcher: its EighPlan or Tiling.
 
     def __str__(self) -> str:
         return (
