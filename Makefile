@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: run test sanitize bench lint emulator
+.PHONY: run test sanitize installs architectures bench lint emulator
 
 run: .venv/installed
 	$(BIN)/python -m torch_fastlinalg
@@ -14,6 +14,13 @@ test: emulator
 
 sanitize: .venv/installed
 	$(BIN)/python tests/sanitize.py $(ARGS)
+
+installs:
+	tests/check_installs.sh
+
+architectures: | $(BIN)/python
+	TORCH_CUDA_ARCH_LIST="8.0;8.6;8.9;9.0;10.0;12.0" SKBUILD_CMAKE_DEFINE=FASTLINALG_WERROR=ON \
+	  $(BIN)/pip wheel --no-deps --wheel-dir build/architectures .
 
 bench: .venv/installed
 	$(BIN)/python -m torch_fastlinalg.bench $(ARGS)

@@ -70,6 +70,18 @@ def test_huge_matrices(cuda, batch, n, family):
     torch.cuda.empty_cache()
 
 
+@pytest.mark.xdist_group("memory")
+def test_the_largest_size(cuda):
+    if torch.cuda.get_device_properties(0).total_memory < 70 * 2**30:
+        pytest.skip("needs 70 GiB")
+    # The factor of min(i, j), counted from 1, is a triangle of ones, and no step rounds.
+    index = torch.arange(1.0, 65537, device=cuda)
+    L = fl.cholesky(torch.minimum(index, index[:, None]))
+    assert_same((L.sum(1), L.sum(0), L.max().item()), (index, index.flip(0), 1.0))
+    del L
+    torch.cuda.empty_cache()
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_cusolver(cuda, dtype):
     check(70, dtype, cuda, backend="cusolver")

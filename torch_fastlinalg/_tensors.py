@@ -26,11 +26,13 @@ def promoted(A: Tensor) -> Tensor:
 
 def column_major(like: Tensor, shape: Sequence[int]) -> Tensor:
     """A new dense batch of column-major matrices, in the working dtype of `like`."""
-    strides = [1, torch.sym_max(shape[-2], 1)]
-    step = strides[1] * torch.sym_max(shape[-1], 1)
-    for size in reversed(shape[:-2]):
-        strides.insert(0, step)
-        step = step * torch.sym_max(size, 1)
+    *batch, rows, columns = shape
+    strides, step = [], 1
+    for size in (rows, columns, *reversed(batch)):
+        strides.append(step)
+        # sym_max alone would be a tenth of an eager call's host time.
+        step *= (size or 1) if type(size) is int else torch.sym_max(size, 1)
+    strides = [*strides[:1:-1], 1, strides[1]]
     return like.new_empty_strided(shape, strides, dtype=WORKING_DTYPES[like.dtype])
 
 

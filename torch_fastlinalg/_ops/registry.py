@@ -18,7 +18,10 @@ from torch.autograd.function import _SingleLevelFunction
 
 _library = torch.library.Library("fastlinalg", "DEF")
 defined_ops: list[Any] = []
-_BACKEND_KEYS = (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+_BACKEND_KEYS = {
+    torch._C.DispatchKeySet(key).raw_repr()
+    for key in (torch._C.DispatchKey.CPU, torch._C.DispatchKey.CUDA)
+}
 
 # Compiled backward graphs are cached on disk under a key that knows an op by its name alone. This
 # tag keeps one version of the derivative formulas from being served another's graphs.
@@ -142,7 +145,7 @@ def define(
             return record(keys, *arguments) if record else derivative(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
             # With nothing left between here and the backend, save a trip through the dispatcher.
-            if keys.highestPriorityTypeId() in _BACKEND_KEYS:
+            if keys.raw_repr() in _BACKEND_KEYS:
                 return compute(*arguments)
             return op.redispatch(keys, *arguments)
 
