@@ -15,12 +15,12 @@ from torch_fastlinalg.bench import families
 TOOLS = ["memcheck", "racecheck", "initcheck", "synccheck"]
 
 
-def matrices(n, dtype, device):
+def matrices(n, dtype):
     """A dense one, a diagonal one and one with a bad pivot."""
     A = families.make("wishart", 3, n, dtype)
     A[1] = A[1].diag().diag()
     A[2, -1, -1] = -1e-3
-    return A.to(device)
+    return A.cuda()
 
 
 def eigh(A):
@@ -43,23 +43,27 @@ def products(A):
             fl.solve_triangular(X, A[:, :systems], upper=True, left=False)
 
 
-def every_kernel(device, dtypes):
-    for dtype in dtypes:
-        for n in (1, 2, 3, 4, 7, 13, 31, 70):
-            A = matrices(n, dtype, device)
-            eigh(A)
-            cholesky(A)
-            products(A)
-            if 4 < n <= 32:
-                with pretending(GPUS["h100"]._replace(multiprocessors=0)):
-                    eigh(A)
-        for n in (40, 60, 127, 131):
-            cholesky(matrices(n, dtype, device))
-        for kind in forced_plans.STAGES:
-            with forced_plans.stages(kind) as n:
-                eigh(matrices(n, dtype, device)[:2])
-    with forced_plans.narrow_panels():
-        cholesky(matrices(600, torch.float32, device))
+def every_kernel(dtype):
+    for n in (1, 2, 3, 4, 7, 13, 31, 70):
+        A = matrices(n, dtype)
+        eigh(A)
+        cholesky(A)
+        products(A)
+        if n > 4:
+            # On a GPU this small, three matrices are a full batch.
+            with pretending(GPUS["h100"]._replace(multiprocessors=int(n > 32))):
+                eigh(A)
+    for n in (40, 60, 127, 131):
+        cholesky(matrices(n, dtype))
+    print(dtype, "small kernels, tiles and solves done", flush=True)
+    for kind in forced_plans.STAGES:
+        with forced_plans.stages(kind) as n:
+            assert not fl.eigh_ex(matrices(n, dtype)[:2]).info.cpu().any()
+        print(dtype, kind, "reduction done", flush=True)
+    if dtype is torch.float32:
+        with forced_plans.narrow_panels():
+            assert fl.cholesky_ex(matrices(520, dtype)[0]).info.item() == 0
+        print(dtype, "panels done", flush=True)
 
 
 def main():
@@ -69,7 +73,9 @@ def main():
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
-        return every_kernel("cuda", [getattr(torch, name) for name in options.dtypes])
+        for name in options.dtypes:
+            every_kernel(getattr(torch, name))
+        return False
     # Without torch's cache, every tensor is an allocation with bounds of its own.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
     inside = [sys.executable, __file__, "--inside", "--dtypes", *options.dtypes]

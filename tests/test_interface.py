@@ -66,6 +66,9 @@ def test_plans():
         ("h100", "cholesky", 256, 128),
         ("h100", "cholesky", 640, 512),
         ("h100", "cholesky", 1, 32768),
+        ("a100", "cholesky", 1, 32768),
+        ("h100", "cholesky_solve", 640, 512),
+        ("h100", "cholesky_inverse", 640, 512),
     ]:
         with emulated(GPUS[gpu]):
             lines.append(f"{gpu} {op} {batch}x{n}: {fl.explain(op, shaped(batch, n)).algorithm}")
@@ -83,7 +86,10 @@ h100 cholesky 1000000x3: in registers, a thread per matrix
 h100 cholesky 4096x32: in registers, a row per lane
 h100 cholesky 256x128: in registers, a block per matrix
 h100 cholesky 640x512: 64x64 tiles in dependency order, on tensor cores
-h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 512 by 64x64 tiles in dependency order, on tensor cores""",
+h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 512 by 64x64 tiles in dependency order, on tensor cores
+a100 cholesky 1x32768: 64x64 tiles in dependency order, on tensor cores
+h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
+h100 cholesky_inverse 640x512: 64x64 tiles in dependency order, on tensor cores""",
     )
 
 
@@ -144,7 +150,7 @@ fastlinalg.cholesky_solve: L and B must be on one device, got cpu and meta
 fastlinalg.cholesky_solve: B has 134217728 right-hand sides, above the limit of 67108864
 fastlinalg.solve_triangular: the batch dimensions of A and B do not broadcast, got shapes (2, 3, 3) and (4, 3, 3)
 fastlinalg.cholesky_inverse: L must be a batch of square matrices, got shape (2, 3)
-fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', got 'qr'
+fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', 'cholesky_solve', 'cholesky_inverse', 'solve_triangular', got 'qr'
 fastlinalg.spectral.log: A must be a batch of square matrices, got shape (2, 3)
 fastlinalg.spectral.clamp: give min, max or both
 fastlinalg.spectral.apply: f must give one real number for each eigenvalue, but it turned shape (3,) into torch.float64 ()

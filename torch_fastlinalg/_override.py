@@ -71,6 +71,8 @@ def _install() -> torch.library.Library:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
         for name, (ours, limit, out_names) in _REPLACED.items():
+            if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", _DISPATCH_KEY):
+                continue  # A build of torch without CUDA.
             stock = torch.library.get_kernel(f"aten::{name}", _DISPATCH_KEY)
             library.impl(
                 name, _kernel(ours, limit, stock, out_names), _DISPATCH_KEY, with_keyset=True

@@ -5,6 +5,7 @@
 // Tensor cores truncate as they add, so they sum only 64 columns at a time, the small products and
 // the later, smaller columns first, and rounded additions take those sums from the entries.
 #include "cholesky/halves.cuh"
+#include "hopper.cuh"
 
 namespace fl {
 namespace {

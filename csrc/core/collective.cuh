@@ -76,6 +76,23 @@ FL_DEVICE R block_max(R x, R* scratch) {
   return x;
 }
 
+// The sum of at(first), at(first + kStep), ... before `end`, in batches of independent loads.
+template <int kStep, class At>
+FL_DEVICE auto sum_over(int first, int end, At at) {
+  decltype(at(0)) sum = 0;
+#pragma unroll 1
+  for (; first < end; first += 8 * kStep) {
+    decltype(sum) terms[8] = {};
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (i * kStep < end - first) terms[i] = at(first + i * kStep);
+    }
+    sum = sum + (((terms[0] + terms[1]) + (terms[2] + terms[3])) +
+                 ((terms[4] + terms[5]) + (terms[6] + terms[7])));
+  }
+  return sum;
+}
+
 // Shared-memory entries that store_records needs for each thread. Odd, against bank conflicts.
 FL_HOST_DEVICE constexpr int record_pitch(int count) { return count | 1; }
 

@@ -93,6 +93,8 @@ FL_DEVICE T* shared_memory() {
   return reinterpret_cast<T*>(dynamic_shared);
 }
 
+FL_DEVICE unsigned shared_address(const void* address) { return __cvta_generic_to_shared(address); }
+
 constexpr unsigned kAllLanes = 0xffffffffu;
 
 FL_DEVICE void sync_block() { __syncthreads(); }
@@ -189,85 +191,6 @@ FL_DEVICE void spin(unsigned nanoseconds = 0) {
   if (nanoseconds) __nanosleep(nanoseconds);
 }
 
-// ---- Clusters. The planner asks for them only where the running code was compiled with them. ----
-
-FL_DEVICE unsigned shared_address(const void* address) { return __cvta_generic_to_shared(address); }
-
-#if __CUDA_ARCH__ >= 900
-#define FL_CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
-#else
-#define FL_CLUSTER_ASM(...) __trap()
-#endif
-
-FL_DEVICE void sync_cluster() {
-  FL_CLUSTER_ASM("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" :: : "memory");
-}
-
-// A delivery is complete when its arrivals and the bytes that they expect have come. Unlike a
-// cluster barrier, it does not wait for earlier stores to global memory.
-class Mailbox {
- public:
-  // By one thread, before a barrier of all who use it.
-  FL_DEVICE void open(int arrivals = 1) {
-    FL_CLUSTER_ASM(
-        "mbarrier.init.shared::cta.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(
-            shared_address(this)),
-        "r"(arrivals) : "memory");
-  }
-
-  FL_DEVICE void arrive() {
-    FL_CLUSTER_ASM(
-        "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
-  }
-
-  // An arrival that announces bytes.
-  FL_DEVICE void expect(int bytes) {
-    FL_CLUSTER_ASM(
-        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
-        "r"(bytes) : "memory");
-  }
-
-  // Writes to `slot` in block `rank`, and counts that in its copy of this mailbox.
-  template <class T>
-  FL_DEVICE void post(int rank, T* slot, T message) {
-    static_assert(sizeof(T) % 8 == 0);
-    uint64_t words[sizeof(T) / 8];
-    memcpy(words, &message, sizeof(T));
-#pragma unroll
-    for (int i = 0; i < sizeof(T) / 8; ++i) {
-      FL_CLUSTER_ASM(
-          "{.reg .b32 to, box;\n"
-          "mapa.shared::cluster.u32 to, %0, %2;\n"
-          "mapa.shared::cluster.u32 box, %1, %2;\n"
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], %3, [box];}" ::"r"(
-              shared_address(slot) + 8 * i),
-          "r"(shared_address(this)), "r"(rank), "l"(words[i]) : "memory");
-    }
-  }
-
-  // Has the copy engine bring `bytes`, and counts them here.
-  FL_DEVICE void fetch(void* shared, const void* global, int bytes) {
-    FL_CLUSTER_ASM(
-        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-            "r"(shared_address(shared)),
-        "l"(global), "r"(bytes), "r"(shared_address(this)) : "memory");
-  }
-
-  // Deliveries count from 0.
-  FL_DEVICE void await(int delivery) {
-    FL_CLUSTER_ASM(
-        "{.reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again;}" ::"r"(shared_address(this)),
-        "r"(delivery & 1) : "memory");
-  }
-
- private:
-  uint64_t state_;
-};
-
-#undef FL_CLUSTER_ASM
-
 // ---- Asynchronous copies from global to shared memory ----
 
 template <int kBytes>
@@ -336,55 +259,6 @@ FL_DEVICE void mma(double (&c)[4], const double (&a)[4], const double (&b)[2]) {
   }
 #endif
 }
-
-// ---- Products by a warpgroup, which is four aligned warps. They exist on Hopper only. ----
-
-#ifdef __CUDA_ARCH_FEAT_SM90_ALL
-#define FL_WARPGROUP_ASM(...) asm volatile(__VA_ARGS__)
-#else
-#define FL_WARPGROUP_ASM(...) __trap()
-#endif
-#define FL_4(c, i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
-#define FL_16(c, i) FL_4(c, i), FL_4(c, i + 4), FL_4(c, i + 8), FL_4(c, i + 12)
-#define FL_64(c) FL_16(c, 0), FL_16(c, 16), FL_16(c, 32), FL_16(c, 48)
-
-FL_DEVICE uint64_t operand_descriptor(const Half* first) {
-  constexpr uint64_t kEightRows = 1024 >> 4, kSwizzle128 = 1;
-  return (shared_address(first) >> 4 & 0x3fff) | 1 << 16 | kEightRows << 32 | kSwizzle128 << 62;
-}
-
-FL_DEVICE void begin_products(float (&c)[64]) {
-  FL_WARPGROUP_ASM("wgmma.fence.sync.aligned;" : FL_64(c)::"memory");
-}
-
-// Starts C (64×128) = A (64×16) B (128×16)ᵀ, added to C if `add`; the sum truncates. An operand
-// lies in shared memory in rows of 64 halves, from a multiple of 1024 bytes, with the 16-byte
-// pieces of row r in the order of their index xor r % 8. Warp w holds rows from 16 w, as 16 of
-// mma's C.
-FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
-  FL_WARPGROUP_ASM(
-      "{.reg .pred add; setp.ne.s32 add, %66, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63 "
-      "}, %64, %65, add, 1, 1, 0, 0;}" : FL_64(c) : "l"(operand_descriptor(a)),
-      "l"(operand_descriptor(b)), "r"(int(add)));
-}
-
-FL_DEVICE void commit_products() {
-  FL_WARPGROUP_ASM("wgmma.commit_group.sync.aligned;" :: : "memory");
-}
-
-FL_DEVICE void await_products(float (&c)[64]) {
-  FL_WARPGROUP_ASM("wgmma.wait_group.sync.aligned 0;" : FL_64(c)::"memory");
-}
-
-#undef FL_64
-#undef FL_16
-#undef FL_4
-#undef FL_WARPGROUP_ASM
 
 #endif  // __CUDACC__
 

@@ -8,59 +8,10 @@
 #include "core/dataflow.cuh"
 #include "core/householder.cuh"
 #include "eigh_large/phases.h"
-#include "eigh_large/resident_rows.cuh"
+#include "eigh_large/stage_layout.cuh"
 
 namespace fl {
 namespace {
-
-constexpr int kMostThreads = 512, kMostWarps = kMostThreads / kWarp;
-
-// What a row's owner tells the team: its entries of A x and of A's last column.
-template <class T>
-struct alignas(2 * sizeof(T) < 16 ? 8 : 16) RowMessage {
-  T product, column;
-};
-
-template <class T>
-struct Scalars {
-  Mailbox mailboxes[2];
-  Reflector<T> reflector;
-  T alpha;
-  alignas(16) Real<T> sums[2][kMostWarps];  // Each warp's part of xᴴ A x, and of xᴴ x.
-};
-
-// The shape of a launch, and where its arrays begin in shared memory, in packs.
-struct Layout {
-  int size, stop, blocks;
-  RowShare share;
-  int length;          // Of the vectors, in scalars.
-  int first_arrivals;  // Those of earlier stages.
-  int vectors, partial, column, spill, inbox, end;
-
-  // Two inboxes are used in turn. Each has a message per row, and then one per block.
-  FL_HOST_DEVICE int messages() const { return size + blocks; }
-};
-
-template <class T>
-Layout make_layout(const ReductionStage& stage, int stop, int first_arrivals) {
-  constexpr int kPack = Pack<T>::kSize;
-  const RowShare share = RowShare::of<T>(stage.size, stage.blocks, stage.threads);
-  Layout layout{};
-  layout.size = stage.size;
-  layout.stop = stop;
-  layout.blocks = stage.blocks;
-  layout.share = share;
-  layout.length = round_up(stage.blocks * share.packs * kPack, kGroup);
-  layout.first_arrivals = first_arrivals;
-  layout.vectors = ceil_div(sizeof(Scalars<T>), 16);
-  layout.partial = layout.vectors + 3 * layout.length / kPack;
-  layout.column = layout.partial + share.slices * (share.packs | 1);
-  layout.spill = layout.column + share.packs;
-  layout.inbox = layout.spill + kGroup * share.spilled;
-  const bool shared_inbox = stage.residency != Residency::kGrid;
-  layout.end = layout.inbox + shared_inbox * 2 * layout.messages() * sizeof(RowMessage<T>) / 16;
-  return layout;
-}
 
 template <class T, Residency kResidency>
 class Reducer {
@@ -157,19 +108,22 @@ class Reducer {
   }
 
   // Applies the pending update to the columns before `columns`, and returns their product with x.
-  // Calls then(j, packs) after each group.
+  // Calls then(j, held) after each group.
   template <class Then>
   FL_DEVICE Pack<T> update(int columns, Then then) {
     const Pack<T> my_v = load_pack(v() + my_row()), my_w = load_pack(w() + my_row());
     Pack<T> sum = {};
     rows_.for_each_group(columns, [&](int j, auto held) {
+      Pack<T> next = held(0);
 #pragma unroll
       for (int first = 0; first < kGroup; first += kPack) {
         const Pack<T> vs = load_pack(v() + j + first), ws = load_pack(w() + j + first);
         const Pack<T> xs = load_pack(x() + j + first);
+        // One pack ahead: the compiler would not move a load from shared memory above a store.
 #pragma unroll
         for (int q = 0; q < kPack; ++q) {
-          Pack<T> a = held(first + q);
+          Pack<T> a = next;
+          if (first + q + 1 < kGroup) next = held(first + q + 1);
 #pragma unroll
           for (int p = 0; p < kPack; ++p) {
             a.at[p] = subtract_product(a.at[p], my_v.at[p], conj(ws.at[q]));
@@ -215,23 +169,6 @@ class Reducer {
     } else if (lane == 0) {
       inbox(k)[slot] = message;
     }
-  }
-
-  // The sum of at(first), at(first + kStep), ... before `end`, in batches of independent loads.
-  template <int kStep, class At>
-  FL_DEVICE static auto sum_over(int first, int end, At at) {
-    decltype(at(0)) sum = 0;
-#pragma unroll 1
-    for (; first < end; first += 8 * kStep) {
-      decltype(sum) terms[8] = {};
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        if (i * kStep < end - first) terms[i] = at(first + i * kStep);
-      }
-      sum = sum + (((terms[0] + terms[1]) + (terms[2] + terms[3])) +
-                   ((terms[4] + terms[5]) + (terms[6] + terms[7])));
-    }
-    return sum;
   }
 
   // kLanes lanes add up the slices' parts of a row's product.

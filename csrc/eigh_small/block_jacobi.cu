@@ -38,12 +38,19 @@ FL_DEVICE int next_position(int position, int size) {
 
 // Returns the buffer that holds the result, or -1 if there is none.
 template <class T>
-FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance, bool with_vectors) {
+FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
   const bool active = 2 * I < size && 2 * J < size;
-  const int rows[2] = {next_position(2 * I, size), next_position(2 * I + 1, size)};
-  const int columns[2] = {next_position(2 * J, size), next_position(2 * J + 1, size)};
+  T *a_places[4], *v_places[4];  // In the first buffers.
+#pragma unroll
+  for (int k = 0; k < 4; ++k) {
+    const int column = next_position(2 * J + k % 2, size);
+    a_places[k] = &storage.a[0](next_position(2 * I + k / 2, size), column);
+    v_places[k] = &storage.v[0](2 * I + k / 2, column);
+  }
+  constexpr int kBuffer = sizeof(Quartered<T>) / sizeof(T);
 
+#pragma unroll 2
   for (int round = 0; round < kMaxSweeps * size; ++round) {
     const int from = round % 2, to = 1 - from;
     auto& a = storage.a[from].at;
@@ -75,8 +82,8 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance, bool
     if (active) {
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
-        storage.a[to](rows[k / 2], columns[k % 2]) = x[k / 2][k % 2];
-        if (with_vectors) storage.v[to](2 * I + k / 2, columns[k % 2]) = v[k / 2][k % 2];
+        a_places[k][to * kBuffer] = x[k / 2][k % 2];
+        v_places[k][to * kBuffer] = v[k / 2][k % 2];
       }
     }
     if (!sync_block_any(active && I != J && largest > tolerance)) return to;
@@ -116,9 +123,7 @@ eigh_jacobi_kernel(EighProblem problem) {
   coupled = sync_block_any(coupled);
 
   const R tolerance = kEpsilon<T> * kEpsilon<T> / 16;
-  const int result = !is_finite(largest) ? -1
-                     : coupled           ? diagonalize(storage, size, tolerance, problem.vectors)
-                                         : 0;
+  const int result = !is_finite(largest) ? -1 : coupled ? diagonalize(storage, size, tolerance) : 0;
   const R value = result >= 0 && t < n ? real(storage.a[result](t + pad, t + pad)) : R(0);
   if (t < n) storage.values[t] = value;
   const bool failed = sync_block_any(result < 0 || !is_finite(value * scaling.up));

@@ -83,11 +83,11 @@ def solve(
     batch, n, systems = X.shape
     operands = (_matrices(T), _matrices(B), _matrices(X))
     problem = (_DTYPE_CODES[X.dtype], batch, n, systems, *operands, upper, unit, twice)
-    kernel, workspace_bytes = plan_solve(batch, n, systems)
-    if not workspace_bytes:
-        return _launch(target, kernel, problem)
-    workspace = X.new_empty(workspace_bytes, dtype=torch.uint8)
-    _launch(target, kernel, problem, _arena(workspace))
+    plan = plan_solve(batch, n, systems, target.gpu)
+    if not plan.workspace_bytes:
+        return _launch(target, plan.kernel, problem)
+    workspace = X.new_empty(plan.workspace_bytes, dtype=torch.uint8)
+    _launch(target, plan.kernel, problem, _arena(workspace))
 
 
 def matmul(target: Target, A: Tensor, B: Tensor, out: Tensor) -> None:

@@ -25,7 +25,7 @@ _BACKEND_KEYS = {
 
 # Compiled backward graphs are cached on disk under a key that knows an op by its name alone. This
 # tag keeps one version of the derivative formulas from being served another's graphs.
-_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 torch.compiler.config.cache_key_tag += f"fastlinalg-{hashlib.sha256(_sources).hexdigest()[:16]}"
 
 

@@ -36,7 +36,9 @@ def _bytes_per_matrix(dtype: torch.dtype, n: int, gpu: Gpu, vectors: bool) -> in
 
 def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, vectors: bool) -> Plan:
     each = _bytes_per_matrix(dtype, n, gpu, vectors)
-    chunks = ceil_div(batch, (workspace_limit(dtype, batch, n) - 2 * MIB) // each)
+    # Chunks of 4 GiB or 32 matrices fill the GPU, so larger ones would only cost memory.
+    budget = min(workspace_limit(dtype, batch, n) - 2 * MIB, max(4096 * MIB, 32 * each))
+    chunks = ceil_div(batch, budget // each)
     chunk = ceil_div(batch, chunks) if batch else 1
     stages = plan_reduction(dtype, chunk, n, gpu)
     steps = [f"from {n} in global memory"] * (stages[0].size < n) + list(map(str, stages))
@@ -68,7 +70,7 @@ def plan_eigh(
         return Plan("native", "eigh_thread_jacobi", "Jacobi in registers, a thread per matrix")
     if n > 32:
         return _plan_large(dtype, batch, n, gpu, vectors)
-    # The two tie at about 1056×8×8, 560×16×16 and 380×32×32.
+    # Jacobi takes 49 µs for 20×32×32 and QL 120, but QL takes little more for 1056 of them.
     if batch * max(n, 8) <= 72 * gpu.multiprocessors:
         return Plan("native", "eigh_block_jacobi", "parallel Jacobi, a block per matrix")
     return Plan("native", "eigh_warp_ql", "Householder and implicit QL, a row per lane")

@@ -1,6 +1,9 @@
 """Plans for the products and solves that derivatives are made of."""
 
-from .plan import ceil_div, counter_bytes
+import functools
+
+from .._target import Gpu
+from .plan import Plan, ceil_div, counter_bytes
 
 
 def plan_matmul(rows: int, columns: int) -> str:
@@ -8,11 +11,17 @@ def plan_matmul(rows: int, columns: int) -> str:
     return "matmul_entries" if rows * columns <= 16 * 16 else "matmul_tiles"
 
 
-def plan_solve(batch: int, n: int, systems: int) -> tuple[str, int]:
-    """The launcher's name and its workspace in bytes."""
+@functools.lru_cache(maxsize=4096)
+def plan_solve(batch: int, n: int, systems: int, gpu: Gpu | None) -> Plan:
+    if gpu is None:
+        return Plan("aten", "", "BLAS, through ATen", capturable=False)
+    if n <= 4:
+        return Plan("native", "solve_thread", "in registers, a thread per right-hand side")
     if n <= 32:
-        return "solve_thread" if n <= 4 else "solve_warp", 0
+        return Plan("native", "solve_warp", "in shared memory, part of a warp per matrix")
     # Each vector reads the triangle for itself.
     if systems <= 3:
-        return "solve_vectors", counter_bytes(batch * systems)
-    return "solve_tiles", counter_bytes(batch * ceil_div(systems, 64))
+        algorithm = "64 unknowns at a time in dependency order, streaming the triangle"
+        return Plan("native", "solve_vectors", algorithm, counter_bytes(batch * systems))
+    algorithm = "64x64 tiles in dependency order, on tensor cores"
+    return Plan("native", "solve_tiles", algorithm, counter_bytes(batch * ceil_div(systems, 64)))

@@ -51,12 +51,30 @@ SUITES["cholesky-sweep"] = _sweep(
     "cholesky", "wishart", (129, 200, 321, 513, 1000, 1537, 3000, 5001, 10000, 16384), 2**26
 )
 SUITES["backward"] = [
-    Row(f"{op}+backward", "float32", batch, n, family)
-    for op, family in (("cholesky", "wishart"), ("eigh", "random"))
-    for batch, n in ((4096, 32), (256, 128), (16, 512), (1, 4096))
+    *(
+        Row("cholesky+backward", "float32", batch, n, "wishart")
+        for batch, n in ((4096, 32), (256, 128), (16, 512), (1, 4096))
+    ),
+    # Between these, torch before 2.12 loops over the batch and is no fair peer.
+    *(Row("eigh+backward", "float32", batch, n, "random") for batch, n in ((4096, 32), (1, 4096))),
 ]
 SUITES["jitter"] = [
     Row("cholesky_jittered", "float32", batch, n, "wishart", 1 / 1.3)
     for batch, n in ((4096, 32), (64, 256))
 ]
 SUITES["foreach"] = [Row("foreach_eigh_gpt2", "float32", 1, 1024, "random", 3.0)]
+SUITES["more"] = [
+    Row("eigvalsh", "float32", 640, 512, "random"),
+    Row("eigh", "float32", 1, 8192, "random"),
+    Row("eigh", "float64", 1, 4096, "random"),
+    Row("eigh", "complex128", 16, 512, "random"),
+    *(
+        Row("cholesky", dtype, 1, n, "wishart")
+        for dtype in ("float64", "complex64", "complex128")
+        for n in (512, 4096)
+    ),
+    *(
+        Row("cholesky_solve_square", "float32", batch, n, "wishart")
+        for batch, n in ((4096, 32), (64, 512), (1, 4096))
+    ),
+]

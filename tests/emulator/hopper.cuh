@@ -1,0 +1,73 @@
+// The CPU twin of csrc/cuda/hopper.cuh. Its copies and products finish at once.
+#pragma once
+
+#include "platform.cuh"
+
+namespace fl {
+
+// ---- Clusters ----
+
+using emulator::sync_cluster;
+
+class Mailbox {
+ public:
+  void open(int arrivals = 1) {
+    bytes_ = deliveries_ = 0;
+    missing_ = arrivals_ = arrivals;
+  }
+
+  void arrive() { expect(0); }
+
+  void expect(int bytes) {
+    --missing_;
+    count(bytes);
+  }
+
+  void fetch(void* shared, const void* global, int bytes) {
+    std::memcpy(shared, global, bytes);
+    count(-bytes);
+  }
+
+  template <class T>
+  void post(int rank, T* slot, T message) {
+    *static_cast<T*>(emulator::in_cluster_block(slot, rank)) = message;
+    static_cast<Mailbox*>(emulator::in_cluster_block(this, rank))->count(-int(sizeof(T)));
+  }
+
+  void await(int delivery) {
+    while (deliveries_ % 2 == delivery % 2) spin();
+  }
+
+ private:
+  int bytes_;
+  unsigned char arrivals_, missing_, deliveries_;
+
+  void count(int bytes) {
+    if ((bytes_ += bytes) != 0 || missing_) return;
+    missing_ = arrivals_;
+    ++deliveries_;
+  }
+};
+
+// ---- Products by a warpgroup ----
+
+inline void begin_products(float (&)[64]) {}
+inline void commit_products() {}
+inline void await_products(float (&)[64]) { sync_warp(); }
+
+inline double swizzled_entry(const Half* first, int row, int k) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(first + row * 64 + k);
+  return float(*reinterpret_cast<const Half*>(address ^ (address >> 3 & 0x70)));
+}
+
+inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
+  const int w = threadIdx.x / kWarp % 4, g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  for (int e = 0; e < 64; ++e) {
+    const int row = 16 * w + g + e / 2 % 2 * 8, column = e / 4 * 8 + 2 * t + e % 2;
+    double sum = add ? c[e] : 0;
+    for (int k = 0; k < 16; ++k) sum += swizzled_entry(a, row, k) * swizzled_entry(b, column, k);
+    c[e] = truncated(sum);
+  }
+}
+
+}  // namespace fl

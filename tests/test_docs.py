@@ -1,0 +1,23 @@
+"""The Python code in the README and the manual runs."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/accuracy.md", "docs/compile.md"]
+)
+def test_the_code_runs(plain, page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert blocks
+    names = {"torch": torch, "fl": __import__("torch_fastlinalg")}
+    for block in blocks:
+        if plain == "cpu" and "torch.cuda" in block:
+            continue
+        exec(block.replace('"cuda"', f'"{plain}"'), names)
+    assert all(x.isfinite().all() for x in names.values() if isinstance(x, torch.Tensor))
