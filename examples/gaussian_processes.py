@@ -6,7 +6,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-args = options(__doc__, 256, "the number of images")
+args = options(__doc__, 768, "the number of images")
 images = digits()[0][: args.size]
 targets = (images - images.mean(0)).T[..., None] + 0.01 * torch.randn(64, args.size, 1).to(DEVICE)
 differences = (images.T[:, :, None] - images.T[:, None]) ** 2

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 import torch_fastlinalg as fl
 
-args = options(__doc__, 16, "the number of features")
+args = options(__doc__, 32, "the number of features")
 images, labels = digits()
 patches = nn.functional.unfold(images.view(-1, 1, 8, 8), 3, padding=1).mT
 features = nn.Linear(9, args.size, device=DEVICE)
@@ -16,13 +16,13 @@ optimizer = torch.optim.Adam([*features.parameters(), *classifier.parameters()],
 
 def logarithm(C: Tensor) -> Tensor:
     if args.linalg == "torch":
-        # float32 eigenvalues tie now and then, and torch's gradient is NaN at a tie.
-        w, V = torch.linalg.eigh(C.double())
-        return ((V * (w[:, None] + 1e-3).log()) @ V.mT).float()
+        w, V = torch.linalg.eigh(C)
+        return (V * (w[:, None] + 1e-3).log()) @ V.mT
     return fl.spectral.log(C, eps=1e-3, backend=args.linalg)
 
 
-@torch.compile(fullgraph=True)
+# torch.linalg.eigh waits for the host, so it cannot be replayed from a CUDA graph.
+@torch.compile(fullgraph=True, mode="default" if args.linalg == "torch" else "reduce-overhead")
 def loss_of(patches: Tensor, labels: Tensor) -> Tensor:
     x = torch.sin(3 * features(patches))
     covariance = x.mT @ x / x.shape[1]

@@ -1,13 +1,14 @@
 """Runs every kernel, in every dtype, under compute-sanitizer's four tools. Needs a GPU."""
 
 import argparse
+import itertools
 import os
 import subprocess
 import sys
 
 import forced_plans
 import torch
-from support import DTYPES, GPUS, pretending
+from support import DTYPES, GPUS, name, pretending
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families
@@ -43,42 +44,52 @@ def products(A):
             fl.solve_triangular(X, A[:, :systems], upper=True, left=False)
 
 
-def every_kernel(dtype):
-    for n in (1, 2, 3, 4, 7, 13, 31, 70):
-        A = matrices(n, dtype)
-        eigh(A)
-        cholesky(A)
-        products(A)
-        if n > 4:
-            # On a GPU this small, three matrices are a full batch.
-            with pretending(GPUS["h100"]._replace(multiprocessors=int(n > 32))):
-                eigh(A)
-    for n in (40, 60, 127, 131):
-        cholesky(matrices(n, dtype))
-    print(dtype, "small kernels, tiles and solves done", flush=True)
-    for kind in forced_plans.STAGES:
-        with forced_plans.stages(kind) as n:
-            assert not fl.eigh_ex(matrices(n, dtype)[:2]).info.cpu().any()
-        print(dtype, kind, "reduction done", flush=True)
+def every_op(n, dtype):
+    A = matrices(n, dtype)
+    eigh(A)
+    cholesky(A)
+    products(A)
+    if n > 4:
+        # On a GPU this small, three matrices are a full batch.
+        with pretending(GPUS["h100"]._replace(multiprocessors=int(n > 32))):
+            eigh(A)
+
+
+def reduction(kind, dtype):
+    with forced_plans.stages(kind) as n:
+        assert not fl.eigh_ex(matrices(n, dtype)[:2]).info.cpu().any()
+
+
+def panels(dtype):
     if dtype is torch.float32:
         with forced_plans.narrow_panels():
             assert fl.cholesky_ex(matrices(520, dtype)[0]).info.item() == 0
-        print(dtype, "panels done", flush=True)
+
+
+PARTS = {
+    "small": lambda dtype: [every_op(n, dtype) for n in (1, 2, 3, 4, 7, 13, 31)],
+    "tiles": lambda dtype: every_op(70, dtype),
+    "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131)],
+    "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGES],
+    "panels": panels,
+}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tools", nargs="+", default=TOOLS, choices=TOOLS)
-    parser.add_argument("--dtypes", nargs="+", default=[str(d).split(".")[1] for d in DTYPES])
+    parser.add_argument("--dtypes", nargs="+", default=list(map(name, DTYPES)))
+    parser.add_argument("--parts", nargs="+", default=list(PARTS), choices=PARTS)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
-        for name in options.dtypes:
-            every_kernel(getattr(torch, name))
+        for dtype, part in itertools.product(options.dtypes, options.parts):
+            PARTS[part](getattr(torch, dtype))
+            print(dtype, part, "done", flush=True)
         return False
     # Without torch's cache, every tensor is an allocation with bounds of its own.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    inside = [sys.executable, __file__, "--inside", "--dtypes", *options.dtypes]
+    inside = [sys.executable, *sys.argv, "--inside"]
     failed = False
     for tool in options.tools:
         # initcheck has to see torch's writes too.

@@ -1,0 +1,124 @@
+// Solves for n ≤ 32: N = 8, 16 or 32 lanes stage a triangle in shared memory.
+//
+// A single right-hand side is spread over the lanes, an unknown each. Of several, each lane takes
+// one, and they pass through shared memory so that global accesses run along the lanes.
+#include "core/collective.cuh"
+#include "solve/forward.cuh"
+#include "solve/substitute.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kThreads = 64;
+
+template <class T, int N>
+struct alignas(16) Column {
+  T at[N + Pack<T>::kSize];
+  FL_DEVICE T operator[](int i) const { return at[i]; }
+};
+
+// Copies entry (i, j) of `source` to columns[j].at[i] where valid(i, j), and zero elsewhere.
+template <class T, int N, class Valid>
+FL_DEVICE void stage(const Matrix<T>& source, int lane, Column<T, N>* columns, Valid valid) {
+  T entries[N];
+  if (source.row_major()) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) entries[i] = source.transposed().load(lane, i, valid(i, lane));
+#pragma unroll
+    for (int i = 0; i < N; ++i) columns[lane].at[i] = entries[i];
+  } else {
+#pragma unroll
+    for (int j = 0; j < N; ++j) entries[j] = source.load(lane, j, valid(lane, j));
+#pragma unroll
+    for (int j = 0; j < N; ++j) columns[j].at[lane] = entries[j];
+  }
+}
+
+// Leaves reciprocals on the diagonal, and the identity beyond the matrix.
+template <class T, int N>
+FL_DEVICE void stage_triangle(const SolveProblem& problem, const Matrix<T>& lower, int lane,
+                              Column<T, N>* columns) {
+  stage(lower, lane, columns, [&](int i, int j) { return i < problem.n && j + problem.unit <= i; });
+  T& diagonal = columns[lane].at[lane];
+  diagonal = lane < problem.n && !problem.unit ? reciprocal(diagonal) : T(1);
+  sync_warp();
+}
+
+template <class T, int N>
+FL_KERNEL(kThreads, sizeof(T) == 4 ? 16 : 1)
+solve_single_kernel(SolveProblem problem) {
+  const int n = problem.n, lane = thread_index() % N;
+  const int64_t wanted = global_thread_index() / N, index = lesser(wanted, problem.batch - 1);
+  const Forward<T> view(problem, index);
+  auto* columns = shared_memory<Column<T, N>>() + thread_index() / N * N;
+  T x = view.b.load(lane, 0, lane < n);
+  stage_triangle(problem, view.lower, lane, columns);
+
+  const T inverse = columns[lane][lane];
+#pragma unroll 4
+  for (int j = 0; j < n - 1; ++j) {
+    const T known = shuffle(x * inverse, j, N), coefficient = columns[j][lane];
+    if (lane > j) x = subtract_product(x, coefficient, known);
+  }
+  x = x * inverse;
+  if (problem.twice) {
+#pragma unroll 4
+    for (int i = n - 1; i > 0; --i) {
+      const T known = shuffle(x * conj(inverse), i, N), coefficient = columns[lane][i];
+      if (lane < i) x = subtract_product(x, conj(coefficient), known);
+    }
+    x = x * conj(inverse);
+  }
+  view.x.store(lane, 0, x, lane < n && wanted == index);
+}
+
+template <class T, int N>
+FL_KERNEL(kThreads, 1)
+solve_several_kernel(SolveProblem problem) {
+  const int n = problem.n, lane = thread_index() % N, groups = ceil_div(problem.systems, N);
+  const int64_t group = global_thread_index() / N;
+  const int64_t index = lesser(group / groups, problem.batch - 1);
+  const int first = (group - index * groups) * N;  // Past the end for a group beyond the batch.
+  const auto inside = [&](int i, int j) { return i < n && j < problem.systems - first; };
+  const Forward<T> view(problem, index);
+  auto* triangle = shared_memory<Column<T, N>>() + thread_index() / N * 2 * N;
+  auto* systems = triangle + N;
+  stage(view.b.from(0, first), lane, systems, inside);
+  stage_triangle(problem, view.lower, lane, triangle);
+
+  T x[N];
+#pragma unroll
+  for (int i = 0; i < N; ++i) x[i] = systems[lane][i];
+  substitute(triangle, problem.twice, x);
+  const Matrix<T> out = view.x.from(0, first);
+  if (out.row_major()) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) out.transposed().store(lane, i, x[i], inside(i, lane));
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < N; ++i) systems[lane].at[i] = x[i];
+  sync_warp();
+#pragma unroll
+  for (int j = 0; j < N; ++j) x[j] = systems[j][lane];
+#pragma unroll
+  for (int j = 0; j < N; ++j) out.store(lane, j, x[j], inside(lane, j));
+}
+
+}  // namespace
+
+void solve_warp(const SolveProblem& problem, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    with_size<8, 16, 32>(problem.n, [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int N = decltype(size)::value;
+      const bool single = problem.systems == 1;
+      const int64_t blocks = ceil_div(problem.batch * round_up(problem.systems, N), kThreads);
+      launch(single ? solve_single_kernel<T, N> : solve_several_kernel<T, N>,
+             {blocks, kThreads, (single ? 1 : 2) * kThreads * sizeof(Column<T, N>)}, stream,
+             problem);
+    });
+  });
+}
+
+}  // namespace fl
