@@ -22,7 +22,7 @@ using CholeskyTuple =
     std::tuple<int, int64_t, int, MatricesTuple, MatricesTuple, Address, JitterTuple>;
 using EighTuple = std::tuple<int, int64_t, int, MatricesTuple, Address, Address, Address>;
 using MatmulTuple =
-    std::tuple<int, int64_t, int, int, int, MatricesTuple, MatricesTuple, MatricesTuple>;
+    std::tuple<int, int64_t, int, int, int, MatricesTuple, MatricesTuple, MatricesTuple, bool>;
 using SolveTuple = std::tuple<int, int64_t, int, int, MatricesTuple, MatricesTuple, MatricesTuple,
                               bool, bool, bool>;
 using TilingTuple = std::tuple<int, int>;
@@ -55,8 +55,9 @@ EighProblem unpack(const EighTuple& tuple) {
 }
 
 MatmulProblem unpack(const MatmulTuple& tuple) {
-  const auto& [dtype, batch, rows, columns, depth, a, b, out] = tuple;
-  return {Dtype(dtype), batch, rows, columns, depth, unpack(a), unpack(b), unpack(out)};
+  const auto& [dtype, batch, rows, columns, depth, a, b, out, triangular] = tuple;
+  return {Dtype(dtype), batch,       rows, columns, depth,     unpack(a),
+          unpack(b),    unpack(out), {},   nullptr, triangular};
 }
 
 SolveProblem unpack(const SolveTuple& tuple) {

@@ -38,7 +38,7 @@ def cholesky(A):
 def products(A):
     for X in (A, A.mT):
         for Y in (A, A.mT):
-            torch.ops.fastlinalg._matmul(X, Y)
+            torch.ops.fastlinalg._matmul(X, Y, X is Y)
         for systems in (1, A.shape[-1]):
             fl.cholesky_solve(A[..., :systems], X)
             fl.solve_triangular(X, A[:, :systems], upper=True, left=False)

@@ -94,7 +94,7 @@ def test_vmap(device, case):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=name)
-@pytest.mark.parametrize("n", [5, 30, 70])
+@pytest.mark.parametrize("n", [5, 30, 70, 140])
 @pytest.mark.parametrize("op", ["eigvalsh", "cholesky"])
 def test_single_precision_gradients_keep_their_digits(device, op, n, dtype):
     A = families.make("wishart", 2, n, dtype, device) + torch.eye(n, device=device)

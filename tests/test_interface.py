@@ -20,7 +20,7 @@ def test_schemas():
         "\n".join(sorted(str(op._schema) for op in defined_ops)),
         """\
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
-fastlinalg::_matmul(Tensor A, Tensor B) -> Tensor
+fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
 fastlinalg::_refuse(Tensor x) -> Tensor
 fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes) -> Tensor
 fastlinalg::cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor

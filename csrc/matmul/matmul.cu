@@ -22,8 +22,10 @@ matmul_tile_kernel(MatmulProblem problem) {
   const int rows = problem.rows - row, columns = problem.columns - column;
 
   TileProduct<T, kRowMajorA, kColumnMajorB> product;
-  product.accumulate(Matrix<T>(problem.a, index).from(row, 0),
-                     Matrix<T>(problem.b, index).from(0, column), rows, columns, problem.depth);
+  const int first = !problem.triangular ? 0 : row < column ? problem.depth : row;
+  product.accumulate(Matrix<T>(problem.a, index).from(row, first),
+                     Matrix<T>(problem.b, index).from(first, column), rows, columns,
+                     problem.depth - first);
   if (problem.minuend.data) {
     product.subtract(Matrix<T>(problem.minuend, index).from(row, column), rows, columns);
   }

@@ -13,6 +13,8 @@ struct MatmulProblem {
   Matrices a, b, out;
   Matrices minuend = {};
   const int* skip = nullptr;  // If given, matrices with a non-zero entry are left alone.
+  // A is upper triangular, and only the lower triangle of the product will be read.
+  bool triangular = false;
 };
 
 void matmul_tiles(const MatmulProblem& problem, Stream stream);

@@ -90,9 +90,9 @@ def solve(
     _launch(target, plan.kernel, problem, _arena(workspace))
 
 
-def matmul(target: Target, A: Tensor, B: Tensor, out: Tensor) -> None:
+def matmul(target: Target, A: Tensor, B: Tensor, triangular: bool, out: Tensor) -> None:
     A, B, out = _flat(A), _flat(B), _flat(out)
     batch, rows, columns = out.shape
     operands = (_matrices(A), _matrices(B), _matrices(out))
-    problem = (_DTYPE_CODES[A.dtype], batch, rows, columns, A.shape[2], *operands)
+    problem = (_DTYPE_CODES[A.dtype], batch, rows, columns, A.shape[2], *operands, triangular)
     _launch(target, plan_matmul(rows, columns), problem)

@@ -91,7 +91,7 @@ def _lower_without_failures(L: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
 def _backward(factor: Tensor, upper: bool, grad: Tensor) -> Tensor:
     """gA = L⁻ᴴ S L⁻¹, where S is half of the lower triangle of Lᴴ gL, mirrored."""
     solved, L = _lower_without_failures(factor, upper)
-    S = matmul(L.mH, (grad.mH if upper else grad).where(solved, 0).tril()).tril()
+    S = matmul(L.mH, (grad.mH if upper else grad).where(solved, 0).tril(), True).tril()
     S = 0.5 * (S + S.tril(-1).mH)
     return solve_triangular(L, solve_triangular(L.mH, S, True), False, False)
 

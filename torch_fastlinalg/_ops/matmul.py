@@ -1,4 +1,7 @@
-"""The private product that derivatives use, which TF32 flags and autocast cannot touch."""
+"""The private product that derivatives use, which TF32 flags and autocast cannot touch.
+
+`triangular` says that A is upper triangular and that only the lower triangle of the result is read.
+"""
 
 from typing import Any
 
@@ -11,20 +14,20 @@ from . import checks
 from .registry import Derivative, define, save
 
 
-def _allocate(A: Tensor, B: Tensor) -> Tensor:
+def _allocate(A: Tensor, B: Tensor, *_: bool) -> Tensor:
     batch = checks.common_batch("_matmul", "A and B", A, B)
     if A.shape[-1] != B.shape[-2]:
         raise RuntimeError(f"fastlinalg._matmul: cannot multiply {A.shape} by {B.shape}")
     return column_major(A, (*batch, A.shape[-2], B.shape[-1]))
 
 
-def _compute(A: Tensor, B: Tensor) -> Tensor:
+def _compute(A: Tensor, B: Tensor, triangular: bool) -> Tensor:
     out = _allocate(A, B)
     if out.numel() == 0:
         return out
     A, B = (promoted(X).expand(*out.shape[:-2], -1, -1) for X in (A, B))
     if target := target_of(A):
-        native.matmul(target, A, B, out)
+        native.matmul(target, A, B, triangular, out)
     else:
         aten.matmul(A, B, out)
     return out
@@ -33,7 +36,7 @@ def _compute(A: Tensor, B: Tensor) -> Tensor:
 class Matmul(Derivative):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        save(ctx, *inputs)
+        save(ctx, *inputs[:2])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -49,4 +52,6 @@ class Matmul(Derivative):
         return matmul(dA, B) + matmul(A, dB)
 
 
-matmul = define("_matmul(Tensor A, Tensor B) -> Tensor", _compute, _allocate, Matmul)
+matmul = define(
+    "_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor", _compute, _allocate, Matmul
+)
