@@ -85,6 +85,7 @@ EighPlan unpack(const EighPlanTuple& tuple) {
 template <class... Tuples, class Launcher>
 void bind(py::module_& module, const char* name, Launcher launcher) {
   module.def(name, [launcher](int device, Address stream, const Tuples&... tuples) {
+    const py::gil_scoped_release unlocked;  // A long run of launches can fill the stream's queue.
     const DeviceGuard guard(device);
     launcher(unpack(tuples)..., pointer(stream));
   });

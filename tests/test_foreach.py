@@ -37,7 +37,19 @@ def test_gradients_eager_compiled_and_transformed(plain):
 
 
 def test_overlapping_groups_replay_in_a_graph(cuda):
-    sizes = (900, 20, 1100, 900, 200)
+    sizes = (900, 20, 1100, 900, 200, 3, 40, *[1024] * 16)  # The last group fills the GPU.
     replay = captured(lambda *matrices: fl.foreach_eigh(matrices), *ragged(cuda, sizes))
     new = ragged(cuda, sizes, seed=10)
     assert_same(replay(*new), fl.foreach_eigh(new))
+
+
+def test_side_streams_do_not_pile_up_cached_memory(cuda):
+    matrices = ragged(cuda, (900, 1000, 1100))
+
+    def reserved_after(calls):
+        for _ in range(calls):
+            fl.foreach_eigh(matrices)
+            torch.cuda.synchronize()
+        return torch.cuda.memory_reserved()
+
+    assert reserved_after(3) == reserved_after(12)

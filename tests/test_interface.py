@@ -165,7 +165,7 @@ def test_failed_matrices():
     text = messages(
         torch.linalg.LinAlgError,
         lambda: fl.eigh(A),
-        lambda: fl.eigvalsh(torch.full((2, 2), 3e38)),
+        lambda: fl.eigvalsh(torch.full((2, 2), 3e38, requires_grad=True)),
         lambda: fl.cholesky(A[1]),
         lambda: fl.cholesky_ex(-A[0, 0], check_errors=True),
         lambda: fl.eigh_generalized(A[0], A[1]),

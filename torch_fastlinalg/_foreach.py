@@ -1,6 +1,8 @@
 """eigh of a list of matrices of mixed sizes."""
 
+import functools
 import math
+import threading
 from collections.abc import Sequence
 
 import torch
@@ -8,22 +10,40 @@ from torch import Tensor
 
 from ._functions import EighEx, eigh_ex
 from ._ops import checks
+from ._plan.eigh import fills
+from ._target import gpu_of
+
+
+class _SideStreams(threading.local):
+    """A few for each thread and device: torch's allocator keeps a cache for every stream."""
+
+    def __init__(self) -> None:
+        self.of = functools.cache(lambda device, slot: torch.cuda.Stream(device))
+
+
+_SIDE_STREAMS = 4
+_side_streams = _SideStreams()
 
 
 def _overlapped(batches: list[Tensor], backend: str) -> list[EighEx]:
-    """Gives each batch a stream of its own, between two points of the current stream."""
-    results, joins = [], []
-    for A in batches:
-        current, side = torch.cuda.current_stream(A.device), torch.cuda.Stream(A.device)
-        side.wait_stream(current)
+    """Runs the batches that leave part of the GPU idle on side streams, beside the others."""
+    sides = {
+        i: _side_streams.of(A.device, i % _SIDE_STREAMS)
+        for i, A in enumerate(batches)
+        if not fills(gpu_of(A), A.nbytes)
+    }
+    results = {}
+    for i, side in sides.items():
+        side.wait_stream(torch.cuda.current_stream(side.device))
         with torch.cuda.stream(side):
-            results.append(eigh_ex(A, backend=backend))
-        joins.append((current, side))
-    for result, (current, side) in zip(results, joins, strict=True):
+            results[i] = eigh_ex(batches[i], backend=backend)
+    results |= {i: eigh_ex(A, backend=backend) for i, A in enumerate(batches) if i not in sides}
+    for i, side in sides.items():
+        current = torch.cuda.current_stream(side.device)
         current.wait_stream(side)
-        for output in result:
+        for output in results[i]:
             output.record_stream(current)
-    return results
+    return [results[i] for i in range(len(batches))]
 
 
 def _can_overlap(batches: list[Tensor]) -> bool:

@@ -113,7 +113,10 @@ def _define(op: str, returns: str, derivative: Any) -> Any:
 
 def _differentiable_eigvalsh(A: Tensor, UPLO: str, backend: str) -> Tensor:
     checks.square("eigvalsh", "A", A, checks.EIGH_LIMIT)
-    return eigh(A, UPLO, backend)[0]
+    try:
+        return eigh(A, UPLO, backend)[0]
+    except torch.linalg.LinAlgError as error:
+        raise torch.linalg.LinAlgError(str(error).replace(".eigh:", ".eigvalsh:")) from None
 
 
 eigh = _define("eigh", "(Tensor eigenvalues, Tensor eigenvectors)", Eigh)

@@ -19,6 +19,11 @@ def workspace_limit(dtype: torch.dtype, batch: int, n: int) -> int:
     return 4 * batch * n * n * dtype.itemsize + 64 * MIB
 
 
+def fills(gpu: Gpu | None, input_bytes: int) -> bool:
+    """Whether a batch keeps every multiprocessor busy through the reduction."""
+    return gpu is None or input_bytes > 2 * gpu.multiprocessors * gpu.shared_bytes
+
+
 def _bytes_per_matrix(dtype: torch.dtype, n: int, gpu: Gpu, vectors: bool) -> int:
     """The reduction's arrays, and the largest of the phases that take turns with the rest."""
     scalar, real, pitch = dtype.itemsize, dtype.to_real().itemsize, round_up(n, 4)
