@@ -13,7 +13,11 @@
 
 namespace fl {
 
+#ifdef __aarch64__
+using Half = __fp16;
+#else
 using Half = _Float16;
+#endif
 
 struct DeviceGuard {
   explicit DeviceGuard(int) {}
