@@ -11,7 +11,7 @@ from .._backends import aten, native
 from .._target import target_of
 from .._tensors import column_major, promoted
 from . import checks
-from .registry import Derivative, define, save
+from .registry import Derivative, define
 
 
 def _allocate(A: Tensor, B: Tensor, *_: bool) -> Tensor:
@@ -34,10 +34,6 @@ def _compute(A: Tensor, B: Tensor, triangular: bool) -> Tensor:
 
 
 class Matmul(Derivative):
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        save(ctx, *inputs[:2])
-
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         A, B = ctx.saved_tensors

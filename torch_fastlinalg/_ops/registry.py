@@ -34,7 +34,7 @@ class Derivative:
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        raise NotImplementedError
+        save(ctx, *(x for x in inputs if isinstance(x, Tensor)))
 
     backward: Callable[..., tuple[Tensor | None, ...]]
     jvp: Callable[..., Any]

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._tensors import column_major, diagonal
 from .matmul import matmul
-from .registry import Derivative, define, save
+from .registry import Derivative, define
 
 
 def divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
@@ -49,10 +49,6 @@ class Spectral(Derivative):
     """`values` has a derivative of its own when f has parameters."""
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        save(ctx, *inputs)
-
-    @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         A, _, _, values, _ = saved = ctx.saved_tensors
         solved, V, K = _linearised(*saved)
@@ -69,10 +65,6 @@ class Spectral(Derivative):
 
 
 class FirstOrder(Derivative):
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        save(ctx, *inputs)
-
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _, A, values = ctx.saved_tensors
@@ -91,7 +83,7 @@ def _raise(x: Tensor) -> Tensor:
     )
 
 
-spectral = define(
+define(
     "_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes) -> Tensor",
     _compute,
     _fake,
