@@ -165,6 +165,7 @@ def test_failed_matrices():
     text = messages(
         torch.linalg.LinAlgError,
         lambda: fl.eigh(A),
+        lambda: fl.eigvalsh(torch.full((2, 2), 3e38)),
         lambda: fl.eigvalsh(torch.full((2, 2), 3e38, requires_grad=True)),
         lambda: fl.cholesky(A[1]),
         lambda: fl.cholesky_ex(-A[0, 0], check_errors=True),
@@ -175,6 +176,7 @@ def test_failed_matrices():
         text,
         """\
 fastlinalg.eigh: batch element (1, 2): the input holds NaN or Inf
+fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge
 fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge
 fastlinalg.cholesky: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf
 fastlinalg.cholesky_ex: the leading minor of order 1 is not positive definite, or holds NaN or Inf

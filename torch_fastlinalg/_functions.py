@@ -47,7 +47,7 @@ def eigh_ex(A: Tensor, UPLO: str = "L", *, backend: str = "auto") -> EighEx:
 
 
 def eigvalsh(A: Tensor, UPLO: str = "L", *, backend: str = "auto") -> Tensor:
-    """The eigenvalues of `eigh`, without the vector work unless a derivative needs it."""
+    """The eigenvalues of `eigh`, skipping most vector work unless a derivative needs it."""
     return ops.eigvalsh.default(A, UPLO, backend)
 
 

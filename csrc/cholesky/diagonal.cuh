@@ -2,7 +2,7 @@
 //
 // Left-looking, eight columns at a time. All threads bring the eight up to date. Then each row's
 // thread factors their 8×8 corner for itself, in registers, and solves its row with it: repeating
-// that work is quicker than any exchange between the eight pivots.
+// that work spares any exchange between the eight pivots.
 #pragma once
 
 #include "cholesky/pivot.cuh"

@@ -81,7 +81,7 @@ struct Slab {
     }
   }
 
-  // The same for a whole, aligned slab, in a third of the instructions.
+  // The same for a whole, aligned slab, without the bounds checks.
   FL_DEVICE void fetch_whole(const Matrix<T>& source) {
     copy<Pack<T>, true>(kInnerContiguous ? source : source.transposed(), kRuns, kRun);
   }

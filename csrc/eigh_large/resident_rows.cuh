@@ -36,8 +36,8 @@ class ResidentRows {
         spill_(spill) {}
 
   // Calls visit(j, held) for each of the thread's groups that starts at a column j < columns;
-  // held(q) is its pack of column j + q. Half
-  // of each scheduler's warps begin in shared memory, so that its traffic overlaps the arithmetic.
+  // held(q) is its pack of column j + q. Half of each scheduler's warps begin in shared memory, so
+  // that its traffic overlaps the arithmetic.
   template <class Visit>
   FL_DEVICE void for_each_group(int columns, Visit visit) {
     if (slice >= share_.slices) return;
