@@ -51,7 +51,7 @@ find_package(pybind11 CONFIG REQUIRED)
 
 # A top-level module, so that a checkout in the working directory does not hide it.
 file(GLOB kernels CONFIGURE_DEPENDS csrc/*/*.cu)
-pybind11_add_module(_fastlinalg_cuda NO_EXTRAS csrc/binding.cpp ${kernels})
+pybind11_add_module(_fastlinalg_cuda NO_EXTRAS csrc/binding/module.cpp ${kernels})
 target_compile_definitions(_fastlinalg_cuda PRIVATE FL_MODULE=_fastlinalg_cuda)
 target_include_directories(_fastlinalg_cuda PRIVATE csrc csrc/cuda)
 target_include_directories(_fastlinalg_cuda SYSTEM PRIVATE ${toolkit}/include)

@@ -4,13 +4,16 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: run test sanitize installs architectures bench lint emulator
+.PHONY: run test soak sanitize installs architectures bench lint emulator
 
 run: .venv/installed
 	$(BIN)/python -m torch_fastlinalg
 
 test: emulator
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+soak: .venv/installed
+	$(BIN)/python tests/soak.py $(ARGS)
 
 sanitize: .venv/installed
 	$(BIN)/python tests/sanitize.py $(ARGS)

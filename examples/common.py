@@ -9,6 +9,9 @@ import torch
 from sklearn.datasets import load_digits
 from torch import Tensor
 
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench.peers import batched_eigh
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
@@ -16,20 +19,34 @@ def options(description: str | None, size: int, meaning: str) -> argparse.Namesp
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "--linalg",
-        choices=("auto", "cusolver", "torch"),
+        choices=("auto", "cusolver", "torch", "batched-torch"),
         default="auto",
-        help="a backend of torch_fastlinalg, or plain torch.linalg",
+        help="a backend of torch_fastlinalg, plain torch.linalg, or that with eigh by a "
+        "bare call of batched cuSOLVER",
     )
+    parser.add_argument("--eager", action="store_true", help="no CUDA graph and no torch.compile")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--size", type=int, default=size, help=meaning)
     torch.manual_seed(0)
-    return parser.parse_args()
+    args = parser.parse_args()
+    args.stock = args.linalg.endswith("torch")
+    args.eigh = batched_eigh if args.linalg == "batched-torch" else torch.linalg.eigh
+    return args
 
 
 def digits() -> tuple[Tensor, Tensor]:
     """1,797 images of 64 pixels between 0 and 1, and their labels."""
     images, labels = load_digits(return_X_y=True)
     return torch.tensor(images / 16, device=DEVICE).float(), torch.tensor(labels, device=DEVICE)
+
+
+def gaussian_terms(args: argparse.Namespace, A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
+    """The diagonal of Bᵀ A⁻¹ B, and log det A."""
+    if args.linalg == "auto":
+        return fl.inv_quad_logdet(A, B)[:2]
+    L = (torch.linalg.cholesky_ex(A) if args.stock else fl.cholesky_ex(A, backend=args.linalg)).L
+    Z = (torch.linalg if args.stock else fl).solve_triangular(L, B, upper=False)
+    return Z.square().sum(-2), 2 * L.diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 
 def train(step: Callable[[], Tensor], steps: int) -> None:

@@ -14,15 +14,18 @@ weights = [
     for rows, columns in zip(widths, widths[1:], strict=False)
 ]
 # Two for each weight: running sums of G Gᵀ and of Gᵀ G.
-factors = [1e-4 * torch.eye(side, device=DEVICE) for W in weights for side in W.shape]
+factors = [torch.zeros(side, side, device=DEVICE) for W in weights for side in W.shape]
 
 
 def inverse_fourth_roots() -> list[Tensor]:
-    if args.linalg == "torch":
-        results = [torch.linalg.eigh(factor) for factor in factors]
-    else:
-        results = fl.foreach_eigh(factors, backend=args.linalg)
-    return [(V * w.clamp(min=1e-4) ** -0.25) @ V.T for w, V, *_ in results]
+    if not args.stock:
+        return fl.spectral.foreach_power(factors, -0.25, eps=1e-4, backend=args.linalg)
+    roots = {}
+    for n in {len(factor) for factor in factors}:
+        members = [i for i, factor in enumerate(factors) if len(factor) == n]
+        w, V = args.eigh(torch.stack([factors[i] for i in members]))
+        roots.update(zip(members, (V * (w[:, None] + 1e-4) ** -0.25) @ V.mT, strict=True))
+    return [roots[i] for i in range(len(factors))]
 
 
 def step() -> Tensor:
@@ -42,7 +45,7 @@ def step() -> Tensor:
 
 
 step()  # Libraries set themselves up on their first call, which a graph cannot record.
-if DEVICE == "cuda" and args.linalg != "torch":  # torch.linalg.eigh waits for the host.
+if DEVICE == "cuda" and not (args.stock or args.eager):  # torch.linalg.eigh waits for the host.
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         recorded_loss = step()

@@ -1,4 +1,10 @@
-"""A compiled network that classifies an image by the logarithm of its features' covariance."""
+"""An SPD network (Huang and Van Gool, 2017) that classifies an image by its features' covariance.
+
+Each layer maps the covariance to a smaller one and puts a floor under its eigenvalues. The last
+takes its logarithm. By default the loss is compiled.
+"""
+
+import math
 
 import torch
 from common import DEVICE, digits, options, train
@@ -8,30 +14,42 @@ import torch_fastlinalg as fl
 
 args = options(__doc__, 32, "the number of features")
 images, labels = digits()
-patches = nn.functional.unfold(images.view(-1, 1, 8, 8), 3, padding=1).mT
-features = nn.Linear(9, args.size, device=DEVICE)
-classifier = nn.Linear(args.size**2, 10, device=DEVICE)
-optimizer = torch.optim.Adam([*features.parameters(), *classifier.parameters()], lr=0.01)
+patches = nn.functional.unfold(images.view(-1, 1, 8, 8), 5, padding=2).mT
+features = torch.sin(8 * nn.Linear(25, args.size).to(DEVICE)(patches)).detach()
+covariances = features.mT @ features / 64
+sizes = [args.size, *(math.ceil(args.size * k / 8) for k in (7, 6, 5))]
+maps = [
+    nn.init.orthogonal_(torch.empty(shape)).to(DEVICE).requires_grad_()
+    for shape in zip(sizes[1:], sizes, strict=False)
+]
+classifier = nn.Linear(sizes[-1] ** 2, 10, device=DEVICE)
+optimizer = torch.optim.Adam([*maps, *classifier.parameters()], lr=0.01, fused=True)
+matmul = torch.matmul if args.stock else fl.matmul
 
 
-def logarithm(C: Tensor) -> Tensor:
-    if args.linalg == "torch":
-        w, V = torch.linalg.eigh(C)
-        return (V * (w[:, None] + 1e-3).log()) @ V.mT
-    return fl.spectral.log(C, eps=1e-3, backend=args.linalg)
+def of_eigenvalues(C: Tensor, last: bool) -> Tensor:
+    if args.stock:
+        w, V = args.eigh(C)
+        return (V * ((w + 1e-3).log() if last else w.clamp(min=1e-4))[:, None]) @ V.mT
+    if last:
+        return fl.spectral.log(C, eps=1e-3, backend=args.linalg)
+    return fl.spectral.clamp(C, min=1e-4, backend=args.linalg)
+
+
+def loss_of(C: Tensor, labels: Tensor) -> Tensor:
+    for W in maps:
+        C = of_eigenvalues(matmul(W, matmul(C, W.T)), W is maps[-1])
+    return nn.functional.cross_entropy(classifier(C.flatten(1)), labels)
 
 
 # torch.linalg.eigh waits for the host, so it cannot be replayed from a CUDA graph.
-@torch.compile(fullgraph=True, mode="default" if args.linalg == "torch" else "reduce-overhead")
-def loss_of(patches: Tensor, labels: Tensor) -> Tensor:
-    x = torch.sin(3 * features(patches))
-    covariance = x.mT @ x / x.shape[1]
-    return nn.functional.cross_entropy(classifier(logarithm(covariance).flatten(1)), labels)
+if not args.eager and args.linalg != "batched-torch":
+    loss_of = torch.compile(loss_of, fullgraph=True, mode=None if args.stock else "reduce-overhead")
 
 
 def step() -> Tensor:
     optimizer.zero_grad()
-    loss = loss_of(patches, labels)
+    loss = loss_of(covariances, labels)
     loss.backward()
     optimizer.step()
     return loss

@@ -3,7 +3,11 @@
 import contextlib
 from unittest import mock
 
-from torch_fastlinalg._plan import cholesky, eigh
+import torch
+
+from torch_fastlinalg._backends.native import inverse
+from torch_fastlinalg._ops.registry import forget_plans
+from torch_fastlinalg._plan import cholesky, eigh, products
 from torch_fastlinalg._plan.reduction import Residency, Stage
 
 BLOCK, CLUSTER, GRID = Residency
@@ -19,9 +23,9 @@ STAGES = {
 @contextlib.contextmanager
 def replanned(module, **changes):
     with contextlib.ExitStack() as stack:
-        for planner in (eigh.plan_eigh, cholesky.plan_cholesky):
-            planner.cache_clear()
-            stack.callback(planner.cache_clear)
+        for forget in (eigh.plan_eigh.cache_clear, forget_plans):
+            forget()
+            stack.callback(forget)
         stack.enter_context(mock.patch.multiple(module, **changes))
         yield
 
@@ -35,6 +39,17 @@ def stages(kind):
 
 def workspace_limit(limit):
     return replanned(eigh, workspace_limit=lambda *_: limit)
+
+
+def wide_products():
+    def wide(dtype, batch, rows, columns, depth, gpu):
+        return gpu.warpgroups and dtype is torch.float32
+
+    return replanned(products, _is_wide=wide)
+
+
+def small_leaves():
+    return replanned(inverse, inverse_leaf=lambda *_: 64)
 
 
 def narrow_panels():

@@ -38,10 +38,28 @@ def cholesky(A):
 def products(A):
     for X in (A, A.mT):
         for Y in (A, A.mT):
-            torch.ops.fastlinalg._matmul(X, Y, X is Y)
+            fl.matmul(X, Y)
         for systems in (1, A.shape[-1]):
             fl.cholesky_solve(A[..., :systems], X)
             fl.solve_triangular(X, A[:, :systems], upper=True, left=False)
+
+
+def gradients(A):
+    A = (A + 0.1 * torch.eye(A.shape[-1], device=A.device)).requires_grad_()
+    L, B = fl.cholesky_ex(A).L, A[..., :2]
+    outputs = [*fl.eigh_ex(A)[:2], fl.spectral.log(A), fl.spectral.apply(A, torch.sin)]
+    outputs += [fl.cholesky_inverse(L), fl.cholesky_solve(B, L[0]), fl.matmul(A[0], B)]
+    outputs += [*fl.inv_quad_logdet(A, B)[:2], fl.solve_triangular(L, B, upper=False)]
+    torch.autograd.grad(outputs, A, [x.detach() for x in outputs])
+
+
+def long_products(dtype):
+    for side in (3, 40):
+        A = torch.randn(side, 1100, dtype=dtype).cuda()
+        fl.matmul(A, A.mH)
+    with forced_plans.wide_products(), forced_plans.small_leaves():
+        fl.matmul(A, A.mH)
+        fl.cholesky_inverse(matrices(140, dtype)[:1])
 
 
 def every_op(n, dtype):
@@ -49,6 +67,7 @@ def every_op(n, dtype):
     eigh(A)
     cholesky(A)
     products(A)
+    gradients(A)
     if n > 4:
         # On a GPU this small, three matrices are a full batch.
         with pretending(GPUS["h100"]._replace(multiprocessors=int(n > 32))):
@@ -72,6 +91,7 @@ PARTS = {
     "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131)],
     "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGES],
     "panels": panels,
+    "products": long_products,
 }
 
 

@@ -22,6 +22,9 @@ CASES = {
     "cholesky_solve": lambda A, B: fl.cholesky_solve(B, A),
     "cholesky_inverse": lambda A, B: fl.cholesky_inverse(A),
     "solve_triangular": lambda A, B: fl.solve_triangular(B, A, upper=False, left=False),
+    "inv_quad_logdet": lambda A, B: fl.inv_quad_logdet(A, B),
+    "matmul": lambda A, B: fl.matmul(B, A),
+    "shared-factor": lambda A, B: fl.inv_quad_logdet(B, A).inv_quad,
     "spectral": lambda A, B: fl.spectral.log(A),
 }
 

@@ -8,6 +8,7 @@ from unittest import mock
 
 import torch
 
+from torch_fastlinalg._ops.registry import forget_plans
 from torch_fastlinalg._target import Gpu, Target, target_of, targets
 
 DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
@@ -24,6 +25,19 @@ def name(value):
 
 
 @contextlib.contextmanager
+def retargeted(device, target):
+    forget_plans()
+    try:
+        with mock.patch.dict(targets, {device: target}):
+            yield
+    finally:
+        forget_plans()
+
+
+def _zero(*_):
+    return 0
+
+
 def emulated(gpu):
     """Sends CPU tensors to the emulated kernels."""
     import _emulator_controls
@@ -31,20 +45,31 @@ def emulated(gpu):
 
     _emulator_controls.set_device(*gpu)
     _emulator_controls.seed(0)
-    target = Target(gpu, _emulator_kernels, 0, lambda index: 0)
-    with mock.patch.dict(targets, {torch.device("cpu"): target}):
-        yield
+    allocate = torch._C._dynamo.guards._empty_strided_cpu
+    return retargeted(
+        torch.device("cpu"), Target(gpu, _emulator_kernels, 0, _zero, _zero, allocate)
+    )
+
+
+def changed_target(device, **changes):
+    probe = torch.empty(0, device=device)
+    return retargeted(probe.device, target_of(probe)._replace(**changes))
 
 
 def pretending(gpu):
     """Plans for `gpu` on the real one, as far as that has the resources."""
-    probe = torch.empty(0, device="cuda")
-    real = target_of(probe)
-    clusters = tuple(map(min, gpu.resident_clusters, real.gpu.resident_clusters))
-    possible = Gpu(
-        *map(min, gpu[:2], real.gpu[:2]), clusters, gpu.warpgroups and real.gpu.warpgroups
-    )
-    return mock.patch.dict(targets, {probe.device: real._replace(gpu=possible)})
+    real = target_of(torch.empty(0, device="cuda")).gpu
+    clusters = tuple(map(min, gpu.resident_clusters, real.resident_clusters))
+    possible = Gpu(*map(min, gpu[:2], real[:2]), clusters, gpu.warpgroups and real.warpgroups)
+    return changed_target("cuda", gpu=possible)
+
+
+@contextlib.contextmanager
+def counted_runs(device):
+    """Gives a list that gains an entry whenever one of our ops runs its kernels."""
+    runs, stream = [], target_of(torch.empty(0, device=device)).current_stream
+    with changed_target(device, current_stream=lambda index: runs.append(index) or stream(index)):
+        yield runs
 
 
 def poison(A, upper):

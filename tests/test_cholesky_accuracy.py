@@ -70,6 +70,16 @@ def test_huge_matrices(cuda, batch, n, family):
     torch.cuda.empty_cache()
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.xdist_group("memory")
+def test_equal_entries_at_every_size(cuda, dtype):
+    for family in ("brownian", "equicorrelated", "block-correlated"):
+        for n in (128, 512, 576, 2100, 8192):
+            A = families.make(family, max(1, 2**22 // n**2), n, dtype, cuda)
+            assert gates.cholesky(A, fl.cholesky(A)) <= 1, (family, n)
+    torch.cuda.empty_cache()
+
+
 @pytest.mark.xdist_group("memory")
 def test_the_largest_size(cuda):
     if torch.cuda.get_device_properties(0).total_memory < 70 * 2**30:

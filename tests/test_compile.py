@@ -1,8 +1,11 @@
 """The ops under opcheck, torch.compile, torch.export and CUDA graphs."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 import torch
-from support import assert_same, captured, name
+from support import assert_same, captured, counted_runs, name
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
@@ -18,6 +21,9 @@ ARGUMENTS = {
     "cholesky_jittered": lambda A: (A,),
     "cholesky_solve": lambda A: (A.detach()[0, :, :2].clone().requires_grad_(), A),
     "cholesky_inverse": lambda A: (A,),
+    "inv_quad_logdet": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
+    "matmul": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
+    "_matrix_function": lambda A: (A, "auto", "power", -0.5, 0.1, False, None, None),
     "solve_triangular": lambda A: (A, A.detach()[0, :2].clone().requires_grad_(), True, False),
 }
 
@@ -38,6 +44,8 @@ def loss(A):
     w, V = fl.eigh(A)
     L, _ = fl.cholesky_ex(A)
     solved = fl.cholesky_solve(A.cos(), fl.cholesky_jittered(A).L)
+    misfit, logdet, _ = fl.inv_quad_logdet(A, fl.matmul(A, fl.cholesky_inverse(L)))
+    solved = solved + fl.spectral.log(A) + (misfit + logdet[..., None])[..., None] / 100
     return (w.log() + V[..., -1] ** 4 + fl.eigvalsh(A)).sum() + L.sin().sum() + solved.sum()
 
 
@@ -85,7 +93,38 @@ def test_export(plain, tmp_path):
 
 
 def test_the_compile_cache_knows_our_formulas():
-    assert "fastlinalg-" in torch.compiler.config.cache_key_tag
+    with ThreadPoolExecutor() as pool:
+        elsewhere = pool.submit(lambda: torch.compiler.config.cache_key_tag).result()
+    assert "fastlinalg-" in elsewhere and elsewhere == torch.compiler.config.cache_key_tag
+
+
+@pytest.mark.parametrize(
+    "function", [fl.cholesky, partial(fl.cholesky_ex, check_errors=True), fl.eigh]
+)
+def test_compiled_code_raises_though_it_drops_the_result(plain, function):
+    def validated(A):
+        function(A)
+        return A.t()
+
+    with pytest.raises(torch.linalg.LinAlgError):
+        torch.compile(validated, fullgraph=True)(torch.full((2, 2), torch.nan, device=plain))
+
+
+def test_a_compiled_backward_does_not_factor_again(native):
+    A = spd(2, 4, native).requires_grad_()
+    compiled = torch.compile(lambda A: fl.cholesky(A) * A, backend="aot_eager_decomp_partition")
+    with counted_runs(native) as runs:
+        compiled(A).sum().backward()
+    assert len(runs) == 2
+
+
+def test_compiled_gradient_of_a_complex_upper_factor(plain):
+    def function(A):
+        return fl.cholesky(A, upper=True).real.sum()
+
+    A = spd(2, 4, plain, torch.complex64)
+    compiled = torch.compile(function, fullgraph=True)
+    torch.testing.assert_close(value_and_gradient(compiled, A), value_and_gradient(function, A))
 
 
 @pytest.mark.parametrize("n", [3, 20, 100, 513, 2048])

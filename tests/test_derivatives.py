@@ -36,6 +36,10 @@ def functions(lib, extra):
 OURS, THEIRS = functions(fl, fl), functions(torch.linalg, torch)
 ALL = OURS | {
     "eigh_ex": lambda A, B: phase_free(*fl.eigh_ex(hermitian(A))[:2]),
+    "inv_quad_logdet": lambda A, B: fl.inv_quad_logdet(hermitian(A), B)[:2],
+    "inv_quad_logdet-shared": lambda A, B: fl.inv_quad_logdet(hermitian(A[0]), B)[:2],
+    "inv_quad_logdet-swapped": lambda A, B: fl.inv_quad_logdet(B[0] @ B[0].mH + 1, A)[:2],
+    "matmul": lambda A, B: fl.matmul(A[:, None], B[..., :2]),
     "cholesky_inverse": lambda A, B: fl.cholesky_inverse(A),
     "cholesky_inverse-upper": lambda A, B: fl.cholesky_inverse(A, True),
     # The shift makes the matrix indefinite, so that jitter is needed.

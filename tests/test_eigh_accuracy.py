@@ -38,10 +38,12 @@ def test_every_size_to_32(native, pretend, dtype, kernel):
 @pytest.mark.parametrize("n", [33, 64, 65, 130])
 def test_one_to_three_levels_of_merges(native, pretend, n, dtype):
     A = every_family(n, dtype, native)
+    if native != "cuda" and n > 33:  # The emulator shares the families out among the dtypes.
+        A = A[(DTYPES.index(dtype) + n) % 4 :: 4]
     # A small GPU takes a thread for each secular root, and a large one a warp.
     for multiprocessors, lanes in ((2, 1), (132, 32))[: 2 if n < 100 or native == "cuda" else 1]:
         with pretend(GPUS["h100"]._replace(multiprocessors=multiprocessors)):
-            assert fl.explain("eigh", A).settings[1] == lanes
+            assert fl.explain("eigh", A).settings["root_lanes"] == lanes
             check(A)
 
 
@@ -51,7 +53,7 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
     names = ("random", "diagonal", "zero-rows", "clustered", "graded")
     with forced_plans.stages(kind) as n:
         A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
-        assert fl.explain("eigh", A).settings[0] == tuple(forced_plans.STAGES[kind])
+        assert fl.explain("eigh", A).settings["stages"][0] == forced_plans.STAGES[kind][0]._asdict()
         check(A)
 
 
@@ -60,8 +62,8 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
 def test_both_sides_of_each_stage_boundary(cuda, gpu, dtype):
     with pretending(GPUS[gpu]):
         shape = torch.empty((), dtype=dtype, device=cuda).expand(len(families.EIGH), 700, 700)
-        for size, *_ in fl.explain("eigh", shape).settings[0]:
-            for n in (size, size + 1):
+        for stage in fl.explain("eigh", shape).settings["stages"]:
+            for n in (stage["size"], stage["size"] + 1):
                 check(every_family(n, dtype, cuda))
 
 
@@ -122,3 +124,18 @@ def test_the_check_of_cusolver_finds_bad_vectors():
     V[1, :, 7] += 0.01 * V[1, :, 8]
     w[2, 0] *= 1.01
     assert is_inaccurate(A, w, V).tolist() == [False, True, True]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.xdist_group("memory")
+def test_the_error_on_equal_entries_does_not_grow(cuda, dtype):
+    def worst(n):
+        made = (
+            families.make(f, max(1, 2**18 // n**2), n, dtype, cuda) for f in families.EQUAL_ENTRIES
+        )
+        return max(gates.eigh(A, *fl.eigh(A)) for A in made)
+
+    errors = [worst(n) for n in (43, 128, 512, 2100, 8192)]
+    print(dtype, errors)
+    assert max(errors[2:]) <= max(errors[:2]) <= 1
+    torch.cuda.empty_cache()

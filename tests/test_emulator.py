@@ -21,6 +21,7 @@ def controls():
 @pytest.mark.parametrize(("function", "n"), [(fl.eigh_ex, 12), (fl.cholesky_ex, 70)])
 def test_removing_any_barrier_breaks_the_result(controls, function, n):
     A = families.make("wishart", 4, n, torch.float32)
+    A[3, -1, -1] = -1  # A failure passes barriers of its own.
     expected = function(A)
     barriers = controls.take_barriers()
     assert barriers

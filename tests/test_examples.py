@@ -10,18 +10,29 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
 @pytest.mark.parametrize(
-    ("example", "size"), [("shampoo", 40), ("spd_log", 4), ("gaussian_processes", 40)]
+    ("example", "size"),
+    [
+        ("shampoo", 40),
+        ("spd_log", 4),
+        ("gaussian_processes", 40),
+        ("kalman", 16),
+        ("gaussian_mixture", 500),
+    ],
 )
 def test_example(plain, example, size, monkeypatch):
     if plain == "cpu":
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
-    def losses(linalg):
-        output = run_python(
-            EXAMPLES / f"{example}.py", "--linalg", linalg, "--size", str(size), "--steps", "10"
-        )
-        return [float(x) for x in re.match(r"loss (\S+) -> (\S+),", output).groups()]
-
-    first, last = losses("auto")
+    script, libraries = EXAMPLES / f"{example}.py", ("auto", "torch", "batched-torch")
+    commands = [
+        [str(script), "--linalg", x, "--size", str(size), "--steps", "10"] for x in libraries
+    ]
+    commands[1:] = [[*command, "--eager"] for command in commands[1:]]
+    # One interpreter runs them all, since importing takes longer than training.
+    code = f"import runpy, sys\nsys.path.insert(0, {str(EXAMPLES)!r})\n"
+    output = run_python("-c", code + f"for sys.argv in {commands}: runpy.run_path(sys.argv[0])")
+    (first, last), *others = (
+        map(float, pair) for pair in re.findall(r"loss (\S+) -> (\S+),", output)
+    )
     assert last < first
-    assert last == pytest.approx(losses("torch")[1], rel=0.01)
+    assert [end for _, end in others] == pytest.approx([last, last], rel=0.01)

@@ -53,3 +53,24 @@ def test_side_streams_do_not_pile_up_cached_memory(cuda):
         return torch.cuda.memory_reserved()
 
     assert reserved_after(3) == reserved_after(12)
+
+
+def test_powers_of_a_generator_of_mixed_sizes(device):
+    matrices = [A @ A.T for A in ragged(device)]
+    matrices[2] = matrices[2].expand(2, 5, 5)
+    for p in (-0.25, [-0.5, -0.25, -0.5, 2, -0.5, 1]):
+        found = fl.spectral.foreach_power(iter(matrices), p, eps=0.01, relative=True)
+        for i, (F, A) in enumerate(zip(found, matrices, strict=True)):
+            power = p[i] if isinstance(p, list) else p
+            torch.testing.assert_close(F, fl.spectral.power(A, power, eps=0.01, relative=True))
+    assert len(fl.foreach_eigh(iter(matrices))) == len(matrices)
+
+
+def test_gradients_of_powers(plain):
+    matrices = tuple(A.double().requires_grad_() for A in ragged(plain))
+
+    def traces(*matrices):
+        return sum(F.trace() for F in fl.spectral.foreach_power(matrices, 2)) / 2
+
+    for function in (traces, torch.compile(traces, fullgraph=True, backend="aot_eager")):
+        torch.testing.assert_close(torch.autograd.grad(function(*matrices), matrices), matrices)

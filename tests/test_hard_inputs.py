@@ -4,7 +4,8 @@ import threading
 
 import pytest
 import torch
-from support import assert_same
+from support import DTYPES, assert_same, name
+from torch import func
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, gates
@@ -162,3 +163,137 @@ def test_first_use_from_two_threads(cuda):
     for thread in threads:
         thread.join()
     assert len(errors) == 6 and max(errors) <= 1
+
+
+def second_derivatives(f, device):
+    t, orders = torch.zeros((), dtype=torch.float64, device=device), (func.jacrev, func.jacfwd)
+    eye = torch.eye(2).to(t)
+    return [
+        outer(inner(lambda t: f(eye + t * (1 - eye))))(t) for outer in orders for inner in orders
+    ]
+
+
+def test_a_second_derivative_at_a_tie_is_right_or_not_finite(device):
+    for x in second_derivatives(lambda A: fl.eigvalsh(A).log().square().sum(), device):
+        assert x == 4 or not x.isfinite()
+    for x in second_derivatives(lambda A: fl.spectral.log(A).square().sum(), device):
+        assert x.item() == pytest.approx(4)
+
+
+def test_a_second_derivative_beside_a_tie(device):
+    A = torch.tensor([1.0, 1, 3], device=device).diag()
+    E = 1 - torch.eye(3, device=device)
+    twice = func.grad(func.grad(lambda t: fl.eigvalsh(A + t * E)[-1]))
+    assert twice(torch.zeros((), device=device)) == 2
+
+
+@pytest.mark.parametrize("n", [3, 12, 40])
+@pytest.mark.parametrize("rotated", [False, True])
+def test_a_loss_on_a_tied_subspace(device, n, rotated):
+    w = torch.tensor([1.0, 1, *range(3, n + 1)], dtype=torch.float64, device=device)
+    Q = torch.linalg.qr(torch.randn(n, n).to(w)).Q if rotated else torch.eye(n).to(w)
+    A, seed = ((Q * w) @ Q.T).requires_grad_(), torch.randn(n, n).to(w)
+    low = (w < 2).to(w)
+    K = ((low[:, None] - low) / (w[:, None] - w)).nan_to_num(0)
+    expected = Q @ (K * (Q.T @ (seed + seed.T) @ Q) / 2) @ Q.T
+    V = fl.eigh(A, broadening=1e-12).eigenvectors[:, :2]
+    for projector in (V @ V.T, fl.spectral.apply(A, lambda w: (w < 2) + 0 * w)):
+        torch.testing.assert_close(torch.autograd.grad(projector, A, seed)[0], expected)
+
+
+def test_jitter_is_positive_and_finite(device):
+    for A in (
+        torch.tensor([[-1e-9]]),
+        torch.zeros(3, 3),
+        torch.zeros(20, 20),
+        torch.zeros(130, 130),
+    ):
+        L, jitter, info = fl.cholesky_jittered(A.to(device))
+        assert info == 0 and jitter == 1e-6 and L.isfinite().all()
+    for n in (3, 20, 50, 130):
+        A = torch.eye(n, device=device)
+        A[2, 2] = torch.inf
+        assert fl.cholesky_jittered(A, max_tries=64 if n < 100 else 2).info == 3
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [2, 7, 20, 50, 130])
+def test_an_exactly_singular_matrix_fails(native, n, dtype):
+    squares = torch.arange(1, 33 if n < 100 or native == "cuda" else 9, device=native) ** 2
+    A = torch.eye(n, dtype=dtype, device=native) * squares[:, None, None]
+    A[:, 0, -1] = A[:, -1, 0] = squares
+    assert (fl.cholesky_ex(A).info == n).all()
+
+
+def test_errors_hold_torchs_words(device):
+    with pytest.raises(torch.linalg.LinAlgError, match="input is not positive-definite"):
+        fl.cholesky(torch.tensor([[1.0, 2], [2, 1]], device=device))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [2, 4, 8, 30, 45])
+def test_signs_are_the_same_everywhere(device, n, dtype):
+    A = families.make("even", 1, n, dtype)
+    if n == 2:
+        A = torch.tensor([[[2, -1], [-1, 2]]], dtype=dtype)
+    expected = fl.eigh(A.to(torch.promote_types(dtype, torch.float64))).eigenvectors.to(A)
+    crowd = 5000 if device == "cuda" else 2
+    found = [fl.eigh(A.to(device).expand(count, n, n)).eigenvectors[-1:] for count in (1, crowd)]
+    if device == "cuda":
+        found.append(fl.eigh(A.cuda(), backend="cusolver").eigenvectors)
+    for V in found:
+        peaks = V.gather(-2, V.abs().argmax(-2, keepdim=True))
+        assert (peaks == peaks.real.abs()).all()
+        torch.testing.assert_close(V.cpu(), expected, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("n", [3, 20, 70])
+def test_the_inverse_is_hermitian_to_the_bit(device, n):
+    X = fl.cholesky_inverse(fl.cholesky(families.make("wishart", 2, n, torch.complex64, device)))
+    assert_same(X, X.mH)
+
+
+def test_our_functions_in_place_of_torchs(device, monkeypatch):
+    A = torch.tensor(B, device=device)
+    names = ("eigh", "eigvalsh", "cholesky_ex", "solve_triangular")
+    for function in names:
+        monkeypatch.setattr(torch.linalg, function, getattr(fl, function))
+    torch.testing.assert_close(torch.linalg.eigh(A)[0], torch.linalg.eigvalsh(A))
+    L = torch.linalg.cholesky_ex(A).L
+    torch.testing.assert_close(torch.linalg.solve_triangular(L, A, upper=False), L.mT)
+
+
+def test_a_long_sum_keeps_its_digits(device):
+    L = fl.cholesky(families.make("wishart", 8, 3, torch.float32, device))
+    rhs = 1 + torch.rand(8, 3, 500_000 if device == "cuda" else 20_000, device=device)
+
+    def gradient(lib, L):
+        return func.grad(lambda L: lib.solve_triangular(L, rhs.to(L), upper=False).sum())(L)
+
+    exact, L = gradient(torch.linalg, L.double()), L.requires_grad_()
+    (fused,) = torch.autograd.grad(fl.solve_triangular(L, rhs, upper=False).sum(), L)
+    for found in (fused, gradient(fl, L)):
+        assert ((found - exact).norm(dim=(1, 2)) <= 1e-5 * exact.norm(dim=(1, 2))).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "n", "dtype"),
+    [
+        ("star", 2100, torch.float64),
+        ("wheel", 128, torch.float64),
+        ("wheel", 4096, torch.float64),
+        ("ones-plus-identity", 512, torch.float64),
+        ("ones", 3200, torch.float64),
+        ("ones", 8192, torch.float32),
+    ],
+)
+def test_many_equal_entries(cuda, family, n, dtype):
+    A = families.make(family, 1, n, dtype, cuda)
+    assert gates.eigh(A, *fl.eigh(A)) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_many_equal_entries_in_cholesky(cuda, dtype):
+    index = torch.arange(1, 4001, device=cuda)
+    A = 1.7 * index.minimum(index[:, None]).to(dtype)
+    assert gates.cholesky(A, fl.cholesky(A)) <= 1

@@ -11,26 +11,43 @@ from support import GPUS, emulated
 
 import torch_fastlinalg as fl
 from torch_fastlinalg import _target
-from torch_fastlinalg._ops.registry import defined_ops
+from torch_fastlinalg._ops.registry import runners
 
 
 def test_schemas():
     """Exported programs hold these, so they may only gain trailing arguments with defaults."""
     assert_expected_inline(
-        "\n".join(sorted(str(op._schema) for op in defined_ops)),
+        "\n".join(
+            sorted(str(getattr(torch.ops.fastlinalg, name).default._schema) for name in runners)
+        ),
         """\
+fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor
+fastlinalg::_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor
+fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L) -> (Tensor, Tensor?)
+fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening) -> Tensor
+fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto") -> Tensor
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
+fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
+fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? inv_quad, Tensor? logdet, bool for_A) -> (Tensor?, Tensor?)
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
+fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B) -> (Tensor?, Tensor?)
+fastlinalg::_matrix_function(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
+fastlinalg::_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
+fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> (Tensor, Tensor w, Tensor V)
 fastlinalg::_refuse(Tensor x) -> Tensor
-fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes) -> Tensor
+fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left, bool unitriangular, bool for_A) -> (Tensor?, Tensor)
+fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
+fastlinalg::_spectral_slope(Tensor E, Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
 fastlinalg::cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor
 fastlinalg::cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto") -> (Tensor L, Tensor info)
 fastlinalg::cholesky_inverse(Tensor L, bool upper=False) -> Tensor
 fastlinalg::cholesky_jittered(Tensor A, float? jitter=None, int max_tries=6, bool relative=True, bool upper=False) -> (Tensor L, Tensor jitter, Tensor info)
 fastlinalg::cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor
-fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto") -> (Tensor eigenvalues, Tensor eigenvectors)
-fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto") -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
+fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto", float broadening=0.) -> (Tensor eigenvalues, Tensor eigenvectors)
+fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto", float broadening=0.) -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
 fastlinalg::eigvalsh(Tensor A, str UPLO="L", str backend="auto") -> Tensor
+fastlinalg::inv_quad_logdet(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info)
+fastlinalg::matmul(Tensor A, Tensor B) -> Tensor
 fastlinalg::solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False) -> Tensor""",
     )
 
@@ -46,7 +63,7 @@ def test_a_printed_plan():
             """\
 backend:    native
 algorithm:  Householder reduction from 512 in a cluster of 4, from 424 in a cluster of 2, from 296 in one block, from 204 in one block, from 144 in one block, from 96 in one block; divide and conquer; blocked back-transformation
-workspace:  1871800832 bytes
+workspace:  1869171456 bytes
 capturable: yes""",
         )
 
@@ -80,7 +97,7 @@ h100 eigh 20x32: parallel Jacobi, a block per matrix
 h100 eigh 4096x32: Householder and implicit QL, a row per lane
 h100 eigvalsh 1024x64: Householder reduction from 64 in one block; bisection
 h100 eigh 1x4096: Householder reduction from 4096 in global memory, from 3168 in a grid of 132, from 2376 in a grid of 132, from 832 in a grid of 132, from 596 in a cluster of 8, from 296 in a cluster of 8, from 144 in one block; divide and conquer; blocked back-transformation
-a100 eigh 640x512: Householder reduction from 512 in a grid of 4, from 476 in a grid of 3, from 392 in a grid of 2, from 272 in one block, from 192 in one block, from 128 in one block, from 84 in one block; divide and conquer; blocked back-transformation
+a100 eigh 640x512: Householder reduction from 512 in a grid of 4, from 476 in a grid of 3, from 392 in a grid of 2, from 276 in one block, from 192 in one block, from 128 in one block, from 84 in one block; divide and conquer; blocked back-transformation
 consumer eigh 8x2048: Householder reduction from 2048 in global memory, from 1600 in a grid of 46, from 1156 in a grid of 23, from 952 in a grid of 15, from 792 in a grid of 11, from 644 in a grid of 11, from 548 in a grid of 5, from 244 in one block; divide and conquer; blocked back-transformation
 h100 cholesky 1000000x3: in registers, a thread per matrix
 h100 cholesky 4096x32: in registers, a row per lane
@@ -89,7 +106,7 @@ h100 cholesky 640x512: 64x64 tiles in dependency order, on tensor cores
 h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 512 by 64x64 tiles in dependency order, on tensor cores
 a100 cholesky 1x32768: 64x64 tiles in dependency order, on tensor cores
 h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
-h100 cholesky_inverse 640x512: 64x64 tiles in dependency order, on tensor cores""",
+h100 cholesky_inverse 640x512: 64x64 tiles in dependency order, on tensor cores; then 128x128 products on tensor cores""",
     )
 
 
@@ -123,6 +140,15 @@ def test_bad_arguments():
         lambda: fl.cholesky_solve(A[:, :1].expand(3, 2**27), A),
         lambda: fl.solve_triangular(shaped(2, 3), shaped(4, 3), upper=True),
         lambda: fl.cholesky_inverse(A[:2]),
+        lambda: fl.inv_quad_logdet(A, A[:2]),
+        lambda: fl.inv_quad_logdet(A, A.double()),
+        lambda: fl.matmul(A, A[0]),
+        lambda: fl.matmul(A, A[:2]),
+        lambda: fl.matmul(A, A.to("meta")),
+        lambda: fl.eigh(A, broadening=-1.0),
+        lambda: fl.cholesky(A.to_sparse_csr()),
+        lambda: fl.spectral.foreach_power([A, A], [1]),
+        lambda: fl.spectral.foreach_power([A, A.long()], 1),
         lambda: fl.explain("qr", A),
         lambda: fl.spectral.log(A[:2]),
         lambda: fl.spectral.clamp(A),
@@ -150,7 +176,16 @@ fastlinalg.cholesky_solve: L and B must be on one device, got cpu and meta
 fastlinalg.cholesky_solve: B has 134217728 right-hand sides, above the limit of 67108864
 fastlinalg.solve_triangular: the batch dimensions of A and B do not broadcast, got shapes (2, 3, 3) and (4, 3, 3)
 fastlinalg.cholesky_inverse: L must be a batch of square matrices, got shape (2, 3)
-fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', 'cholesky_solve', 'cholesky_inverse', 'solve_triangular', got 'qr'
+fastlinalg.inv_quad_logdet: B must have as many rows as A, got shapes (2, 3) and (3, 3)
+fastlinalg.inv_quad_logdet: A and B must have one dtype, got torch.float32 and torch.float64
+fastlinalg.matmul: B must have at least 2 dimensions, got shape (3,)
+fastlinalg.matmul: B must have as many rows as A has columns, got shapes (3, 3) and (2, 3)
+fastlinalg.matmul: A and B must be on one device, got cpu and meta
+fastlinalg.eigh: broadening must be finite and not negative, got -1.0
+fastlinalg.cholesky: A must be dense, got layout torch.sparse_csr
+fastlinalg.spectral.foreach_power: p must be one number, or one for each of 2 matrices, got 1
+fastlinalg.spectral.foreach_power: matrices[1] must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
+fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', 'cholesky_solve', 'cholesky_inverse', 'solve_triangular', 'inv_quad_logdet', 'matmul', got 'qr'
 fastlinalg.spectral.log: A must be a batch of square matrices, got shape (2, 3)
 fastlinalg.spectral.clamp: give min, max or both
 fastlinalg.spectral.apply: f must give one real number for each eigenvalue, but it turned shape (3,) into torch.float64 ()
@@ -175,13 +210,13 @@ def test_failed_matrices():
     assert_expected_inline(
         text,
         """\
-fastlinalg.eigh: batch element (1, 2): the input holds NaN or Inf
-fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge
-fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge
-fastlinalg.cholesky: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf
-fastlinalg.cholesky_ex: the leading minor of order 1 is not positive definite, or holds NaN or Inf
-fastlinalg.eigh_generalized: in B: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf
-fastlinalg.eigh_generalized: in A: batch element 2: the input holds NaN or Inf""",
+fastlinalg.eigh: batch element (1, 2): the input holds NaN or Inf. The algorithm failed to converge
+fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge. The algorithm failed to converge
+fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge. The algorithm failed to converge
+fastlinalg.cholesky: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf (the input is not positive-definite)
+fastlinalg.cholesky_ex: the leading minor of order 1 is not positive definite, or holds NaN or Inf (the input is not positive-definite)
+fastlinalg.eigh_generalized: in B: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf (the input is not positive-definite)
+fastlinalg.eigh_generalized: in A: batch element 2: the input holds NaN or Inf. The algorithm failed to converge""",
     )
 
 

@@ -4,11 +4,10 @@ import itertools
 
 import pytest
 import torch
-from support import DTYPES, GPUS, assert_same, captured, name
+from support import DTYPES, GPUS, assert_same, captured, emulated, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._plan import plan_cholesky, plan_eigh
-from torch_fastlinalg.bench import families
+from torch_fastlinalg.bench import families, peers
 
 MIB = 2**20
 
@@ -18,8 +17,11 @@ MIB = 2**20
 def test_plans_keep_to_the_bounds(gpu, dtype):
     for batch, n in itertools.product((1, 7, 6400, 10**6), (32, 33, 129, 513, 4097, 8192, 32768)):
         size = batch * n * n * dtype.itemsize
-        eigh = plan_eigh(dtype, batch, n, GPUS[gpu], "auto", True).workspace_bytes
-        cholesky = plan_cholesky(dtype, batch, n, GPUS[gpu], "auto").workspace_bytes
+        if size > 2**40:
+            continue
+        A = torch.empty((), dtype=dtype).expand(batch, n, n)
+        with emulated(GPUS[gpu]):
+            eigh, cholesky = (fl.explain(op, A).workspace_bytes for op in ("eigh", "cholesky"))
         assert eigh <= (4 * size + 64 * MIB) * (n > 32)
         assert cholesky <= (1.25 * size + 64 * MIB) * (n > 32)
 
@@ -71,3 +73,54 @@ def test_out_of_memory_raises_and_the_next_call_works(cuda):
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert_same(fl.eigh(A), expected)
+
+
+def peak_bytes(device, function):
+    """The most memory in use while the function runs, beyond what was before."""
+    function()
+    if device == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        function()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.profiler.profile(profile_memory=True) as profiler:
+        function()
+    events = sorted(profiler.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(itertools.accumulate(e.nbytes() for e in events if e.name() == "[memory]"))
+
+
+@pytest.mark.parametrize("shapes", [((), (80,)), ((2,), (40, 2)), ((2, 1), (2, 40))])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda A, B: fl.cholesky_solve(B, A),
+        lambda A, B: fl.solve_triangular(A, B, upper=False),
+        lambda A, B: fl.inv_quad_logdet(A, B).inv_quad,
+        fl.matmul,
+    ],
+    ids=["cholesky_solve", "solve_triangular", "inv_quad_logdet", "matmul"],
+)
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_a_shared_matrix_is_never_expanded(device, function, shapes, create_graph):
+    A = torch.eye(128, device=device).repeat(*shapes[0], 1, 1).requires_grad_()
+    B = torch.randn(*shapes[1], 128, 1, device=device, requires_grad=True)
+
+    def step():
+        torch.autograd.grad(function(A, B).sum(), (A, B), create_graph=create_graph)
+
+    assert peak_bytes(device, step) < 0.6 * 80 * 128 * 128 * 4
+
+
+def test_the_inverse_needs_no_second_matrix(native):
+    L = torch.eye(2000 if native == "cuda" else 200, device=native)
+    assert peak_bytes(native, lambda: fl.cholesky_inverse(L)) < 1.1 * L.nbytes
+
+
+@pytest.mark.parametrize(("batch", "n"), [(100_000, 3), (4096, 32), (64, 256), (1, 2048)])
+def test_a_spectral_step_needs_no_more_than_the_textbook(cuda, batch, n):
+    A = families.make("wishart", batch, n, torch.float32, cuda).requires_grad_()
+
+    def step(power):
+        return peak_bytes(cuda, lambda: torch.autograd.grad(power(A, -0.25), A, A.detach()))
+
+    assert step(fl.spectral.power) <= step(peers.power)

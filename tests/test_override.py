@@ -1,25 +1,27 @@
 """override_torch, with real clients. Without a GPU it is put on the CPU key, over the emulator."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from unittest import mock
 
 import gpytorch
 import pytest
 import torch
-from support import assert_same
+from support import assert_same, counted_runs
 
 import torch_fastlinalg as fl
 from torch_fastlinalg import _override
-from torch_fastlinalg._backends import native as launchers
+from torch_fastlinalg._errors import Unsupported
+from torch_fastlinalg._ops import running
 from torch_fastlinalg.bench import families
 
 
 @pytest.fixture
 def launches(native, monkeypatch):
-    """The names of the kernels that have been launched."""
+    """Has an entry for each run of our kernels."""
     monkeypatch.setattr(_override, "_DISPATCH_KEY", native.upper())
-    names, launch = [], launchers._launch
-    monkeypatch.setattr(launchers, "_launch", lambda *a: (names.append(a[1]), launch(*a))[1])
-    return names
+    with counted_runs(native) as runs:
+        yield runs
 
 
 @pytest.fixture
@@ -68,7 +70,7 @@ def test_it_lasts_until_the_last_one_is_removed(A, launches):
     torch.linalg.cholesky(A)
     outer.remove()
     torch.linalg.cholesky(A)
-    assert launches == ["cholesky_warp"]
+    assert len(launches) == 1
 
 
 def test_torchs_errors_stay(A, launches):
@@ -81,10 +83,100 @@ def test_torchs_errors_stay(A, launches):
             torch.linalg.cholesky_ex(A.half())
 
 
-def test_the_cusolver_backend_still_reaches_cusolver(cuda, monkeypatch):
-    monkeypatch.setattr(launchers, "_launch", None)
+def the_solves(A):
+    L = A.tril()
+    return (
+        torch.linalg.solve_triangular(A, A[0], upper=True, left=False),
+        torch.cholesky_solve(A[0], L),
+        torch.cholesky_inverse(L.mT, upper=True),
+        torch.linalg.cholesky(A),
+        torch.linalg.eigh(A).eigenvectors.square(),
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_values_and_gradients_are_torchs(A, launches, compiled):
+    def run(function):
+        outputs = function(A.requires_grad_())
+        return outputs, torch.autograd.grad(outputs, A, [x.detach().cos() for x in outputs])
+
+    stock = run(the_solves)
     with fl.override_torch():
+        torch.testing.assert_close(
+            run(torch.compile(the_solves) if compiled else the_solves), stock
+        )
+    assert len(launches) >= 9
+
+
+def test_transforms_and_second_derivatives(A, launches):
+    def both(A):
+        def loss(A):
+            return sum(x.sin().sum() for x in the_solves(A + A.mT)[::3])
+
+        return torch.func.hessian(loss)(A[:1]), torch.autograd.functional.hvp(loss, A, A.cos())
+
+    stock = both(A)
+    with fl.override_torch():
+        torch.testing.assert_close(both(A), stock)
+
+
+def test_without_waiting_a_failure_is_nan(A, launches):
+    A[1] = torch.nan
+    with fl.override_torch(wait=False):
+        for result in (*all_four(A)[:-1], torch.linalg.cholesky_ex(A, check_errors=True).L):
+            assert result[0].isfinite().all() and result[1].isnan().all()
+        with pytest.raises(torch.linalg.LinAlgError):
+            torch.linalg.inv(torch.zeros_like(A))
+        with fl.override_torch(), pytest.raises(torch.linalg.LinAlgError):
+            torch.linalg.cholesky(A)
+        assert torch.linalg.cholesky(A)[1].isnan().all()
+
+
+def test_without_waiting_nothing_synchronises(cuda):
+    A = families.make("wishart", 3, 6, torch.float64, cuda)
+    with fl.override_torch(wait=False):
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            results = all_four(A)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    assert_same(results, ours(A))
+
+
+def outcome(function, *arguments):
+    try:
+        return [x.tolist() for x in torch.utils._pytree.tree_leaves(function(*arguments))]
+    except RuntimeError as error:
+        return str(error)
+
+
+def test_what_we_do_not_serve_is_as_in_torch(A, launches):
+    solve = partial(torch.linalg.solve_triangular, upper=False)
+    calls = [
+        (f, A.bfloat16())
+        for f in (torch.linalg.cholesky, torch.linalg.eigh, torch.cholesky_inverse)
+    ]
+    calls += [
+        (f, A, B) for f in (solve, torch.cholesky_solve) for B in (A.float(), A[0, :2], A[0, 0])
+    ]
+    calls.append((solve, A.half(), A.half()))
+    stock = [outcome(*call) for call in calls]
+    with fl.override_torch():
+        assert [outcome(*call) for call in calls] == stock
+    assert not launches
+
+
+def test_a_device_without_kernels_goes_to_torch(A, launches):
+    stock = all_four(A)
+    refusing = mock.patch.object(running, "target_of", side_effect=Unsupported("no kernels"))
+    with fl.override_torch(), refusing:
+        assert_same(all_four(A), stock)
+
+
+def test_the_cusolver_backend_still_reaches_cusolver(cuda):
+    with fl.override_torch(), counted_runs(cuda) as runs:
         assert fl.cholesky(4 * torch.eye(1, device=cuda), backend="cusolver") == 2
+    assert not runs
 
 
 def normal(A):

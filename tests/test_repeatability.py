@@ -1,11 +1,10 @@
 """The same call gives the same bits, whatever else the memory holds or the GPU does."""
 
 from concurrent.futures import ThreadPoolExecutor
-from unittest import mock
 
 import pytest
 import torch
-from support import assert_same
+from support import assert_same, changed_target
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families
@@ -28,21 +27,14 @@ def problems(device):
 
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0xFF])
 def test_poisoned_workspace_and_outputs(native, byte):
-    def poisoned(allocate):
-        def allocate_and_fill(*arguments, **options):
-            x = allocate(*arguments, **options)
-            x.new_zeros(0, dtype=torch.uint8).set_(x.untyped_storage()).fill_(byte)
-            return x
-
-        return allocate_and_fill
+    def allocate(shape, strides, dtype):
+        x = torch.empty_strided(shape, strides, dtype=dtype, device=native)
+        x.new_zeros(0, dtype=torch.uint8).set_(x.untyped_storage()).fill_(byte)
+        return x
 
     for A in problems(native):
         expected = everything(A)
-        changes = {
-            name: poisoned(getattr(torch.Tensor, name))
-            for name in ("new_empty", "new_empty_strided")
-        }
-        with mock.patch.multiple(torch.Tensor, **changes):
+        with changed_target(native, allocate=allocate):
             assert_same(everything(A), expected)
 
 

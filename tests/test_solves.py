@@ -1,7 +1,9 @@
 """The triangular solves: accuracy beside torch's on every kernel, layout and option."""
 
+import contextlib
 import itertools
 
+import forced_plans
 import pytest
 import torch
 from support import DTYPES, assert_same, layouts, name, poison
@@ -37,10 +39,12 @@ def test_solve_triangular(native, n, systems, dtype):
 
 
 def check_cholesky_solve(L, B):
-    wide = L.to(torch.promote_types(L.dtype, torch.float64))
-    A, theirs = wide @ wide.mH, torch.cholesky_solve(B, L)
-    assert gates.solve(A, B, fl.cholesky_solve(B, poison(L, False)), theirs) <= 1
-    assert gates.solve(A, B, fl.cholesky_solve(B, poison(L.mH, True), True), theirs) <= 1
+    theirs = torch.cholesky_solve(B, L)
+    for X in (
+        fl.cholesky_solve(B, poison(L, False)),
+        fl.cholesky_solve(B, poison(L.mH, True), True),
+    ):
+        assert gates.cholesky_solve(L, B, X, theirs) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -60,6 +64,16 @@ def test_cholesky_inverse(device, n):
     L, _ = problem(n, 1, torch.complex128, device)
     torch.testing.assert_close(fl.cholesky_inverse(poison(L, False)), torch.cholesky_inverse(L))
     torch.testing.assert_close(fl.cholesky_inverse(L.mH, True), torch.cholesky_inverse(L))
+
+
+@pytest.mark.parametrize("family", families.CHOLESKY)
+def test_an_inverse_in_blocks(native, family):
+    shapes = [(2, 70, torch.complex64), (1, 205, torch.float32)]
+    for batch, n, dtype in shapes + [(1, 3001, torch.float32)] * (native == "cuda"):
+        L = torch.linalg.cholesky(families.make(family, batch, n, dtype, native))
+        with forced_plans.small_leaves() if n < 1000 else contextlib.nullcontext():
+            found = fl.cholesky_inverse(poison(L, False))
+        assert gates.beside_exact(found, *map(torch.cholesky_inverse, (L, gates.wide(L)))) <= 1
 
 
 @pytest.mark.parametrize(("n", "systems"), [(3, 3), (20, 20), (70, 2), (70, 70)])

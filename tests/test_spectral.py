@@ -1,9 +1,12 @@
 """Matrix functions: values, derivatives at and near ties, transforms, and refusals."""
 
+from fractions import Fraction
+
 import pytest
 import torch
 from support import assert_same, captured, name, poison
 from torch import func
+from torch.utils.checkpoint import checkpoint
 
 from torch_fastlinalg import spectral
 from torch_fastlinalg.bench import families
@@ -107,18 +110,112 @@ def loss(A):
     return (spectral.log(A) * spectral.apply(A, torch.tanh)).sum()
 
 
-@pytest.mark.parametrize("outer", [func.jacrev, func.jacfwd])
-@pytest.mark.parametrize("inner", [func.jacrev, func.jacfwd])
-def test_second_derivatives_raise(plain, outer, inner):
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        outer(inner(lambda A: spectral.exp(A).sum()))(torch.eye(2, device=plain))
+ORDERS = [func.jacrev, func.jacfwd]
 
 
-def test_double_backward_raises(plain):
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
+@pytest.mark.parametrize("case", CASES)
+def test_second_derivatives_at_ties(plain, case, dtype):
+    X = planted([1, 1, 2, 2 + 1e-9, 3, 3 + 1e-5], dtype, plain).requires_grad_()
+    assert torch.autograd.gradgradcheck(
+        lambda X: CASES[case][0]((X + X.mH) / 2), X, check_fwd_over_rev=True, fast_mode=True
+    )
+
+
+@pytest.mark.parametrize("outer", ORDERS)
+@pytest.mark.parametrize("inner", ORDERS)
+def test_the_hessian_of_exp_at_every_gap(device, outer, inner):
+    gaps = torch.tensor([0, *[10.0**-k for k in range(17)]], dtype=torch.float64, device=device)
+    A = torch.stack([0 * gaps + 0.5, 0.5 + gaps, 0.5 + 3 * gaps, 2 + gaps], -1).diag_embed()
+    E, t = planted([-1, 0, 1, 2], A.dtype, device), A.new_zeros(2)
+
+    def hessian(exp):
+        return outer(
+            inner(lambda t: (exp(A + t[0] * E[0] + t[1] * E[1]) * E[0].cos()).sum((1, 2)))
+        )(t)
+
+    expected = hessian(torch.linalg.matrix_exp)
+    torch.testing.assert_close(hessian(spectral.exp), expected, rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("outer", ORDERS)
+@pytest.mark.parametrize("inner", ORDERS)
+def test_mixed_derivatives_by_the_matrix_and_a_parameter(plain, outer, inner):
+    A, E = planted([1, 1, 2], torch.float64, plain)
+
+    def hessian(exp):
+        return outer(inner(lambda t: exp(A + t[0] * E.cos(), t[1])))(A.new_tensor([0, 0.7]))
+
+    torch.testing.assert_close(
+        hessian(lambda X, c: spectral.apply(X, lambda w: (c * w).exp())),
+        hessian(lambda X, c: torch.linalg.matrix_exp(c * X)),
+    )
+
+
+@pytest.mark.parametrize("outermost", ORDERS)
+def test_third_derivatives_raise(plain, outermost):
+    with pytest.raises(NotImplementedError, match="third derivatives"):
+        outermost(func.hessian(lambda A: spectral.exp(A).sum()))(torch.eye(2, device=plain))
+
+
+def test_a_function_with_one_derivative(plain):
     A = torch.eye(2, device=plain, requires_grad=True)
-    (grad,) = torch.autograd.grad(loss(A), A, create_graph=True)
-    with pytest.raises(NotImplementedError, match="second derivatives"):
+    F = spectral.apply(A, torch.nn.functional.hardsigmoid)
+    (grad,) = torch.autograd.grad(F.sum(), A, create_graph=True)
+    torch.testing.assert_close(grad, torch.full_like(A, 1 / 6))
+    with pytest.raises(NotImplementedError, match="need a function that has them"):
         grad.sum().backward()
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_and_offloading(plain, reentrant):
+    A = planted([1, 1, 2], torch.float64, plain).requires_grad_()
+    (expected,) = torch.autograd.grad(loss(A), A)
+    checkpoint(loss, A, use_reentrant=reentrant).backward()
+    with torch.autograd.graph.save_on_cpu():
+        offloaded = loss(A)
+    torch.testing.assert_close([A.grad, *torch.autograd.grad(offloaded, A)], [expected] * 2)
+
+
+@pytest.mark.parametrize("n", [2, 4, 20, 70])
+def test_semidefinite_input(device, n):
+    ones = torch.ones(n, n, device=device)
+    torch.testing.assert_close(spectral.sqrt(ones), ones / n**0.5, rtol=0, atol=2e-3)
+    X = torch.randn(9, n, 1, device=device) * torch.logspace(-9, 9, 9, device=device)[:, None, None]
+    assert spectral.power(X @ X.mT, -0.25, eps=1e-12).isfinite().all()
+    assert spectral.log(X @ X.mT, eps=1e-12, relative=True).isfinite().all()
+    assert spectral.sqrt(ones - 0.01 * n * torch.eye(n, device=device)).isnan().all()
+
+
+@pytest.mark.parametrize("size", [3, 40])
+def test_a_relative_shift(device, size):
+    A = planted(torch.linspace(0, 5, size).tolist(), torch.float64, device)
+    A = A * A.new_tensor([1, 1e8])[:, None, None]
+
+    def by_hand(A):
+        largest = torch.linalg.eigvalsh(A)[:, -1:, None]
+        return spectral.power(A + 0.1 * largest * torch.eye(size, device=device), -0.5)
+
+    def relative(A):
+        return spectral.power(A, -0.5, eps=0.1, relative=True)
+
+    torch.testing.assert_close(relative(A), by_hand(A), rtol=1e-9, atol=0)
+    grads = (func.grad(lambda A: f(A).sin().sum())(A) for f in (relative, by_hand))  # noqa: B023
+    torch.testing.assert_close(*grads)
+
+
+def test_ordinary_arguments(device):
+    A = planted([1, 2], torch.float32, device)
+    assert_same(spectral.power(A, Fraction(-1, 4), eps=1), spectral.power(A, -0.25, eps=1.0))
+    with pytest.raises(RuntimeError, match="spectral.sqrt: eps must be a number"):
+        spectral.sqrt(A, eps=torch.ones(2, device=device))
+
+
+@pytest.mark.parametrize("n", [3, 20, 70])
+@pytest.mark.parametrize("case", CASES)
+def test_results_are_hermitian_to_the_bit(device, case, n):
+    F = CASES[case][0](families.make("wishart", 2, n, torch.complex64, device))
+    assert_same(F, F.mH)
 
 
 @pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
@@ -135,8 +232,8 @@ def test_compiled_transforms_keep_the_rule(plain):
     A = 2 * torch.eye(3, device=plain).repeat(2, 1, 1).requires_grad_()
     results = torch.compile(both, fullgraph=True, backend="aot_eager")(A)
     torch.testing.assert_close(results, both(A))
-    with pytest.raises(NotImplementedError, match="second derivatives"):
-        results[1].sum().backward()
+    second = (torch.autograd.grad(r[1].sum(), A) for r in (results, both(A)))
+    torch.testing.assert_close(*second)
 
 
 def test_graph_replay(cuda):
@@ -146,3 +243,12 @@ def test_graph_replay(cuda):
 
     A, B = families.make("wishart", 2, 70, torch.float32, cuda)
     assert_same(captured(step, A)(B), step(B))
+
+
+def test_a_changing_eps_needs_no_new_graph(plain):
+    A = planted([1, 2], torch.float64, plain)
+    compiled = torch.compile(
+        lambda eps: spectral.log(A, eps=eps), fullgraph=True, backend="aot_eager"
+    )
+    for eps in range(1, 12):
+        torch.testing.assert_close(compiled(eps / 8), spectral.log(A, eps=eps / 8))

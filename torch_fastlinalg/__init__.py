@@ -4,6 +4,11 @@ from . import _ops, spectral  # noqa: F401  (_ops registers torch.ops.fastlinalg
 from ._explain import explain
 from ._foreach import foreach_eigh
 from ._functions import (
+    CholeskyEx,
+    CholeskyJittered,
+    Eigh,
+    EighEx,
+    InvQuadLogdet,
     cholesky,
     cholesky_ex,
     cholesky_inverse,
@@ -12,12 +17,22 @@ from ._functions import (
     eigh,
     eigh_ex,
     eigvalsh,
+    inv_quad_logdet,
+    matmul,
     solve_triangular,
 )
 from ._generalized import eigh_generalized
-from ._override import override_torch
+from ._override import Override, override_torch
+from ._plan import Plan
 
 __all__ = [
+    "CholeskyEx",
+    "CholeskyJittered",
+    "Eigh",
+    "EighEx",
+    "InvQuadLogdet",
+    "Override",
+    "Plan",
     "cholesky",
     "cholesky_ex",
     "cholesky_inverse",
@@ -29,6 +44,8 @@ __all__ = [
     "eigvalsh",
     "explain",
     "foreach_eigh",
+    "inv_quad_logdet",
+    "matmul",
     "override_torch",
     "solve_triangular",
     "spectral",

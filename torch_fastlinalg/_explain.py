@@ -1,32 +1,63 @@
 """Shows the plan that an op would run."""
 
+import dataclasses
 import math
+from typing import Any
 
+import torch
 from torch import Tensor
 
+from ._errors import refusal
 from ._ops import checks
-from ._plan import Plan, plan_cholesky, plan_eigh, plan_solve
-from ._target import gpu_of
+from ._ops.registry import runners
+from ._plan import Plan
+from ._plan.eigh import plan_cusolver_eigh
+from ._target import narrowed, target_of
 from ._tensors import working_dtype
 
 _EIGH = ("eigh", "eigh_ex", "eigvalsh")
 _CHOLESKY = ("cholesky", "cholesky_ex", "cholesky_jittered")
 _SOLVES = ("cholesky_solve", "cholesky_inverse", "solve_triangular")
+_OPS = (*_EIGH, *_CHOLESKY, *_SOLVES, "inv_quad_logdet", "matmul")
+
+
+def _arguments(op_name: str, A: Tensor) -> tuple[Any, ...]:
+    """Stand-ins without storage, and the defaults."""
+    A = torch.empty([size or 1 for size in A.shape], dtype=working_dtype(A), device="meta")
+    B = A.new_empty(*A.shape[:-1], 1)
+    given = {
+        "cholesky_solve": (B, A),
+        "solve_triangular": (A, B, False),
+        "inv_quad_logdet": (A, B),
+        "matmul": (A, A.mT),
+    }.get(op_name, (A,))
+    schema = getattr(torch.ops.fastlinalg, op_name).default._schema
+    return *given, *(argument.default_value for argument in schema.arguments[len(given) :])
 
 
 def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
     """The plan that the op would run for this input. Print it, or read its fields.
 
-    For a solve, `A` is the triangle, and the plan is that for one right-hand side.
+    For a solve, `A` is the square matrix, and the plan is that for one right-hand side. For
+    `matmul`, it is that of `A` times its transpose.
     """
-    checks.one_of("explain", "op_name", op_name, _EIGH + _CHOLESKY + _SOLVES)
-    checks.square("explain", "A", A, checks.EIGH_LIMIT if op_name in _EIGH else checks.LIMIT)
-    checks.backend("explain", backend, A)
-    batch, n, gpu = math.prod(A.shape[:-2]), A.shape[-1], gpu_of(A)
+    checks.one_of("explain", "op_name", op_name, _OPS)
     if op_name in _EIGH:
-        return plan_eigh(working_dtype(A), batch, n, gpu, backend, op_name != "eigvalsh")
-    if backend == "cusolver" and op_name not in ("cholesky", "cholesky_ex"):
-        raise RuntimeError(f"fastlinalg.explain: {op_name} has no backend 'cusolver'")
-    if op_name in _CHOLESKY:
-        return plan_cholesky(working_dtype(A), batch, n, gpu, backend)
-    return plan_solve(batch, n, n if op_name == "cholesky_inverse" else 1, gpu)
+        checks.eigenproblem("explain", "A", A, backend)
+    else:
+        (checks.matrices if op_name == "matmul" else checks.square)("explain", "A", A)
+        checks.backend("explain", backend, A)
+    if backend == "cusolver":
+        dtype = working_dtype(A)
+        if op_name in _EIGH:
+            return plan_cusolver_eigh(dtype, math.prod(A.shape[:-2]), A.shape[-1])
+        if op_name not in ("cholesky", "cholesky_ex"):
+            raise refusal("explain", f"{op_name} has no backend 'cusolver'")
+        return Plan("cusolver", "", "cuSOLVER, through ATen", A.numel() * dtype.itemsize)
+    if not (target := target_of(A)):
+        library = "LAPACK in double precision" if op_name in _EIGH else "LAPACK and BLAS"
+        return Plan("aten", "", f"{library}, through ATen", capturable=False)
+    r = runners[op_name].record(narrowed(target), _arguments(op_name, A))
+    plans = r.plans[:1] if op_name in _EIGH else r.plans
+    algorithm = "; then ".join(dict.fromkeys(plan.algorithm for plan in plans))
+    return dataclasses.replace(plans[0], algorithm=algorithm, workspace_bytes=r.workspace_bytes)

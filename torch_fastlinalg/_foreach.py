@@ -1,9 +1,10 @@
-"""eigh of a list of matrices of mixed sizes."""
+"""Runs an eigendecomposition on a list of matrices of mixed sizes."""
 
 import functools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,6 +13,9 @@ from ._functions import EighEx, eigh_ex
 from ._ops import checks
 from ._plan.eigh import fills
 from ._target import gpu_of
+
+_Results = tuple[Tensor, ...]
+_Call = Callable[[Tensor], _Results]
 
 
 class _SideStreams(threading.local):
@@ -25,19 +29,22 @@ _SIDE_STREAMS = 4
 _side_streams = _SideStreams()
 
 
-def _overlapped(batches: list[Tensor], backend: str) -> list[EighEx]:
+def _overlapped(batches: list[Tensor], calls: list[_Call]) -> list[_Results]:
     """Runs the batches that leave part of the GPU idle on side streams, beside the others."""
     sides = {
         i: _side_streams.of(A.device, i % _SIDE_STREAMS)
         for i, A in enumerate(batches)
         if not fills(gpu_of(A), A.nbytes)
     }
+    # The most work stays on the caller's stream, which would otherwise only wait.
+    if len(sides) == len(batches):
+        del sides[max(sides, key=lambda i: batches[i].shape[-1])]
     results = {}
     for i, side in sides.items():
         side.wait_stream(torch.cuda.current_stream(side.device))
         with torch.cuda.stream(side):
-            results[i] = eigh_ex(batches[i], backend=backend)
-    results |= {i: eigh_ex(A, backend=backend) for i, A in enumerate(batches) if i not in sides}
+            results[i] = calls[i](batches[i])
+    results |= {i: calls[i](A) for i, A in enumerate(batches) if i not in sides}
     for i, side in sides.items():
         current = torch.cuda.current_stream(side.device)
         current.wait_stream(side)
@@ -53,26 +60,38 @@ def _can_overlap(batches: list[Tensor]) -> bool:
     return len(batches) > 1 and all(A.is_cuda and type(A) is Tensor for A in batches)
 
 
-def foreach_eigh(matrices: Sequence[Tensor], *, backend: str = "auto") -> list[EighEx]:
-    """`eigh_ex` of each tensor. Those of one size, dtype and device are solved as one batch."""
-    groups: dict[tuple[int, torch.dtype, torch.device], list[int]] = {}
-    for i, A in enumerate(matrices):
-        checks.square("foreach_eigh", f"matrices[{i}]", A, checks.EIGH_LIMIT)
-        groups.setdefault((int(A.shape[-1]), A.dtype, A.device), []).append(i)
+def in_batches(
+    matrices: list[Tensor], options: list[Any], function: Callable[..., _Results]
+) -> list[_Results]:
+    """function(A, option) for each pair. Matrices alike in all but batch shape share one call."""
+    groups: dict[tuple[Any, ...], list[int]] = {}
+    for i, (A, option) in enumerate(zip(matrices, options, strict=True)):
+        groups.setdefault((int(A.shape[-1]), A.dtype, A.device, option), []).append(i)
     counts = [math.prod(A.shape[:-2]) for A in matrices]
     batches = [
-        torch.cat([matrices[i].reshape(counts[i], n, n) for i in members])
-        for (n, _, _), members in groups.items()
+        torch.cat([matrices[i].reshape(counts[i], key[0], key[0]) for i in members])
+        for key, members in groups.items()
     ]
+    calls: list[_Call] = [functools.partial(function, option=key[-1]) for key in groups]
     if _can_overlap(batches):
-        solved = _overlapped(batches, backend)
+        solved = _overlapped(batches, calls)
     else:
-        solved = [eigh_ex(A, backend=backend) for A in batches]
+        solved = [call(A) for call, A in zip(calls, batches, strict=True)]
 
     results = {}
     for members, outputs in zip(groups.values(), solved, strict=True):
         parts = [x.split([counts[i] for i in members]) for x in outputs]
-        for i, w, V, info in zip(members, *parts, strict=True):
-            shape = matrices[i].shape
-            results[i] = EighEx(w.view(shape[:-1]), V.view(shape), info.view(shape[:-2]))
+        for i, *mine in zip(members, *parts, strict=True):
+            results[i] = tuple(x.view(matrices[i].shape[:-2] + x.shape[1:]) for x in mine)
     return [results[i] for i in range(len(matrices))]
+
+
+def foreach_eigh(matrices: Iterable[Tensor], *, backend: str = "auto") -> list[EighEx]:
+    """`eigh_ex` of each tensor. Those of one size, dtype and device are solved as one batch."""
+    matrices = list(matrices)
+    for i, A in enumerate(matrices):
+        checks.eigenproblem("foreach_eigh", f"matrices[{i}]", A, backend)
+    solved = in_batches(
+        matrices, [backend] * len(matrices), lambda A, option: eigh_ex(A, backend=option)
+    )
+    return [EighEx(*results) for results in solved]

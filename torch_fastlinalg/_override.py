@@ -1,96 +1,120 @@
-"""Replaces torch's eigh and Cholesky kernels in the dispatcher, below autograd and compilers."""
+"""Replaces torch's kernels in the dispatcher, for the ops that declare a replacement."""
 
 import threading
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._backends.aten import wants_stock_kernels
-from ._ops import checks
-from ._tensors import WORKING_DTYPES
+from ._errors import Unsupported
+from ._ops.declaration import Replacement
+from ._ops.eager import is_plain
+from ._ops.registry import runners
+from ._plan.plan import DTYPE_CODES
 
-_Outputs = tuple[Tensor, Tensor]
-
-
-def _eigh(A: Tensor, UPLO: str = "L", compute_v: bool = True) -> _Outputs:
-    if compute_v:
-        return torch.ops.fastlinalg.eigh.default(A, UPLO)
-    return torch.ops.fastlinalg.eigvalsh.default(A, UPLO), A.new_empty(0)
-
-
-def _cholesky_ex(A: Tensor, upper: bool = False, check_errors: bool = False) -> _Outputs:
-    return torch.ops.fastlinalg.cholesky_ex.default(A, upper, check_errors)
+_DISPATCH_KEY = "CUDA"
+_lock = threading.Lock()
+_active: dict["Override", torch.library.Library] = {}  # All share one library.
+_wait = True  # As the latest of them says.
 
 
-def _kernel(
-    ours: Callable[..., _Outputs], limit: int, stock: Any, out_names: tuple[str, ...]
-) -> Callable[..., _Outputs]:
-    """Calls that torch refuses, or that only torch can serve, keep torch's behaviour."""
+def _served(ours: Replacement, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Our results, or None for a call that torch refuses, serves alone or serves faster."""
+    tensors = arguments[: ours.tensors]
+    if wants_stock_kernels.get() or any(x.dtype not in DTYPE_CODES for x in tensors):
+        return None
+    try:
+        return ours.function(_wait, *arguments, **options)
+    except Unsupported:
+        return None
 
-    def kernel(keys: Any, A: Tensor, *arguments: Any, **options: Any) -> _Outputs:
-        served = (
-            WORKING_DTYPES.get(A.dtype) is A.dtype
-            and A.dim() >= 2
-            and A.shape[-2] == A.shape[-1] <= limit
-        )
-        if served and not wants_stock_kernels.get():
-            results = ours(
-                A, *arguments, **{k: v for k, v in options.items() if k not in out_names}
-            )
-            if not out_names:
-                return results
-            pairs = [(options[name], x) for name, x in zip(out_names, results, strict=True)]
+
+def _backend_kernel(ours: Replacement, stock: Any, out_names: list[str]) -> Callable[..., Any]:
+    def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
+        results = _served(ours, arguments, {k: v for k, v in options.items() if k not in out_names})
+        if results is not None and not out_names:
+            return results
+        if results is not None:
+            outs = [options[name] for name in out_names]
+            pairs = list(zip(outs, results if len(outs) > 1 else [results], strict=True))
             if all((out.dtype, out.device) == (x.dtype, x.device) for out, x in pairs):
                 for out, x in pairs:
                     if out.shape != x.shape:
                         out.resize_(x.shape).as_strided_(x.shape, x.stride())
                     out.copy_(x)
-                return pairs[0][0], pairs[1][0]
-        return stock.call_boxed(keys, A, *arguments, **options)
+                return tuple(outs) if len(outs) > 1 else outs[0]
+        return stock.call_boxed(keys, *arguments, **options)
 
     return kernel
 
 
-_REPLACED: dict[str, tuple[Callable[..., _Outputs], int, tuple[str, ...]]] = {
-    "_linalg_eigh": (_eigh, checks.EIGH_LIMIT, ()),
-    "_linalg_eigh.eigenvalues": (_eigh, checks.EIGH_LIMIT, ("eigenvalues", "eigenvectors")),
-    "linalg_cholesky_ex": (_cholesky_ex, checks.LIMIT, ()),
-    "linalg_cholesky_ex.L": (_cholesky_ex, checks.LIMIT, ("L", "info")),
-}
+def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
+    """Plain calls get our derivative. Tracers and subclasses must still see torch's op."""
 
-_DISPATCH_KEY = "CUDA"
-_lock = threading.Lock()
-_active: dict["Override", torch.library.Library] = {}  # All share one library.
+    def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
+        results = _served(ours, arguments, options) if is_plain(arguments[: ours.tensors]) else None
+        return stock.call_boxed(keys, *arguments, **options) if results is None else results
+
+    return kernel
 
 
-def _install() -> torch.library.Library:
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-        for name, (ours, limit, out_names) in _REPLACED.items():
-            if not torch._C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", _DISPATCH_KEY):
-                continue  # A build of torch without CUDA.
-            stock = torch.library.get_kernel(f"aten::{name}", _DISPATCH_KEY)
-            library.impl(
-                name, _kernel(ours, limit, stock, out_names), _DISPATCH_KEY, with_keyset=True
-            )
-    return library
+def _check_errors_kernel(stock: Any) -> Callable[..., None]:
+    """`torch.linalg.cholesky` waits here, after `cholesky_ex`."""
+
+    def kernel(keys: Any, info: Tensor, name: str, **options: Any) -> None:
+        if _wait or not getattr(info, "_failures_are_nan", False):
+            stock.call_boxed(keys, info, name, **options)
+
+    return kernel
+
+
+def _install(library: torch.library.Library) -> None:
+    def replace(name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
+        library.impl(
+            name, make(torch.library.get_kernel(f"aten::{name}", key)), key, with_keyset=True
+        )
+
+    if _DISPATCH_KEY == "CUDA" and not torch.backends.cuda.is_built():
+        return
+    replace("_linalg_check_errors", _DISPATCH_KEY, _check_errors_kernel)
+    for runner in runners.values():
+        if not (ours := runner.declaration.replaces):
+            continue
+        if ours.with_derivative:
+            replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
+        packet = getattr(torch.ops.aten, ours.name)
+        for schema in (getattr(packet, overload)._schema for overload in packet.overloads()):
+            name = f"{ours.name}.{schema.overload_name}".rstrip(".")
+            outs = [argument.name for argument in schema.arguments if argument.is_out]
+            replace(name, _DISPATCH_KEY, partial(_backend_kernel, ours, out_names=outs))
 
 
 class Override:
     """Lasts until `remove`, or the end of its `with` block. torch is restored when none is left."""
 
-    def __init__(self) -> None:
+    def __init__(self, wait: bool = True) -> None:
+        global _wait
         with _lock:
-            _active[self] = next(iter(_active.values())) if _active else _install()
+            library = next(iter(_active.values()), None)
+            if library is None:
+                library = torch.library.Library("aten", "IMPL")
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered")
+                    _install(library)
+            _active[self] = library
+            _wait = self._wait = wait
 
     def remove(self) -> None:
+        global _wait
         with _lock:
             library = _active.pop(self, None)
-            if library and not _active:
+            if _active:
+                _wait = next(reversed(_active))._wait
+            elif library:
                 library._destroy()
 
     def __enter__(self) -> "Override":
@@ -100,9 +124,10 @@ class Override:
         self.remove()
 
 
-def override_torch() -> Override:
-    """Sends `torch.linalg.eigh`, `eigvalsh`, `cholesky` and `cholesky_ex` on CUDA to our kernels.
+def override_torch(*, wait: bool = True) -> Override:
+    """Sends torch's eigh, Cholesky, triangular solves and Cholesky inverse on CUDA to our kernels.
 
     It applies to the whole process: to every thread, to other libraries and to compiled code.
+    Without `wait`, the calls that would raise for a failed matrix leave NaN in it instead.
     """
-    return Override()
+    return Override(wait)

@@ -1,11 +1,14 @@
 """Finds the compiled kernels and the properties of the device that a tensor lives on."""
 
 import importlib
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+
+from ._errors import Unsupported
 
 
 class Gpu(NamedTuple):
@@ -21,34 +24,41 @@ class Target(NamedTuple):
     gpu: Gpu
     kernels: Any
     device_index: int
+    current_device: Callable[[], int]
     current_stream: Callable[[int], int]
+    allocate: Callable[..., Tensor]  # From a shape, strides and a dtype, on the current device.
 
 
 # None sends a device to ATen. The tests put the emulator here, under the CPU.
 targets: dict[torch.device, Target | None] = {}
 
 
+def _properties(kernels: Any, index: int, stream: int) -> Gpu:
+    multiprocessors, shared_bytes, clusters, warpgroups = kernels.device_properties(index, stream)
+    return Gpu(multiprocessors, shared_bytes, tuple(clusters), warpgroups)
+
+
 def _open(device: torch.device) -> Target:
     try:
         kernels = importlib.import_module("_fastlinalg_cuda")
     except ModuleNotFoundError as error:
-        raise RuntimeError(
+        raise Unsupported(
             "torch_fastlinalg was built without its CUDA kernels. They need Linux; there, "
             "reinstall with `pip install .` and leave build isolation on."
         ) from error
     try:
-        multiprocessors, shared_bytes, clusters, warpgroups = kernels.device_properties(
-            device.index
-        )
+        gpu = _properties(kernels, device.index, 0)
     except RuntimeError as error:
         major, minor = torch.cuda.get_device_capability(device)
-        raise RuntimeError(
+        raise Unsupported(
             f"torch_fastlinalg cannot run on {device} (compute capability {major}.{minor}): "
             f"{error}. It needs capability 8.0 or newer and NVIDIA driver 580 or newer. If you "
             f"have both, reinstall with TORCH_CUDA_ARCH_LIST={major}.{minor}."
         ) from error
-    gpu = Gpu(multiprocessors, shared_bytes, tuple(clusters), warpgroups)
-    return Target(gpu, kernels, device.index, torch._C._cuda_getCurrentRawStream)
+    # Inductor's allocator skips the dispatcher, which is half of torch.empty's time.
+    allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
+    current = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
+    return Target(gpu, kernels, device.index, *current, allocate)
 
 
 def target_of(A: Tensor) -> Target | None:
@@ -56,6 +66,27 @@ def target_of(A: Tensor) -> Target | None:
     if device not in targets:
         targets[device] = _open(device) if device.type == "cuda" else None
     return targets[device]
+
+
+def usable_multiprocessors(target: Target) -> int:
+    """Those of the current stream, less the ones that the user keeps free for other work."""
+    index = target.device_index
+    owned = target.kernels.stream_multiprocessors(index, target.current_stream(index))
+    reserved = os.environ.get("FASTLINALG_RESERVED_SMS", "0")
+    if not reserved.isdecimal():
+        raise ValueError(f"FASTLINALG_RESERVED_SMS must be a whole number, got {reserved!r}")
+    return max(1, owned - int(reserved))
+
+
+def narrowed(target: Target) -> Target:
+    """The target as kernels see it that need all of their blocks to run at once."""
+    count, gpu, index = usable_multiprocessors(target), target.gpu, target.device_index
+    if count >= gpu.multiprocessors:
+        return target
+    owned = _properties(target.kernels, index, target.current_stream(index)).resident_clusters
+    limits = enumerate(zip(gpu.resident_clusters, owned, strict=False), 1)
+    clusters = tuple(min(*limit, count // size) for size, limit in limits)
+    return target._replace(gpu=gpu._replace(multiprocessors=count, resident_clusters=clusters))
 
 
 def gpu_of(A: Tensor) -> Gpu | None:
@@ -66,5 +97,7 @@ def gpu_of(A: Tensor) -> Gpu | None:
 def is_capturing(A: Tensor) -> bool:
     if not A.is_cuda:
         return False
+    if A.get_device() == torch._C._cuda_getDevice():
+        return torch._C._cuda_isCurrentStreamCapturing()
     with torch.cuda.device(A.device):
         return torch.cuda.is_current_stream_capturing()

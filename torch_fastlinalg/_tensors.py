@@ -1,6 +1,7 @@
 """Small facts about tensors that ops and backends share."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,16 +25,33 @@ def promoted(A: Tensor) -> Tensor:
     return A if dtype is A.dtype else A.to(dtype)
 
 
-def column_major(like: Tensor, shape: Sequence[int]) -> Tensor:
-    """A new dense batch of column-major matrices, in the working dtype of `like`."""
-    *batch, rows, columns = shape
+class Layout(NamedTuple):
+    """A result that is yet to be allocated."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+    def new(self, like: Tensor) -> Tensor:
+        return like.new_empty_strided(self.shape, self.strides, dtype=self.dtype)
+
+
+def contiguous(shape: Sequence[int], dtype: torch.dtype) -> Layout:
     strides, step = [], 1
-    for size in (rows, columns, *reversed(batch)):
+    for size in reversed(shape):
         strides.append(step)
-        # sym_max alone would be a tenth of an eager call's host time.
         step *= (size or 1) if type(size) is int else torch.sym_max(size, 1)
-    strides = [*strides[:1:-1], 1, strides[1]]
-    return like.new_empty_strided(shape, strides, dtype=WORKING_DTYPES[like.dtype])
+    return Layout(tuple(shape), tuple(reversed(strides)), dtype)
+
+
+def column_major(shape: Sequence[int], dtype: torch.dtype) -> Layout:
+    *batch, columns, rows = contiguous((*shape[:-2], shape[-1], shape[-2]), dtype).strides
+    return Layout(tuple(shape), (*batch, rows, columns), dtype)
+
+
+def hermitian_gradient(shape: Sequence[int], dtype: torch.dtype) -> Layout:
+    """Kernels write column-major. A real one is row-major as well, as most parameters are."""
+    return (column_major if dtype.is_complex else contiguous)(shape, dtype)
 
 
 def per_matrix(x: Tensor) -> Tensor:
@@ -52,6 +70,15 @@ def triangle(A: Tensor, upper: bool, strict: bool = False) -> Tensor:
 def hermitian_from_lower(A: Tensor) -> Tensor:
     below = A.tril(-1)
     return below + below.mH + diagonal(A).real.diag_embed()
+
+
+def hermitian_part(A: Tensor) -> Tensor:
+    return 0.5 * A + 0.5 * A.mH
+
+
+def succeeded(A: Tensor) -> Tensor:
+    """A failed matrix is filled with NaN, so its first entry tells. Broadcasts against A."""
+    return ~A[..., :1, :1].isnan().any((-2, -1), keepdim=True)
 
 
 def identity_like(A: Tensor) -> Tensor:

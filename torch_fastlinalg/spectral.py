@@ -1,54 +1,57 @@
-"""Hermitian matrix functions, `V f(w) Vᴴ`, with gradients that are right at equal eigenvalues.
+"""Hermitian matrix functions, `V f(w) Vᴴ`, with two derivatives, right at equal eigenvalues.
 
 Only the lower triangle is read, and nothing waits for the device. A matrix that holds NaN or Inf,
-or has an eigenvalue outside the function's domain, gives NaN and a zero gradient. Second
-derivatives raise.
+or has an eigenvalue outside the function's domain, gives NaN and a zero gradient.
+
+In `power`, `sqrt` and `log`, a negative eigenvalue within rounding of zero counts as zero, and with
+`relative`, `eps` is a fraction of each matrix's largest eigenvalue.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from ._ops import checks
+from ._errors import refusal
+from ._foreach import in_batches
+from ._ops import checks, eigh
+from ._ops import spectral as ops
+from ._tabulation import tabulate
 
-__all__ = ["apply", "clamp", "exp", "log", "power", "sqrt"]
-
-_WithSlopes = Callable[[Tensor], tuple[Tensor, Tensor]]
-
-
-def _of_matrix(name: str, A: Tensor, f: _WithSlopes, backend: str) -> Tensor:
-    checks.square(f"spectral.{name}", "A", A, checks.EIGH_LIMIT)
-    w, V, _ = torch.ops.fastlinalg.eigh_ex.default(A.detach(), "L", backend)
-    w = w.double()
-    values, slopes = f(w)
-    rows = [x.double().unsqueeze(-2) for x in (w, values, slopes.detach())]
-    return torch.ops.fastlinalg._spectral.default(A, V, *rows)
+__all__ = ["apply", "clamp", "exp", "foreach_power", "log", "power", "sqrt"]
 
 
-def power(A: Tensor, p: float, *, eps: float = 0.0, backend: str = "auto") -> Tensor:
+def _number(op: str, name: str, value: Any) -> float:
+    if isinstance(value, Tensor):
+        raise refusal(f"spectral.{op}", f"{name} must be a number, not a tensor")
+    return value if type(value) is float else float(value)
+
+
+def _shifted(kind: str, A: Tensor, p: float, eps: float, relative: bool, backend: str) -> Tensor:
+    p, eps = _number(kind, "p", p), _number(kind, "eps", eps)
+    return ops.named(A, backend, kind, p, eps, relative, None, None)
+
+
+def power(
+    A: Tensor, p: float, *, eps: float = 0.0, relative: bool = False, backend: str = "auto"
+) -> Tensor:
     """`(A + eps I)ᵖ`."""
-
-    def f(w: Tensor) -> tuple[Tensor, Tensor]:
-        w = w + eps
-        return w**p, p * w ** (p - 1) if p else torch.zeros_like(w)
-
-    return _of_matrix("power", A, f, backend)
+    return _shifted("power", A, p, eps, relative, backend)
 
 
-def sqrt(A: Tensor, *, eps: float = 0.0, backend: str = "auto") -> Tensor:
+def sqrt(A: Tensor, *, eps: float = 0.0, relative: bool = False, backend: str = "auto") -> Tensor:
     """The positive square root of `A + eps I`."""
-    return _of_matrix("sqrt", A, lambda w: ((w + eps).sqrt(), (w + eps).rsqrt() / 2), backend)
+    return _shifted("sqrt", A, 0.0, eps, relative, backend)
 
 
-def log(A: Tensor, *, eps: float = 0.0, backend: str = "auto") -> Tensor:
+def log(A: Tensor, *, eps: float = 0.0, relative: bool = False, backend: str = "auto") -> Tensor:
     """The logarithm of `A + eps I`."""
-    return _of_matrix("log", A, lambda w: ((w + eps).log(), 1 / (w + eps)), backend)
+    return _shifted("log", A, 0.0, eps, relative, backend)
 
 
 def exp(A: Tensor, *, backend: str = "auto") -> Tensor:
     """The exponential of `A`."""
-    return _of_matrix("exp", A, lambda w: (w.exp(), w.exp()), backend)
+    return ops.named(A, backend, "exp", 0.0, 0.0, False, None, None)
 
 
 def clamp(
@@ -56,13 +59,8 @@ def clamp(
 ) -> Tensor:
     """`A` with its eigenvalues clamped, as by `torch.clamp`."""
     if min is None and max is None:
-        raise RuntimeError("fastlinalg.spectral.clamp: give min, max or both")
-
-    def f(w: Tensor) -> tuple[Tensor, Tensor]:
-        clamped = w.clamp(min, max)
-        return clamped, clamped == w
-
-    return _of_matrix("clamp", A, f, backend)
+        raise refusal("spectral.clamp", "give min, max or both")
+    return ops.named(A, backend, "clamp", 0.0, 0.0, False, min, max)
 
 
 def apply(A: Tensor, f: Callable[[Tensor], Tensor], *, backend: str = "auto") -> Tensor:
@@ -70,14 +68,34 @@ def apply(A: Tensor, f: Callable[[Tensor], Tensor], *, backend: str = "auto") ->
 
     Tensors that `f` closes over get their gradients too.
     """
+    checks.eigenproblem("spectral.apply", "A", A, backend)
+    w, V, _ = eigh.eigh_ex(A.detach(), "L", backend, 0.0)
+    return ops.tabulated(A, V, *tabulate(f, w))
 
-    def with_slopes(w: Tensor) -> tuple[Tensor, Tensor]:
-        values, pull_back = torch.func.vjp(f, w)[:2]
-        if values.shape != w.shape or values.is_complex():
-            raise RuntimeError(
-                f"fastlinalg.spectral.apply: f must give one real number for each eigenvalue, but "
-                f"it turned shape {tuple(w.shape)} into {values.dtype} {tuple(values.shape)}"
-            )
-        return values, pull_back(torch.ones_like(values))[0]
 
-    return _of_matrix("apply", A, with_slopes, backend)
+def foreach_power(
+    matrices: Iterable[Tensor],
+    p: float | Iterable[float],
+    *,
+    eps: float = 0.0,
+    relative: bool = False,
+    backend: str = "auto",
+) -> list[Tensor]:
+    """`power` of each tensor, with one `p` or one for each. Those alike are solved as one batch."""
+    op, matrices = "foreach_power", list(matrices)
+    given = (
+        list(p) if isinstance(p, Iterable) and not isinstance(p, Tensor) else [p] * len(matrices)
+    )
+    if len(given) != len(matrices):
+        cause = (
+            f"p must be one number, or one for each of {len(matrices)} matrices, got {len(given)}"
+        )
+        raise refusal(f"spectral.{op}", cause)
+    for i, A in enumerate(matrices):
+        checks.eigenproblem(f"spectral.{op}", f"matrices[{i}]", A, backend)
+    powers, eps = [_number(op, "p", x) for x in given], _number(op, "eps", eps)
+
+    def of_batch(A: Tensor, option: float) -> tuple[Tensor]:
+        return (power(A, option, eps=eps, relative=relative, backend=backend),)
+
+    return [F for (F,) in in_batches(matrices, powers, of_batch)]

@@ -41,11 +41,6 @@ void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, 
 // For huge float32 matrices. Needs warpgroup products.
 void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
-// The columns [first, first + width) of the factor.
-struct Columns {
-  int first, width;
-};
-
 // The steps of cholesky_tiles. The first factors columns from which all earlier ones have been
 // subtracted; the second retries the matrices that failed, and fills those that still do with NaN.
 void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Tiling tiling,

@@ -80,7 +80,8 @@ struct DiagonalTile {
     int bad = 0;
 #pragma unroll
     for (int j = 0; j < kWidth; ++j) {
-      const Real<T> pivot = real(corner[j][j]), scale = pivot_scale(pivot);
+      const Real<T> pivot = real(corner[j][j]);
+      const auto scale = pivot_scale(pivot);
       if (bad == 0 && !is_valid_pivot(pivot)) bad = first + j + 1;
       mine[j] = mine[j] * scale;
 #pragma unroll

@@ -1,9 +1,10 @@
 // Cholesky of huge float32 matrices, by recursion over the columns.
 //
 // The left half is factored, subtracted from the right half, and then that is factored, so nearly
-// all of the work is in deep products (update.cu). The recursion ends at panels, which the tiled
-// kernel factors and this file splits into float16 halves for those products.
-#include "cholesky/halves.cuh"
+// all of the work is in deep products (product/halves.cu). The recursion ends at panels, which the
+// tiled kernel factors and this file splits into float16 halves for those products.
+#include "cholesky/cholesky.h"
+#include "product/halves.cuh"
 
 namespace fl {
 namespace {
@@ -24,22 +25,7 @@ split_kernel(CholeskyProblem problem, Halves halves, Columns panel) {
   tile.load(l, above ? 0 : n - row, kTile);
   sync_block();
   if (above) return tile.store(l, kTile, n - column);
-
-  using Piece = Pack<Half>;
-  HalfBlock& block = *halves.at(index, row, column);
-#pragma unroll
-  for (int k = 0; k < 4; ++k) {
-    const int piece = threadIdx.x / kTile * 4 + k, place = (piece ^ i % 8) * Piece::kSize;
-    Piece high, low;
-#pragma unroll
-    for (int p = 0; p < Piece::kSize; ++p) {
-      const float x = tile.at[piece * Piece::kSize + p][i] * scale;
-      high.at[p] = Half(x);
-      low.at[p] = Half(x - float(high.at[p]));
-    }
-    store_pack(block.high[row % kBand + i] + place, high);
-    store_pack(block.low[row % kBand + i] + place, low);
-  }
+  store_halves(tile, scale, row, *halves.at(index, row, column));
 }
 
 void factor(const CholeskyProblem& problem, const Halves& halves, Columns columns, Arena arena,
@@ -48,7 +34,11 @@ void factor(const CholeskyProblem& problem, const Halves& halves, Columns column
     const Columns left{columns.first, round_up(columns.width / 2, tiling.panel_width)};
     const Columns right{left.first + left.width, columns.width - left.width};
     factor(problem, halves, left, arena, tiling, stream);
-    update_from_halves(problem, halves, left, right, stream);
+    // Until the first update, the columns to the right are still in A.
+    const Matrices& minuend = left.first ? problem.factor : problem.a;
+    product_halves(
+        {problem.batch, problem.n, problem.a, minuend, problem.factor, halves, left, right},
+        stream);
     return factor(problem, halves, right, arena, tiling, stream);
   }
   CholeskyProblem updated = problem;

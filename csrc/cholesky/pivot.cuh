@@ -14,22 +14,28 @@ FL_DEVICE bool is_valid_pivot(R pivot) {
 
 // 1 / sqrt(pivot), subnormal pivots included.
 template <class R>
-FL_DEVICE R pivot_scale(R pivot) {
+FL_DEVICE Divisor<R> pivot_scale(R pivot) {
   constexpr R kLift = 1 / kEpsilon<R>;
-  const R lift = pivot < kSmallestNormal<R> ? kLift : R(1);
-  return inverse_sqrt(pivot * lift * lift) * lift;
+  const bool subnormal = pivot < kSmallestNormal<R>;
+  const R x = subnormal ? pivot * (kLift * kLift) : pivot, y = rough_rsqrt(x), root = x * y;
+  const R error = fma(-fma(x, y, -root), y, fma(-root, y, R(1)));
+  const R high = subnormal ? y * kLift : y;
+  return {high, high * (sizeof(R) == 4 ? R(0.5) : fma(error, R(0.375), R(0.5))) * error};
 }
 
-// What to add to the diagonal after try number `attempt`, which added `amount`, has failed.
+// What to add to the diagonal after try number `attempt`, which added `amount`, has failed. It is
+// always positive and finite.
 template <class T>
 FL_DEVICE Real<T> next_jitter(const Jitter& jitter, const Matrix<T>& a, int n, int attempt,
                               Real<T> amount) {
-  if (attempt > 0) return 10 * amount;
-  if (!jitter.relative) return jitter.first;
+  using R = Real<T>;
+  if (attempt > 0) return fmin(10 * amount, kLargest<R>);
   double trace = 0;
 #pragma unroll 1
-  for (int i = 0; i < n; ++i) trace += real(a.load(i, i));
-  return jitter.first * trace * fast_reciprocal(double(n));
+  for (int i = 0; i < n && jitter.relative; ++i) trace += real(a.load(i, i));
+  amount = jitter.first * trace * fast_reciprocal(double(n));
+  if (is_valid_pivot(amount)) return amount;
+  return fmin(fmax(R(jitter.first), kSmallestNormal<R>), kLargest<R>);
 }
 
 template <class R>

@@ -22,7 +22,7 @@ FL_DEVICE int factor(const Matrix<T>& a, Real<T> jitter, T (&l)[N][N]) {
   for (int j = 0; j < N; ++j) {
     const Real<T> pivot = real(l[j][j]) + jitter;
     if (info == 0 && !is_valid_pivot(pivot)) info = j + 1;
-    const Real<T> scale = pivot_scale(pivot);
+    const auto scale = pivot_scale(pivot);
     l[j][j] = pivot * scale;
 #pragma unroll
     for (int i = j + 1; i < N; ++i) {

@@ -6,8 +6,8 @@
 // left-looking order to a full batch. A bad pivot spreads NaN, but every task still signals.
 #include "cholesky/diagonal.cuh"
 #include "core/dataflow.cuh"
-#include "core/tile_product.cuh"
 #include "core/tile_solver.cuh"
+#include "product/tile_product.cuh"
 
 namespace fl {
 namespace {
@@ -91,6 +91,7 @@ FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule
   // The sum starts from the entry, so that it shrinks where the products cancel that.
   TileProduct<T, kRowMajor, kRowMajor> sum;
   sum.subtract(a, rows, columns, task.i == task.j);
+  sum.skip_upper_quarter(task.i == task.j);
   if (task.i > task.j && task.i < schedule.across) {
     const Matrix<T> mirror = kRowMajor ? l.transposed().from(row, column) : l.from(column, row);
     const int i = threadIdx.x % kTile;
@@ -98,12 +99,14 @@ FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule
       mirror.store(i, j, 0, !kRowMajor || i < rows);
     }
   }
+  // The chain of diagonal tiles runs through those just below the diagonal.
+  const bool urgent = task.i <= task.j + 1;
   Progress mine(counters.row(task.i)), other(counters.row(task.j));
   const int my_start = task.round * (task.i + 1), other_start = task.round * (task.j + 1);
   sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, column, false,
                  [&](int k) {
-                   mine.await(my_start + k / kTile + 1);
-                   other.await(other_start + k / kTile + 1);
+                   mine.await(my_start + k / kTile + 1, urgent && k + kTile >= column);
+                   if (task.i > task.j) other.await(other_start + k / kTile + 1);
                  });
 
   static_assert(sizeof(DiagonalTile<T>) <= sizeof(TileSolver<T>), "both begin with the tile");
@@ -112,7 +115,7 @@ FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule
   if (task.i == task.j) {
     factor_diagonal(problem, schedule, task, counters, l.from(row, row), rows);
   } else {
-    other.await(other_start + task.j + 1);
+    other.await(other_start + task.j + 1, urgent);
     solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
     solver.solve(kTile);
     solver.x.store(l.from(row, column), rows, kTile);

@@ -48,9 +48,9 @@ FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, T* tile) {
   Real<T> my_pivot = 1;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
-    const Real<T> pivot = shuffle(real(row[j]), j, N) + jitter, scale = pivot_scale(pivot);
+    const Real<T> pivot = shuffle(real(row[j]), j, N) + jitter;
     if (lane == j) row[j] = my_pivot = pivot;
-    row[j] = row[j] * scale;
+    row[j] = row[j] * pivot_scale(pivot);
     if (lane < j) row[j] = 0;
     T* column = tile + j * kPitch<T, N>;
     column[lane] = row[j];

@@ -1,5 +1,7 @@
-// Hands out pieces of a workspace that the caller allocated. Passing an arena by value lends its
-// free part for the length of a call, so that consecutive phases share the same bytes.
+// Hands out pieces of a workspace. Passing an arena by value lends its free part for the length of
+// a call, so that consecutive phases share the same bytes.
+//
+// Nobody computes a workspace's size: it is how far the arena reached in a rehearsal (launch.h).
 #pragma once
 
 #include "core/types.h"
@@ -7,16 +9,17 @@
 namespace fl {
 
 struct Arena {
-  char* free;
-  size_t bytes;
+  static constexpr uintptr_t kAlignment = 256;
+
+  uintptr_t free;
+  uintptr_t* reach;
 
   template <class T>
   T* take(int64_t count) {
-    const size_t taken = -uintptr_t(free) % 256 + count * sizeof(T);
-    require(taken <= bytes, "the plan's workspace is too small");
-    bytes -= taken;
-    free += taken;
-    return reinterpret_cast<T*>(free) - count;
+    const uintptr_t first = round_up(free, kAlignment);
+    free = first + count * sizeof(T);
+    *reach = greater(*reach, free);
+    return reinterpret_cast<T*>(first);
   }
 };
 

@@ -13,6 +13,13 @@ FL_DEVICE int warp_index() { return threadIdx.x / kWarp; }
 FL_DEVICE int64_t global_thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 FL_DEVICE int64_t global_warp_index() { return global_thread_index() / kWarp; }
 
+// The launch must allow kAlignment bytes more than the object's size.
+template <class T, int kAlignment>
+FL_DEVICE T* aligned_shared_memory() {
+  char* first = shared_memory<char>();
+  return reinterpret_cast<T*>(first + -shared_address(first) % kAlignment);
+}
+
 template <class R>
 FL_DEVICE Complex<R> shuffle(Complex<R> x, int lane, int width = kWarp) {
   return {shuffle(x.re, lane, width), shuffle(x.im, lane, width)};
@@ -93,28 +100,39 @@ FL_DEVICE auto sum_over(int first, int end, At at) {
   return sum;
 }
 
-// Shared-memory entries that store_records needs for each thread. Odd, against bank conflicts.
+// Shared-memory entries that a staged record takes. Odd, against bank conflicts.
 FL_HOST_DEVICE constexpr int record_pitch(int count) { return count | 1; }
 
-// Thread t of the grid holds record t of `total`. Writes them to the dense array `out` in whole
-// cache lines, where direct stores would each touch a part of many.
-template <class T, int kCount>
-FL_DEVICE void store_records(T* out, const T (&record)[kCount], int64_t total) {
-  constexpr int kPitch = record_pitch(kCount);
-  const int lane = lane_index();
-  T* staging = shared_memory<T>() + warp_index() * kWarp * kPitch;
+// Thread t of the grid has record t of `total`, each of `count` ≤ `most` entries, and puts it here.
+template <class T>
+FL_DEVICE T* staged_record(int count, int most) {
+  return shared_memory<T>() + warp_index() * kWarp * record_pitch(most) +
+         lane_index() * record_pitch(count);
+}
+
+// Writes the staged records to the dense array `out` in whole cache lines, where direct stores
+// would each touch a part of many.
+template <int kMost, class T>
+FL_DEVICE void flush_records(T* out, int count, int64_t total) {
+  static_assert(kMost <= 32, "the quotient below is exact for these");
+  const int lane = lane_index(), inverse = count % 2 ? 0 : 65536 / count + 1;
+  const T* staging = staged_record<T>(count, kMost) - lane * record_pitch(count);
   const int64_t first = global_thread_index() - lane;
-  const int valid = lesser<int64_t>(total - first, kWarp) * kCount;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) staging[lane * kPitch + i] = record[i];
+  const int valid = lesser<int64_t>(total - first, kWarp) * count;
   sync_warp();
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
+  for (int i = 0; i < kMost; ++i) {
     const int index = i * kWarp + lane;
-    if (index < valid) {
-      out[first * kCount + index] = staging[index / kCount * kPitch + index % kCount];
-    }
+    if (index < valid) out[first * count + index] = staging[index + (index * inverse >> 16)];
   }
+}
+
+template <class T, int kCount>
+FL_DEVICE void store_records(T* out, const T (&record)[kCount], int64_t total) {
+  T* staged = staged_record<T>(kCount, kCount);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) staged[i] = record[i];
+  flush_records<kCount>(out, kCount, total);
 }
 
 // The place of values[index] in ascending order; equal values keep their order.

@@ -11,6 +11,10 @@ namespace fl {
 using std::int64_t;
 using Stream = void*;
 
+// A launcher that is given this stream queues nothing. It still takes its workspace and checks its
+// arguments, so a rehearsal tells how much workspace the real run needs.
+inline const Stream kRehearsal = reinterpret_cast<Stream>(-1);
+
 constexpr int kWarp = 32;
 
 // Which blocks of a launch are guaranteed to run at the same time.

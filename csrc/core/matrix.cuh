@@ -21,6 +21,29 @@ FL_DEVICE Position triangle_position(int number) {
   return {row, number - triangle_size(row)};
 }
 
+constexpr int kUnbounded = 1 << 29;
+
+// The entries (i, j) with low ≤ j - i ≤ high.
+struct Band {
+  int low = -kUnbounded, high = kUnbounded;
+
+  FL_DEVICE static Band lower() { return {-kUnbounded, 0}; }
+  FL_DEVICE Band from(int i, int j) const { return {low + i - j, high + i - j}; }
+  FL_DEVICE Band transposed() const { return {-high, -low}; }
+  FL_DEVICE bool covers_entry(int i, int j) const { return low <= j - i && j - i <= high; }
+  FL_DEVICE bool covers(int rows, int columns) const {
+    return low <= 1 - rows && columns - 1 <= high;
+  }
+};
+
+// Every entry, as the compiler can see.
+struct NoBand {
+  FL_DEVICE NoBand from(int, int) const { return {}; }
+  FL_DEVICE NoBand transposed() const { return {}; }
+  FL_DEVICE bool covers_entry(int, int) const { return true; }
+  FL_DEVICE bool covers(int, int) const { return true; }
+};
+
 template <class T>
 struct Matrix {
   T* data;
@@ -57,6 +80,11 @@ struct Matrix {
   FL_DEVICE Matrix from(int i, int j) const {
     return {address(i, j), row_step, column_step, conjugate};
   }
+  // From a column that may lie beyond 2³¹.
+  FL_DEVICE Matrix far_right(int64_t j) const {
+    return {reinterpret_cast<T*>(reinterpret_cast<intptr_t>(data) + j * column_step), row_step,
+            column_step, conjugate};
+  }
   FL_DEVICE Matrix transposed() const { return {data, column_step, row_step, conjugate}; }
   FL_DEVICE Matrix adjoint() const { return {data, column_step, row_step, !conjugate}; }
   // The leading `rows` rows, last first.
@@ -73,5 +101,12 @@ struct Matrix {
   FL_DEVICE Matrix(T* first, int down, int across, bool conjugated)
       : data(first), row_step(down), column_step(across), conjugate(conjugated) {}
 };
+
+// A failed matrix is filled with NaN, so its first entry tells. `witness` may have no data.
+template <class T>
+FL_DEVICE bool has_failed(const Matrices& witness, int64_t index) {
+  const Real<T> first = real(Matrix<T>(witness, index).load(0, 0, witness.data));
+  return first != first;
+}
 
 }  // namespace fl

@@ -22,6 +22,8 @@ constexpr Real<T> kInfinity = std::numeric_limits<Real<T>>::infinity();
 template <class T>
 constexpr Real<T> kSmallestNormal = std::numeric_limits<Real<T>>::min();
 template <class T>
+constexpr Real<T> kLargest = std::numeric_limits<Real<T>>::max();
+template <class T>
 constexpr Real<T> kNan = std::numeric_limits<Real<T>>::quiet_NaN();
 
 // In a matrix scaled to entries near 1, a squared norm below this counts as zero. It is far under
@@ -186,6 +188,19 @@ FL_DEVICE T reciprocal(T x) {
   } else {
     return 1 / x;
   }
+}
+
+// A reciprocal as the sum of two numbers. A product with it is the correctly rounded quotient in
+// all but rare cases, so it is exact wherever a division would be, and its errors lean no way.
+template <class R>
+struct Divisor {
+  R high, low;
+};
+
+template <class T>
+FL_DEVICE T operator*(T x, Divisor<Real<T>> by) {
+  return from_parts<T>(fma(real(x), by.high, real(x) * by.low),
+                       fma(imag(x), by.high, imag(x) * by.low));
 }
 
 // Powers of two that bring a matrix's largest entry into [1, 2) and back, without rounding.

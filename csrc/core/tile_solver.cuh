@@ -16,8 +16,14 @@ class TileSolver {
  public:
   TileColumns<T> x;  // A row is a system.
 
-  // Entry (i, j), j ≤ i, of the triangle. The diagonal takes reciprocals.
+  // Entry (i, j), j < i, of the triangle.
   FL_DEVICE T& coefficient(unsigned i, int j) { return column(i / kChunk * kChunk, j)[i % kChunk]; }
+
+  // The reciprocal of a diagonal entry, in two parts for the reasons that a Divisor has two.
+  FL_DEVICE void set_inverse(int i, T high, Real<T> low = 0) {
+    coefficient(i, i) = high;
+    lows_[i] = low;
+  }
 
   // Sets the coefficients from the leading size×size of `lower`, and the identity beyond.
   FL_DEVICE void load_triangle(const Matrix<T>& lower, int size, bool unit = false) {
@@ -30,7 +36,10 @@ class TileSolver {
           T& place = coefficient(i, j);
           if (j < i) place = entry;
         });
-    if (mine < kTile) coefficient(mine, mine) = stored ? reciprocal(diagonal) : T(1);
+    if (mine >= kTile) return;
+    const T inverse = stored ? reciprocal(diagonal) : T(1);
+    const Real<T> low = real(inverse) * fma(-real(diagonal), real(inverse), Real<T>(1));
+    set_inverse(mine, inverse, stored && imag(diagonal) == 0 && is_finite(low) ? low : 0);
   }
 
   // Begins and ends with a barrier.
@@ -45,6 +54,7 @@ class TileSolver {
 
  private:
   alignas(16) T triangle_[kTile * (kTile + kChunk) / 2];
+  alignas(16) Real<T> lows_[kTile];
 
   FL_DEVICE T* column(int first, int j) {
     return triangle_ + first * (first + kChunk) / 2 + j * kChunk;
@@ -72,7 +82,7 @@ class TileSolver {
     coefficients += first * kChunk;
 #pragma unroll
     for (int j = 0; j < kChunk; ++j) {
-      mine[j] = mine[j] * coefficients[j * kChunk + j];
+      mine[j] = add_product(mine[j] * lows_[first + j], mine[j], coefficients[j * kChunk + j]);
       eliminate(mine, j + 1, coefficients + j * kChunk, mine[j]);
     }
 #pragma unroll

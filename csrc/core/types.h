@@ -63,6 +63,11 @@ struct Matrices {
   }
 };
 
+// The columns [first, first + width) of a matrix.
+struct Columns {
+  int first, width;
+};
+
 template <class A, class B>
 FL_HOST_DEVICE constexpr A ceil_div(A a, B b) {
   return (a + b - 1) / b;

@@ -18,6 +18,14 @@ FL_DEVICE void sync_cluster() {
   FL_CLUSTER_ASM("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" :: : "memory");
 }
 
+#define FL_AWAIT(scope)                                 \
+  FL_CLUSTER_ASM(                                       \
+      "{.reg .pred done;\n"                             \
+      "again: mbarrier.try_wait.parity.acquire." scope  \
+      ".shared::cta.b64 done, [%0], %1;\n"              \
+      "@!done bra again;}" ::"r"(shared_address(this)), \
+      "r"(delivery & 1) : "memory")
+
 // A delivery is complete when its arrivals and the bytes that they expect have come. Unlike a
 // cluster barrier, it does not wait for earlier stores to global memory.
 class Mailbox {
@@ -69,18 +77,15 @@ class Mailbox {
   }
 
   // Deliveries count from 0.
-  FL_DEVICE void await(int delivery) {
-    FL_CLUSTER_ASM(
-        "{.reg .pred done;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-        "@!done bra again;}" ::"r"(shared_address(this)),
-        "r"(delivery & 1) : "memory");
-  }
+  FL_DEVICE void await(int delivery) { FL_AWAIT("cta"); }
+  // For what other blocks post. This also empties L1.
+  FL_DEVICE void await_posts(int delivery) { FL_AWAIT("cluster"); }
 
  private:
   uint64_t state_;
 };
 
+#undef FL_AWAIT
 #undef FL_CLUSTER_ASM
 
 // ---- Products by a warpgroup, which is four aligned warps. They exist on Hopper only. ----
@@ -93,11 +98,29 @@ class Mailbox {
 #define FL_4(c, i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define FL_16(c, i) FL_4(c, i), FL_4(c, i + 4), FL_4(c, i + 8), FL_4(c, i + 12)
 #define FL_64(c) FL_16(c, 0), FL_16(c, 16), FL_16(c, 32), FL_16(c, 48)
+#define FL_64_OPERANDS                                                                     \
+  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
+  "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "  \
+  "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "  \
+  "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
 
-FL_DEVICE uint64_t operand_descriptor(const Half* first) {
+FL_DEVICE uint64_t operand_descriptor(const void* first) {
   constexpr uint64_t kEightRows = 1024 >> 4, kSwizzle128 = 1;
   return (shared_address(first) >> 4 & 0x3fff) | 1 << 16 | kEightRows << 32 | kSwizzle128 << 62;
 }
+
+// Moves registers between the warpgroups of a block, which start with equal shares.
+template <int kCount>
+FL_DEVICE void shrink_registers() {
+  FL_WARPGROUP_ASM("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+template <int kCount>
+FL_DEVICE void grow_registers() {
+  FL_WARPGROUP_ASM("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+// Has an operand computed by here, and not between the products that read it.
+FL_DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
 
 FL_DEVICE void begin_products(float (&c)[64]) {
   FL_WARPGROUP_ASM("wgmma.fence.sync.aligned;" : FL_64(c)::"memory");
@@ -110,13 +133,25 @@ FL_DEVICE void begin_products(float (&c)[64]) {
 FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
   FL_WARPGROUP_ASM(
       "{.reg .pred add; setp.ne.s32 add, %66, 0;\n"
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-      "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-      "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-      "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63 "
-      "}, %64, %65, add, 1, 1, 0, 0;}" : FL_64(c) : "l"(operand_descriptor(a)),
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 " FL_64_OPERANDS
+      ", %64, %65, add, 1, 1, 0, 0;}" : FL_64(c) : "l"(operand_descriptor(a)),
       "l"(operand_descriptor(b)), "r"(int(add)));
+}
+
+// The same in TF32 with a depth of 8. B's rows hold 32 floats, and each warp has its rows of A in
+// registers, as for mma.
+FL_DEVICE void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {
+  FL_WARPGROUP_ASM(
+      "{.reg .pred add; setp.ne.s32 add, %69, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n128k8.f32.tf32.tf32 " FL_64_OPERANDS
+      ", {%64, %65, %66, %67}, %68, add, 1, 1;}" : FL_64(c) : "r"(__float_as_uint(a[0])),
+      "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])),
+      "l"(operand_descriptor(b)), "r"(int(add)));
+}
+
+// Lets products that start after the next barrier see this thread's stores to shared memory.
+FL_DEVICE void publish_to_products() {
+  FL_WARPGROUP_ASM("fence.proxy.async.shared::cta;" :: : "memory");
 }
 
 FL_DEVICE void commit_products() {
@@ -127,6 +162,7 @@ FL_DEVICE void await_products(float (&c)[64]) {
   FL_WARPGROUP_ASM("wgmma.wait_group.sync.aligned 0;" : FL_64(c)::"memory");
 }
 
+#undef FL_64_OPERANDS
 #undef FL_64
 #undef FL_16
 #undef FL_4

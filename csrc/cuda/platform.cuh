@@ -14,6 +14,7 @@
 
 #define FL_DEVICE __device__ __forceinline__
 #define FL_HOST_DEVICE __host__ __device__ __forceinline__
+#define FL_DEVICE_CALL __device__ __noinline__
 #define FL_KERNEL(threads, blocks_per_sm) __global__ __launch_bounds__(threads, blocks_per_sm) void
 
 namespace fl {
@@ -69,7 +70,7 @@ inline cudaLaunchConfig_t configure(const Launch& shape, Stream stream,
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
             Arguments... arguments) {
-  if (shape.blocks == 0) return;
+  if (shape.blocks == 0 || stream == kRehearsal) return;
   if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory((const void*)kernel);
   cudaLaunchAttribute attribute;
   const cudaLaunchConfig_t config = configure(shape, stream, &attribute);
@@ -77,11 +78,12 @@ void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
 }
 
 inline void clear_async(void* data, size_t bytes, Stream stream) {
-  check(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream)));
+  if (stream != kRehearsal) check(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream)));
 }
 
-// Of the current device. Throws if this build has no code for it.
-DeviceProperties device_properties();
+// Of the part of the current device that a stream may use. Throws if this build has no code for it.
+DeviceProperties device_properties(Stream stream);
+int stream_multiprocessors(Stream stream);
 
 #ifdef __CUDACC__
 
@@ -110,6 +112,12 @@ FL_DEVICE T shuffle(T value, int lane, int width = kWarp) {
 template <class T>
 FL_DEVICE T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(kAllLanes, value, mask);
+}
+
+// Hides which entries of a thread's array are meant, which keeps the array out of registers.
+template <class T>
+FL_DEVICE T* in_local_memory(T* array) {
+  return array + 4 * (gridDim.z - 1);
 }
 
 // ---- Global memory ----

@@ -3,10 +3,10 @@
 // A panel's product H(k) H(k-1) ··· is I - Y Vᴴ, where V holds the vectors in that order and
 // Y(i) = tau(i) (V(i) - Σ Y(p) V(p)ᴴ V(i)) over p < i. One launch forms every panel's Y by that
 // substitution; each panel then takes two matrix products.
-#include "core/tile_product.cuh"
 #include "core/tile_solver.cuh"
 #include "eigh_large/phases.h"
-#include "matmul/matmul.h"
+#include "product/product.h"
+#include "product/tile_product.cuh"
 
 namespace fl {
 namespace {
@@ -48,7 +48,7 @@ reflector_panel_kernel(Reduction reduction, T* ys) {
     if (p < i) solver.coefficient(i, p) = x;
   });
   if (const int i = thread_index(); i < kTile) {
-    solver.coefficient(i, i) = i < panel.width ? reduction.tau<T>(index)[panel.rows - i] : T(0);
+    solver.set_inverse(i, i < panel.width ? reduction.tau<T>(index)[panel.rows - i] : T(0));
   }
   for (int row = 0; row < panel.rows; row += kTile) {
     solver.x.load(v.from(row, 0), panel.rows - row, panel.width);
@@ -74,20 +74,21 @@ void back_transform(const Reduction& reduction, const Matrices& vectors, Arena a
     for (int q = panels - 1; q >= 0; --q) {
       const ReflectorPanel panel(n, q);
       const Matrices v = panel.in(reduction.matrix<T>(0), reduction), y = panel.in(ys, reduction);
-      matmul_tiles({reduction.dtype,
-                    batch,
-                    panel.width,
-                    n,
-                    panel.rows,
-                    v.adjoint(),
-                    vectors,
-                    projections,
-                    {},
-                    reduction.skip},
-                   stream);
-      matmul_tiles({reduction.dtype, batch, panel.rows, n, panel.width, y, projections, vectors,
-                    vectors, reduction.skip},
-                   stream);
+      product_tiles({reduction.dtype,
+                     batch,
+                     panel.width,
+                     n,
+                     panel.rows,
+                     v.adjoint(),
+                     vectors,
+                     projections,
+                     1,
+                     {},
+                     reduction.skip},
+                    arena, stream);
+      product_tiles({reduction.dtype, batch, panel.rows, n, panel.width, y, projections, vectors,
+                     -1, vectors, reduction.skip},
+                    arena, stream);
     }
   });
 }

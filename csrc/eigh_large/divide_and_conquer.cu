@@ -5,8 +5,8 @@
 // which keeps the vectors orthogonal however close the roots lie), the matrix U, and its product
 // with the halves' eigenvectors.
 #include "core/implicit_ql.cuh"
-#include "core/tile_product.cuh"
 #include "eigh_large/merge.cuh"
+#include "product/tile_product.cuh"
 
 namespace fl {
 namespace {

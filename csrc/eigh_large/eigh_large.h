@@ -22,6 +22,9 @@ struct EighPlan {
   int root_lanes;  // For each root of a secular equation: 1, or a warp.
 };
 
+// The shared memory that a block of the stage needs, or 0 if it has too few threads for its rows.
+int reduction_shared_bytes(Dtype dtype, const ReductionStage& stage);
+
 void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, Stream stream);
 
 }  // namespace fl

@@ -219,7 +219,7 @@ class Reducer {
       await_signals(arrivals, layout_.first_arrivals + (layout_.size - k) * layout_.blocks);
     } else {
       sync_block();
-      if (kResidency == Residency::kCluster) mailbox(k).await((layout_.size - 1 - k) >> 1);
+      if (kResidency == Residency::kCluster) mailbox(k).await_posts((layout_.size - 1 - k) >> 1);
     }
   }
 
@@ -311,6 +311,17 @@ void launch_stage(const Reduction& reduction, const ReductionStage& stage, const
 }
 
 }  // namespace
+
+int reduction_shared_bytes(Dtype dtype, const ReductionStage& stage) {
+  int bytes = 0;
+  with_scalar(dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    if (RowShare::packs_of<T>(stage.size, stage.blocks) <= stage.threads) {
+      bytes = make_layout<T>(stage, 1, 0).end * 16;
+    }
+  });
+  return bytes;
+}
 
 void reduce_on_chip(const Reduction& reduction, const std::vector<ReductionStage>& stages,
                     Arena arena, Stream stream) {

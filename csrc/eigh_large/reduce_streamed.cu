@@ -8,7 +8,7 @@
 #include "core/householder.cuh"
 #include "core/matrix.cuh"
 #include "eigh_large/phases.h"
-#include "matmul/matmul.h"
+#include "product/product.h"
 
 namespace fl {
 namespace {
@@ -240,9 +240,9 @@ void reduce_streamed(const Reduction& reduction, int stop, Arena arena, Stream s
              {batch * ceil_div(k, kWarp), kThreads, sizeof(CombineStorage<T>)}, stream, reduction,
              scratch, k, done);
       if (done < kStreamedPanel - 1) continue;
-      matmul_tiles({reduction.dtype, batch, k, k, 2 * kStreamedPanel, vw, wv.adjoint(), a, a,
-                    reduction.skip},
-                   stream);
+      product_tiles({reduction.dtype, batch, k, k, 2 * kStreamedPanel, vw, wv.adjoint(), a, -1, a,
+                     reduction.skip},
+                    arena, stream);
     }
   });
 }

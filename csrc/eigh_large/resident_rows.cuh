@@ -17,8 +17,13 @@ struct RowShare {
   int spilled;  // The groups in shared memory, of all threads together.
 
   template <class T>
+  static int packs_of(int size, int blocks) {
+    return ceil_div(size, blocks * Pack<T>::kSize);
+  }
+
+  template <class T>
   static RowShare of(int size, int blocks, int threads) {
-    const int packs = ceil_div(size, blocks * Pack<T>::kSize), slices = threads / packs;
+    const int packs = packs_of<T>(size, blocks), slices = threads / packs;
     require(slices > 0, "the plan gives a block more rows than it has threads for");
     return {packs, slices, greater(0, ceil_div(size, kGroup) - kRegisterGroups * slices) * packs};
   }

@@ -3,6 +3,7 @@
 // gets its exact result, or NaN, on the way out.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
+#include "core/phase.cuh"
 #include "eigh_large/phases.h"
 
 namespace fl {
@@ -103,6 +104,28 @@ scale_kernel(EighProblem problem, Reduction reduction) {
   }
 }
 
+// After the first pass the vector is in L1.
+template <class T>
+FL_DEVICE void fix_phase_by_warp(T* vector, int n) {
+  const int lane = lane_index();
+  Phase<T> mine;
+#pragma unroll 8
+  for (int i = lane; i < n; i += kWarp) mine.see(vector[i]);
+  const Phase<T> phase{group_max(mine.largest)};
+  int place = n - 1;
+#pragma unroll 8
+  for (int i = lane; i < n; i += kWarp)
+    place = phase.qualifies(vector[i]) ? lesser(place, i) : place;
+  place = -group_max(-float(place));
+  const T factor = phase.factor(vector[place]);
+  sync_warp();
+  if (kIsComplex<T> || real(factor) < 0) {
+#pragma unroll 8
+    for (int i = lane; i < n; i += kWarp) vector[i] = vector[i] * factor;
+  }
+  if (lane == place % kWarp) vector[place] = phase.peak();
+}
+
 // A warp for each eigenpair.
 template <class T>
 FL_KERNEL(kThreads, 1)
@@ -136,8 +159,9 @@ finish_kernel(EighProblem problem, Reduction reduction, const Real<T>* all_value
 
   if (lane == 0) static_cast<R*>(problem.values)[index * n + place] = value;
   if (lane == 0 && j == 0) problem.info[index] = info;
-  if (!problem.vectors || (info == kSolved && status.coupled)) return;
+  if (!problem.vectors) return;
   T* vector = static_cast<T*>(problem.vectors) + (index * n + place) * n;
+  if (info == kSolved && status.coupled) return fix_phase_by_warp(vector, n);
   for (int i = lane; i < n; i += kWarp) vector[i] = info ? not_a_number<T>() : T(R(i == j));
 }
 

@@ -1,4 +1,4 @@
-// The shared memory of one stage of the on-chip reduction. The planner mirrors its size.
+// The shared memory of one stage of the on-chip reduction.
 #pragma once
 
 #include "core/householder.cuh"

@@ -6,6 +6,7 @@
 // vote. Every warp computes all the rotations itself, to save a second barrier.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
+#include "core/phase.cuh"
 #include "eigh_small/eigh_small.h"
 #include "eigh_small/rotation.cuh"
 
@@ -24,7 +25,7 @@ struct Quartered {
 template <class T>
 struct Storage {
   Quartered<T> a[2], v[2];
-  Real<T> values[kMaxSize], inverse_norms[kMaxSize];
+  Real<T> values[kMaxSize];
   int order[kMaxSize];
 };
 
@@ -138,16 +139,15 @@ eigh_jacobi_kernel(EighProblem problem) {
 
   // Rounded rotations let the columns' lengths drift; their angles stay accurate.
   auto& v = storage.v[greater(result, 0)];
-  if (t < n) {
-    R length = 0;
-    for (int i = pad; i < size; ++i) length += squared(v(i, t + pad));
-    storage.inverse_norms[t] = inverse_sqrt(length);
-  }
   sync_block();
   T* vectors = static_cast<T*>(problem.vectors) + index * n * n;
-  for (int k = t; k < n * n; k += block_threads()) {
-    const int j = storage.order[k / n];
-    vectors[k] = failed ? not_a_number<T>() : v(k % n + pad, j + pad) * storage.inverse_norms[j];
+  for (int j = warp_index(), i = lane_index(); j < n; j += block_threads() / kWarp) {
+    T entry = i < n ? v(i + pad, storage.order[j] + pad) : T(0);
+    entry = entry * inverse_sqrt(group_sum(squared(entry)));
+    const Phase<T> phase{group_max(Phase<T>::size(entry))};
+    const int place = __ffs(ballot(phase.qualifies(entry))) - 1;
+    entry = entry * phase.factor(shuffle(entry, place & (kWarp - 1)));
+    if (i < n) vectors[j * n + i] = failed ? not_a_number<T>() : i == place ? phase.peak() : entry;
   }
 }
 

@@ -4,6 +4,7 @@
 // eigenvalues. Stores are gathered per warp into whole cache lines.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
+#include "core/phase.cuh"
 #include "eigh_small/eigh_small.h"
 #include "eigh_small/rotation.cuh"
 
@@ -133,6 +134,8 @@ eigh_thread_kernel(EighProblem problem) {
     for (int j = 0; j < N; ++j) values[j] = info ? kNan<R> : system.diagonal[j] * scaling.up;
   }
   if constexpr (kVectors) {
+#pragma unroll
+    for (int j = 0; j < N; ++j) fix_phase<N>(N, [&](int i) -> T& { return system.vectors[j][i]; });
     T record[N * N];
 #pragma unroll
     for (int i = 0; i < N * N; ++i) {

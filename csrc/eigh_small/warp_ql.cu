@@ -7,6 +7,7 @@
 #include "core/householder.cuh"
 #include "core/implicit_ql.cuh"
 #include "core/matrix.cuh"
+#include "core/phase.cuh"
 #include "eigh_small/eigh_small.h"
 
 namespace fl {
@@ -139,6 +140,8 @@ eigh_warp_kernel(EighProblem problem) {
   if (writes && lane == 0) problem.info[index] = info;
   if (writes) static_cast<R*>(problem.values)[index * n + rank] = info ? kNan<R> : value;
   if (!problem.vectors) return;
+  if (lane < n) fix_phase<4>(n, [&](int i) -> T& { return storage.a[i][lane]; });
+  sync_warp();
   T* vectors = static_cast<T*>(problem.vectors) + index * n * n;
   for (int j = 0; j < n; ++j) {
     const int column = shuffle(rank, j, G);

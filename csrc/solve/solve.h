@@ -17,6 +17,8 @@ struct SolveProblem {
 void solve_thread(const SolveProblem& problem, Stream stream);                // n ≤ 4
 void solve_warp(const SolveProblem& problem, Stream stream);                  // n ≤ 32
 void solve_vectors(const SolveProblem& problem, Arena arena, Stream stream);  // Few systems.
+
+// If `b` has no data, this inverts a lower triangle, and writes no tile above the diagonal.
 void solve_tiles(const SolveProblem& problem, Arena arena, Stream stream);
 
 }  // namespace fl

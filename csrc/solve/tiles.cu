@@ -3,33 +3,70 @@
 // A task subtracts the products with the earlier tiles of its strip of X as those become ready, on
 // tensor cores, and then substitutes in the triangle's diagonal tile.
 #include "core/dataflow.cuh"
-#include "core/tile_product.cuh"
 #include "core/tile_solver.cuh"
+#include "product/task.cuh"
+#include "product/tile_product.cuh"
 #include "solve/solve.h"
 
 namespace fl {
 namespace {
 
+// Tasks are drawn step by step. A strip of an inverse starts on the diagonal, so it has fewer
+// steps.
+struct Task {
+  int index, strip, step;
+  int skipped = 0;  // The tiles above the strip's first.
+
+  FL_HOST_DEVICE static int64_t per_matrix(const SolveProblem& problem) {
+    const int tiles = ceil_div(problem.n, kTile);
+    return problem.b.data ? int64_t(tiles) * ceil_div(problem.systems, kTile)
+                          : triangle_size(tiles);
+  }
+
+  FL_DEVICE Task(const SolveProblem& problem, int across, int ticket) {
+    const int batch = problem.batch;
+    int strips = across;
+    if (problem.b.data) {
+      step = ticket / (batch * across);
+      ticket -= step * batch * across;
+    } else {
+      strips = triangle_position(triangle_size(across) - 1 - ticket / batch).row + 1;
+      step = across - strips;
+      ticket -= (triangle_size(across) - triangle_size(strips)) * batch;
+    }
+    index = ticket / strips;
+    strip = ticket % strips;
+    if (!problem.b.data) skipped = strip;
+  }
+};
+
 template <class T, bool kRowMajorTriangle, bool kColumnMajorX>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
 solve_tile_kernel(SolveProblem problem, int* counters) {
   const int n = problem.n, tiles = ceil_div(n, kTile), across = ceil_div(problem.systems, kTile);
-  const int ticket = draw_ticket(counters), strips = problem.batch * across;
-  const int step = ticket / strips, strip = ticket % strips, index = strip / across;
+  const Task task(problem, across, draw_ticket(counters));
+  const int index = task.index, step = task.step;
   const bool upper = problem.upper;
-  const int row = (upper ? tiles - 1 - step : step) * kTile, rows = lesser(kTile, n - row);
-  const int column = strip % across * kTile, columns = problem.systems - column;
+  const int row = (upper ? tiles - 1 - step : task.skipped + step) * kTile,
+            rows = lesser(kTile, n - row);
+  const int column = task.strip * kTile, columns = problem.systems - column;
   const Matrix<T> triangle = Matrix<T>(problem.triangle, index).from(row, 0);
   const Matrix<T> b = Matrix<T>(problem.b, index).from(row, column);
   const Matrix<T> x = Matrix<T>(problem.x, index).from(0, column);
-  int* finished = counters + kTicketCounters + strip;
+  int* finished = counters + kTicketCounters + index * across + task.strip;
 
   TileProduct<T, kRowMajorTriangle, kColumnMajorX> sum;
-  sum.subtract(b, rows, columns);
-  const int known = upper ? row + rows : 0;
+  if (problem.b.data) {
+    sum.subtract(b, rows, columns);
+  } else if (step == 0) {
+    sum.change_each(
+        [&](int i, int j, T& x) { x = Real<T>(sum.my_row() + i == sum.my_column() + j ? -1 : 0); });
+  }
+  const int known = upper ? row + rows : task.skipped * kTile;
   Progress progress(finished);
-  sum.accumulate(triangle.from(0, known), x.from(known, 0), rows, columns, upper ? n - known : row,
-                 upper, [&](int k) { progress.await(upper ? step - k / kTile : k / kTile + 1); });
+  sum.accumulate(triangle.from(0, known), x.from(known, 0), rows, columns,
+                 (upper ? n : row) - known, upper,
+                 [&](int k) { progress.await(upper ? step - k / kTile : k / kTile + 1); });
 
   auto& solver = *shared_memory<TileSolver<T>>();
   sum.for_each([&](int i, int j, T entry) {
@@ -50,19 +87,18 @@ void launch_tiles(const SolveProblem& problem, Arena arena, Stream stream) {
   const size_t shared = greater(TileProduct<T, kRowMajorTriangle, kColumnMajorX>::kSharedBytes,
                                 sizeof(TileSolver<T>));
   launch(solve_tile_kernel<T, kRowMajorTriangle, kColumnMajorX>,
-         {strips * ceil_div(problem.n, kTile), kTileThreads, shared}, stream, problem, counters);
+         {problem.batch * Task::per_matrix(problem), kTileThreads, shared}, stream, problem,
+         counters);
 }
 
 }  // namespace
 
 void solve_tiles(const SolveProblem& problem, Arena arena, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    constexpr void (*kLaunchers[2][2])(const SolveProblem&, Arena, Stream) = {
-        {launch_tiles<T, false, false>, launch_tiles<T, false, true>},
-        {launch_tiles<T, true, false>, launch_tiles<T, true, true>}};
-    kLaunchers[problem.triangle.column_stride == 1][problem.x.row_stride == 1](problem, arena,
-                                                                               stream);
+    with_layouts(problem.triangle, problem.x, [&](auto a, auto b) {
+      launch_tiles<decltype(scalar), decltype(a)::value, decltype(b)::value>(problem, arena,
+                                                                             stream);
+    });
   });
   if (!problem.twice) return;
   SolveProblem second = problem;

@@ -1,6 +1,8 @@
 // The CPU twin of csrc/cuda/hopper.cuh. Its copies and products finish at once.
 #pragma once
 
+#include <array>
+
 #include "platform.cuh"
 
 namespace fl {
@@ -37,6 +39,7 @@ class Mailbox {
   void await(int delivery) {
     while (deliveries_ % 2 == delivery % 2) spin();
   }
+  void await_posts(int delivery) { await(delivery); }
 
  private:
   int bytes_;
@@ -51,13 +54,34 @@ class Mailbox {
 
 // ---- Products by a warpgroup ----
 
+template <int>
+void shrink_registers() {}
+template <int>
+void grow_registers() {}
+inline void settle(float&) {}
 inline void begin_products(float (&)[64]) {}
 inline void commit_products() {}
 inline void await_products(float (&)[64]) { sync_warp(); }
 
-inline double swizzled_entry(const Half* first, int row, int k) {
-  const uintptr_t address = reinterpret_cast<uintptr_t>(first + row * 64 + k);
-  return float(*reinterpret_cast<const Half*>(address ^ (address >> 3 & 0x70)));
+inline void publish_to_products() {}
+
+template <class T>
+double swizzled_entry(const T* first, int row, int k) {
+  const uintptr_t address = reinterpret_cast<uintptr_t>(first + k) + row * 128;
+  return tensor_operand(float(*reinterpret_cast<const T*>(address ^ (address >> 3 & 0x70))));
+}
+
+inline void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {
+  const Gathered<std::array<float, 4>> lanes({a[0], a[1], a[2], a[3]});
+  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  for (int e = 0; e < 64; ++e) {
+    double sum = add ? c[e] : 0;
+    for (int k = 0; k < 8; ++k) {
+      sum += tensor_operand(lanes[4 * g + k % 4][e / 2 % 2 + k / 4 * 2]) *
+             swizzled_entry(b, e / 4 * 8 + 2 * t + e % 2, k);
+    }
+    c[e] = truncated(sum);
+  }
 }
 
 inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {

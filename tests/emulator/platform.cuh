@@ -9,6 +9,7 @@
 
 #define FL_DEVICE inline
 #define FL_HOST_DEVICE inline
+#define FL_DEVICE_CALL inline
 #define FL_KERNEL(threads, blocks_per_sm) void
 
 namespace fl {
@@ -24,12 +25,16 @@ struct DeviceGuard {
 };
 
 template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), const Launch& shape, Stream, Arguments... arguments) {
-  emulator::run(shape, [&] { kernel(arguments...); });
+void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
+            Arguments... arguments) {
+  if (stream != kRehearsal) emulator::run(shape, [&] { kernel(arguments...); });
 }
 
-inline void clear_async(void* data, size_t bytes, Stream) { std::memset(data, 0, bytes); }
-inline DeviceProperties device_properties() { return emulator::settings.device; }
+inline void clear_async(void* data, size_t bytes, Stream stream) {
+  if (stream != kRehearsal) std::memset(data, 0, bytes);
+}
+inline DeviceProperties device_properties(Stream) { return emulator::settings.device; }
+inline int stream_multiprocessors(Stream) { return emulator::settings.device.multiprocessors; }
 
 // ---- CUDA's own names ----
 
@@ -62,6 +67,8 @@ template <class T>
 T* shared_memory() {
   return static_cast<T*>(emulator::shared_memory());
 }
+
+inline unsigned shared_address(const void* address) { return uintptr_t(address); }
 
 inline void sync_block(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
   emulator::sync_block(false, file, line);
@@ -104,6 +111,11 @@ T shuffle(T value, int lane, int width = kWarp) {
 template <class T>
 T shuffle_xor(T value, int mask) {
   return shuffle(value, threadIdx.x ^ mask);
+}
+
+template <class T>
+T* in_local_memory(T* array) {
+  return array;
 }
 
 // ---- Global memory ----

@@ -1,1 +1,1 @@
-"""Runs plans. Backends read lower triangles only and fill outputs that the op has allocated."""
+"""Computes the ops: a backend fills the results that an op has laid out."""

@@ -1,14 +1,19 @@
-"""The ops through ATen: all of them on the CPU, and Cholesky for `backend="cusolver"`."""
+"""The ops through ATen: all of them on the CPU, and those of `backend="cusolver"`.
+
+They name ATen's ops directly, because a user may have put ours in place of `torch.linalg`'s.
+"""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._tensors import diagonal, per_matrix
-from . import scaled
+from .._tensors import diagonal, hermitian_from_lower, per_matrix
+from . import cusolver, scaled
 from .jitter import Jitter
 
 # While set, `override_torch` passes calls on to torch's own kernels.
@@ -30,24 +35,29 @@ def _widened(A: Tensor) -> Tensor:
 
 
 @_stock_kernels()
-def eigh(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
+def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, *_: object) -> None:
+    (w, V, info), A = results, A.mH if UPLO in "Uu" else A
+    if A.is_cuda:
+        return cusolver.eigh(op, A, w, V, info)
+
     # Single-precision LAPACK fails on low-rank matrices with zero rows.
     def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         if V is None:
             return (
-                torch.linalg.eigvalsh(_widened(A)),
+                torch.ops.aten.linalg_eigvalsh(_widened(A)),
                 None,
                 torch.zeros_like(info, dtype=torch.bool),
             )
-        values, vectors = torch.linalg.eigh(_widened(A))
+        values, vectors = torch.ops.aten.linalg_eigh(_widened(A))
         return values, vectors, ~vectors.sum((-2, -1)).isfinite()
 
     scaled.eigh(solver, A, w, V, info)
 
 
+@_stock_kernels()
 def _factor(A: Tensor) -> tuple[Tensor, Tensor]:
     """torch's factor and info, with the NaN and infinite pivots that it lets through reported."""
-    L, info = torch.linalg.cholesky_ex(A)
+    L, info = torch.ops.aten.linalg_cholesky_ex(A)
     n = A.shape[-1]
     pivots = diagonal(L).real
     good = ((pivots > 0) & pivots.isfinite()).cumprod(-1).sum(-1)
@@ -55,31 +65,76 @@ def _factor(A: Tensor) -> tuple[Tensor, Tensor]:
     return L, torch.where(good == n, 0, good + 1)
 
 
-@_stock_kernels()
-def cholesky(A: Tensor, L: Tensor, info: Tensor, jitter: Jitter) -> None:
-    factor, status = _factor(A)
-    if jitter.amounts is not None:
-        jitter.amounts.zero_()
-        mean = diagonal(A).real.mean(-1)
-        amount = jitter.first * (mean if jitter.relative else torch.ones_like(mean))
-        for _ in range(jitter.retries):
-            failed = status != 0
-            if not failed.any():
-                break
-            shifted = A[failed]
-            diagonal(shifted).add_(amount[failed][..., None])
-            factor[failed], status[failed] = _factor(shifted)
-            jitter.amounts[failed] = amount[failed]
-            amount = amount * 10
+def _report(factor: Tensor, status: Tensor, upper: bool, L: Tensor, info: Tensor) -> None:
     scaled.fill_nan(factor, per_matrix(status != 0))
-    L.copy_(factor)
+    L.copy_(factor.mH if upper else factor)
     info.copy_(status)
 
 
-def matmul(A: Tensor, B: Tensor, out: Tensor) -> None:
-    out.copy_(_widened(A) @ _widened(B))
+def cholesky(results: list[Tensor], A: Tensor, upper: bool, *_: object) -> None:
+    _report(*_factor(A.mH if upper else A), upper, *results)
 
 
-def solve(T: Tensor, B: Tensor, upper: bool, unit: bool, twice: bool, X: Tensor) -> None:
-    B = torch.linalg.solve_triangular(T, B, upper=upper, unitriangular=unit)
-    X.copy_(torch.linalg.solve_triangular(T.mH, B, upper=not upper) if twice else B)
+def cholesky_jittered(results: list[Tensor], A: Tensor, *options: Any) -> None:
+    (L, amounts, info), (*retries, upper) = results, options
+    A, jitter = A.mH if upper else A, Jitter.of(amounts.dtype, *retries)
+    factor, status = _factor(A)
+    mean = diagonal(A).real.double().mean(-1)
+    scaled_amount = (jitter.first * mean).to(amounts.dtype)
+    usable = (scaled_amount > 0) & scaled_amount.isfinite() & jitter.relative
+    amount = scaled_amount.where(usable, max(jitter.first, torch.finfo(amounts.dtype).tiny))
+    amounts.zero_()
+    for _ in range(jitter.retries):
+        failed = status != 0
+        if not failed.any():
+            break
+        shifted = A[failed]
+        diagonal(shifted).add_(amount[failed][..., None])
+        factor[failed], status[failed] = _factor(shifted)
+        amounts[failed] = amount[failed]
+        amount = (amount * 10).clamp(max=torch.finfo(amounts.dtype).max)
+    _report(factor, status, upper, L, info)
+
+
+def _folded(function: Callable[[Tensor, Tensor], Tensor], T: Tensor, B: Tensor, X: Tensor) -> None:
+    """X = function(T, B). Where T is shared, B's batch becomes columns, and T is not expanded."""
+    rank = X.dim()
+    T = T[(None,) * (rank - T.dim())]
+    shared = [d for d in range(rank - 2) if X.shape[d] > 1 and (T.shape[d] == 1 or not T.stride(d))]
+    T = T[tuple(0 if d in shared else slice(None) for d in range(rank))]
+    B, X = (
+        M.expand(*X.shape[:-2], -1, -1).movedim(shared, [*range(-len(shared) - 1, -1)])
+        for M in (B, X)
+    )
+    X.copy_(function(T, B.flatten(-len(shared) - 1)).reshape(X.shape))
+
+
+def matmul(results: list[Tensor], A: Tensor, B: Tensor, *_: bool) -> None:
+    (out,), A, B = results, _widened(A), _widened(B)
+    if A.shape[:-2].numel() < B.shape[:-2].numel():
+        _folded(torch.matmul, A, B, out)
+    else:
+        _folded(torch.matmul, B.mT, A.mT, out.mT)
+
+
+@_stock_kernels()
+def solve_triangular(
+    results: list[Tensor], A: Tensor, B: Tensor, upper: bool, left: bool, unit: bool
+) -> None:
+    solve = partial(torch.ops.aten.linalg_solve_triangular, upper=upper == left, unitriangular=unit)
+    _folded(solve, *(M if left else M.mT for M in (A, B, *results)))
+
+
+@_stock_kernels()
+def cholesky_solve(results: list[Tensor], B: Tensor, L: Tensor, upper: bool) -> None:
+    def twice(L: Tensor, B: Tensor) -> Tensor:
+        solve = torch.ops.aten.linalg_solve_triangular
+        return solve(L.mH, solve(L, B, upper=False), upper=True)
+
+    _folded(twice, L.mH if upper else L, B, *results)
+
+
+def cholesky_inverse(results: list[Tensor], L: Tensor, upper: bool) -> None:
+    (X,) = results
+    cholesky_solve(results, torch.eye(L.shape[-1], dtype=L.dtype, device=L.device), L, upper)
+    X.copy_(hermitian_from_lower(X))

@@ -7,6 +7,9 @@ from ctypes import CDLL, byref, c_int64, c_size_t, c_void_p, create_string_buffe
 import torch
 from torch import Tensor
 
+from .._errors import refusal
+from .._plan.eigh import plan_cusolver_eigh
+from .._target import is_capturing
 from . import scaled
 
 # Some releases fail from about 32,000 matrices, and all index a call's elements with 32 bits.
@@ -89,7 +92,7 @@ def is_inaccurate(A: Tensor, w: Tensor, V: Tensor) -> Tensor:
     cuSOLVER can return non-orthogonal vectors with a clean status.
     """
     batch, n, _ = A.shape
-    product = torch.ops.fastlinalg._matmul.default
+    product = torch.ops.fastlinalg.matmul.default
     steps = torch.arange(1, 2 * n + 1, device=A.device, dtype=torch.float64)
     probes = steps.square().cos().to(A.dtype).view(n, 2).expand(batch, n, 2)
     mapped = product(V, probes)
@@ -99,7 +102,7 @@ def is_inaccurate(A: Tensor, w: Tensor, V: Tensor) -> Tensor:
     return ~((orthogonality <= limit) & (residual <= limit * torch.linalg.matrix_norm(A, 1)))
 
 
-def eigh(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor, budget: int) -> None:
+def eigh(op: str, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
     def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         vectors = A.mT.clone(memory_format=torch.contiguous_format).mT
         values = w.new_empty(A.shape[:-1])
@@ -112,8 +115,11 @@ def eigh(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor, budget: int) -> N
         return values, vectors, (status != 0) | is_inaccurate(A, values, vectors)
 
     n = A.shape[-1]
+    plan = plan_cusolver_eigh(A.dtype, info.numel(), n)
+    if is_capturing(A) and not plan.capturable:
+        raise refusal(op, f"backend 'cusolver' cannot be captured in a CUDA graph at n = {n}")
     A, w, info = A.reshape(-1, n, n), w.view(-1, n), info.view(-1)
-    count = chunk_size(A, w, V is not None, budget, copies=5)
+    count = chunk_size(A, w, V is not None, plan.workspace_bytes, copies=5)
     for first in range(0, len(A), count):
         part = slice(first, first + count)
         vectors = None if V is None else V.view(-1, n, n)[part]

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-from torch import Tensor
+import torch
+
+_DEFAULT = {torch.float32: 1e-6, torch.float64: 1e-8}
 
 
 class Jitter(NamedTuple):
-    amounts: Tensor | None = None  # Receives what was added to each diagonal.
-    first: float = 0.0
-    retries: int = 0
-    relative: bool = False
+    first: float
+    retries: int
+    relative: bool
 
-
-NO_JITTER = Jitter()
+    @staticmethod
+    def of(dtype: torch.dtype, first: float | None, retries: int, relative: bool) -> "Jitter":
+        return Jitter(first or _DEFAULT[dtype], retries, relative)

@@ -15,6 +15,14 @@ def fill_nan(x: Tensor, mask: Tensor) -> None:
     x.masked_fill_(mask, complex(torch.nan, torch.nan) if x.is_complex() else torch.nan)
 
 
+def _fix_signs(V: Tensor) -> None:
+    """Makes each vector's largest entry real and positive, as csrc/core/phase.cuh does."""
+    sizes = V.abs()
+    largest = sizes.amax(-2, keepdim=True)
+    first = (sizes >= largest * (1 - 2 * torch.finfo(V.dtype).eps)).byte().argmax(-2, keepdim=True)
+    V.mul_(V.gather(-2, first).sgn().conj()).scatter_(-2, first, largest.to(V.dtype))
+
+
 def eigh(solver: Solver, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
     A = hermitian_from_lower(A).contiguous()
     parts = torch.view_as_real(A).flatten(-2) if A.is_complex() else A
@@ -31,4 +39,5 @@ def eigh(solver: Solver, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -
     info.copy_(torch.where(not_finite, 1, 2 * inaccurate))
     fill_nan(w, info[..., None] != 0)
     if V is not None and vectors is not None:
-        fill_nan(V.copy_(vectors), per_matrix(info != 0))
+        _fix_signs(V.copy_(vectors))
+        fill_nan(V, per_matrix(info != 0))

@@ -2,7 +2,7 @@
 
 import torch
 
-from . import cholesky, eigh, matmul, solve, spectral  # noqa: F401
+from . import cholesky, eigh, gaussian, matmul, solve, spectral  # noqa: F401
 
 if torch.distributed.is_available():
     from . import sharding  # noqa: F401

@@ -5,31 +5,33 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .._errors import refusal
 from .._target import is_capturing, target_of
 from .._tensors import WORKING_DTYPES, working_dtype
 
 EIGH_LIMIT = 32768
 LIMIT = 65536
+# Keeps the strides of a result within what the kernels address.
+LONGEST_SIDE = 2**26
 
 
 def one_of(op: str, name: str, value: str, allowed: tuple[str, ...]) -> None:
     if value not in allowed:
         choices = ", ".join(map(repr, allowed))
-        raise RuntimeError(f"fastlinalg.{op}: {name} must be one of {choices}, got {value!r}")
+        raise refusal(op, f"{name} must be one of {choices}, got {value!r}")
 
 
 def matrices(op: str, name: str, A: Tensor) -> None:
     if A.dim() < 2:
-        raise RuntimeError(
-            f"fastlinalg.{op}: {name} must have at least 2 dimensions, got shape {tuple(A.shape)}"
-        )
+        raise refusal(op, f"{name} must have at least 2 dimensions, got shape {tuple(A.shape)}")
     if A.dtype not in WORKING_DTYPES:
-        raise RuntimeError(
-            f"fastlinalg.{op}: {name} must be float16, bfloat16, float32, float64, complex64 or "
-            f"complex128, got {A.dtype}"
+        raise refusal(
+            op,
+            f"{name} must be float16, bfloat16, float32, float64, complex64 or "
+            f"complex128, got {A.dtype}",
         )
     if A.layout is not torch.strided:
-        raise RuntimeError(f"fastlinalg.{op}: {name} must be dense, got layout {A.layout}")
+        raise refusal(op, f"{name} must be dense, got layout {A.layout}")
 
 
 def square(op: str, name: str, A: Tensor, limit: int = LIMIT) -> None:
@@ -37,12 +39,15 @@ def square(op: str, name: str, A: Tensor, limit: int = LIMIT) -> None:
     shape = A.shape
     n = shape[-1]
     if shape[-2] != n:
-        raise RuntimeError(
-            f"fastlinalg.{op}: {name} must be a batch of square matrices, got shape {tuple(shape)}"
-        )
+        raise refusal(op, f"{name} must be a batch of square matrices, got shape {tuple(shape)}")
     # Comparing a symbolic size would narrow its range; the real call checks it.
     if isinstance(n, int) and n > limit:
-        raise RuntimeError(f"fastlinalg.{op}: {name} is {n}x{n}, above the limit of n = {limit}")
+        raise refusal(op, f"{name} is {n}x{n}, above the limit of n = {limit}")
+
+
+def eigenproblem(op: str, name: str, A: Tensor, choice: str = "auto") -> None:
+    square(op, name, A, LIMIT if choice == "cusolver" else EIGH_LIMIT)
+    backend(op, choice, A)
 
 
 def backend(op: str, choice: str, A: Tensor) -> None:
@@ -50,35 +55,49 @@ def backend(op: str, choice: str, A: Tensor) -> None:
         return
     one_of(op, "backend", choice, ("auto", "native", "cusolver"))
     if not A.is_cuda and (choice == "cusolver" or target_of(A) is None):
-        raise RuntimeError(
-            f"fastlinalg.{op}: backend {choice!r} needs a CUDA tensor, but A is on {A.device}"
+        raise refusal(op, f"backend {choice!r} needs a CUDA tensor, but A is on {A.device}")
+
+
+def right_hand_sides(
+    op: str, name: str, T: Tensor, B: Tensor, left: bool = True
+) -> tuple[int, ...]:
+    """The shape of the solution, for a square matrix T."""
+    square(op, name, T)
+    matrices(op, "B", B)
+    if B.shape[-2 if left else -1] != T.shape[-1]:
+        raise refusal(
+            op,
+            f"B must have as many {'rows' if left else 'columns'} as {name}, got "
+            f"shapes {tuple(B.shape)} and {tuple(T.shape)}",
         )
+    systems = B.shape[-1 if left else -2]
+    if isinstance(systems, int) and systems > LONGEST_SIDE:
+        raise refusal(op, f"B has {systems} right-hand sides, above the limit of {LONGEST_SIDE}")
+    return (*common_batch(op, f"{name} and B", T, B), *B.shape[-2:])
 
 
 def common_batch(op: str, names: str, A: Tensor, B: Tensor) -> tuple[int, ...]:
     """The broadcast batch shape of two operands, which must agree in device and dtype."""
     if A.device != B.device:
-        raise RuntimeError(
-            f"fastlinalg.{op}: {names} must be on one device, got {A.device} and {B.device}"
-        )
+        raise refusal(op, f"{names} must be on one device, got {A.device} and {B.device}")
     if working_dtype(A) != working_dtype(B):
-        raise RuntimeError(
-            f"fastlinalg.{op}: {names} must have one dtype, got {A.dtype} and {B.dtype}"
-        )
+        raise refusal(op, f"{names} must have one dtype, got {A.dtype} and {B.dtype}")
     if A.shape[:-2] == B.shape[:-2]:
         return A.shape[:-2]
     try:
         return torch.broadcast_shapes(A.shape[:-2], B.shape[:-2])
     except RuntimeError:
-        raise RuntimeError(
-            f"fastlinalg.{op}: the batch dimensions of {names} do not broadcast, got shapes "
-            f"{tuple(A.shape)} and {tuple(B.shape)}"
+        raise refusal(
+            op,
+            f"the batch dimensions of {names} do not broadcast, got shapes "
+            f"{tuple(A.shape)} and {tuple(B.shape)}",
         ) from None
 
 
 def raise_if_failed(op: str, info: Tensor, cause: Callable[[int], str]) -> None:
     """Waits for the device, except during graph capture, where nothing can be read back."""
-    if is_capturing(info) or not info.any():
+    # Copying a short `info` spares the launch of a reduction.
+    if is_capturing(info) or not (info.cpu() if info.numel() <= 4096 else info).count_nonzero():
         return
     index = tuple(info.nonzero()[0].tolist())
     where = f"batch element {index[0] if len(index) == 1 else index}: " if index else ""

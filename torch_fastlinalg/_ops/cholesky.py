@@ -6,100 +6,91 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import aten, native
-from .._backends.jitter import NO_JITTER, Jitter
-from .._plan import plan_cholesky
-from .._target import target_of
-from .._tensors import column_major, diagonal, identity_like, per_matrix, promoted
+from .._backends import aten
+from .._backends.native import cholesky as native
+from .._errors import refusal
+from .._tensors import (
+    Layout,
+    column_major,
+    contiguous,
+    diagonal,
+    hermitian_gradient,
+    hermitian_part,
+    identity_like,
+    per_matrix,
+    promoted,
+    succeeded,
+    working_dtype,
+)
 from . import checks
+from .autograd import Derivative, save
+from .declaration import Replacement
 from .matmul import matmul
-from .registry import Derivative, define, save
+from .registry import define
 from .solve import solve_triangular
 
-_DEFAULT_JITTER = {torch.float32: 1e-6, torch.float64: 1e-8}
 # Each retry is queued work whether or not it is needed, and 64 decades span float32's range.
 _MOST_TRIES = 64
 
 
-def _allocate(op: str, A: Tensor, backend: str) -> tuple[Tensor, Tensor]:
+def factor_layouts(op: str, A: Tensor, backend: str = "auto") -> tuple[Layout, Layout]:
     checks.square(op, "A", A)
     checks.backend(op, backend, A)
-    shape = A.shape
-    return column_major(A, shape), A.new_empty(shape[:-2], dtype=torch.int32)
+    return column_major(A.shape, working_dtype(A)), contiguous(A.shape[:-2], torch.int32)
 
 
-def _factor(A: Tensor, upper: bool, backend: str, L: Tensor, info: Tensor, jitter: Jitter) -> None:
-    if A.numel() == 0:
-        info.zero_()
-        return
-    A, target = promoted(A), target_of(A)
-    plan = plan_cholesky(A.dtype, info.numel(), A.shape[-1], target and target.gpu, backend)
-    if target and plan.backend == "native":
-        native.cholesky(target, plan, A, upper, L, info, jitter)
-    else:
-        aten.cholesky(A.mH if upper else A, L.mH if upper else L, info, jitter)
+def _jittered_layouts(A: Tensor, jitter: float | None, tries: int, *_: bool) -> tuple[Layout, ...]:
+    op = "cholesky_jittered"
+    if jitter is not None and not 0 < jitter < math.inf:
+        raise refusal(op, f"jitter must be positive and finite, got {jitter}")
+    if not 0 <= tries <= _MOST_TRIES:
+        raise refusal(op, f"max_tries must be 0 to {_MOST_TRIES}, got {tries}")
+    L, info = factor_layouts(op, A)
+    return L, contiguous(info.shape, L.dtype.to_real()), info
 
 
 def _cause(order: int) -> str:
-    return f"the leading minor of order {order} is not positive definite, or holds NaN or Inf"
+    return (
+        f"the leading minor of order {order} is not positive definite, or holds NaN or Inf "
+        "(the input is not positive-definite)"
+    )
 
 
-def _cholesky(A: Tensor, upper: bool, backend: str) -> Tensor:
-    L, info = _allocate("cholesky", A, backend)
-    _factor(A, upper, backend, L, info, NO_JITTER)
-    checks.raise_if_failed("cholesky", info, _cause)
-    return L
-
-
-def _cholesky_ex(A: Tensor, upper: bool, check_errors: bool, backend: str) -> tuple[Tensor, Tensor]:
-    L, info = _allocate("cholesky_ex", A, backend)
-    _factor(A, upper, backend, L, info, NO_JITTER)
-    if check_errors:
-        checks.raise_if_failed("cholesky_ex", info, _cause)
-    return L, info
-
-
-def _allocate_jittered(
-    A: Tensor, jitter: float | None, max_tries: int, *_: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    op = "cholesky_jittered"
-    if jitter is not None and not 0 < jitter < math.inf:
-        raise RuntimeError(f"fastlinalg.{op}: jitter must be positive and finite, got {jitter}")
-    if not 0 <= max_tries <= _MOST_TRIES:
-        raise RuntimeError(
-            f"fastlinalg.{op}: max_tries must be 0 to {_MOST_TRIES}, got {max_tries}"
-        )
-    L, info = _allocate(op, A, "auto")
-    return L, A.new_empty(info.shape, dtype=L.dtype.to_real()), info
-
-
-def _cholesky_jittered(
-    A: Tensor, jitter: float | None, max_tries: int, relative: bool, upper: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    L, amounts, info = _allocate_jittered(A, jitter, max_tries)
-    retry = Jitter(amounts, jitter or _DEFAULT_JITTER[amounts.dtype], max_tries, relative)
-    _factor(A, upper, "auto", L, info, retry)
-    return L, amounts if A.numel() else amounts.zero_(), info
+def _verdict_if_asked(results: list[Tensor], A: Tensor, upper: bool, asked: bool, _: str) -> None:
+    if asked:
+        checks.raise_if_failed("cholesky_ex", results[1], _cause)
 
 
 def _lower_without_failures(L: Tensor, upper: bool) -> tuple[Tensor, Tensor]:
-    """Which matrices succeeded, and the lower factor, with ones in place of the others."""
-    solved = ~L[..., :1, :1].isnan()
-    return solved, (L.mH if upper else L).where(solved, 1)
+    """Which matrices succeeded, and the lower factor, with the identity in place of the others."""
+    solved = succeeded(L)
+    return solved, (L.mH if upper else L).where(solved, identity_like(L))
 
 
-def _backward(factor: Tensor, upper: bool, grad: Tensor) -> Tensor:
-    """gA = L⁻ᴴ S L⁻¹, where S is half of the lower triangle of Lᴴ gL, mirrored."""
+def _congruent(L: Tensor, S: Tensor, upper: bool) -> Tensor:
+    """T⁻¹ S T⁻ᴴ, where T is L, or Lᴴ if `upper`."""
+    T = L.mH if upper else L
+    return solve_triangular(
+        T.mH, solve_triangular(T, S, upper, True, False), not upper, False, False
+    )
+
+
+def _gradient(factor: Tensor, grad: Tensor, upper: bool) -> Tensor:
+    """gA = L⁻ᴴ S L⁻¹, where S is half of the lower triangle of Lᴴ gL, mirrored.
+
+    See Murray, "Differentiation of the Cholesky decomposition", 2016.
+    """
     solved, L = _lower_without_failures(factor, upper)
-    S = matmul(L.mH, (grad.mH if upper else grad).where(solved, 0).tril(), True).tril()
-    S = 0.5 * (S + S.tril(-1).mH)
-    return solve_triangular(L, solve_triangular(L.mH, S, True), False, False)
+    S = matmul(L.mH, (grad.mH if upper else grad).where(solved, 0).tril()).tril()
+    gA = _congruent(L, 0.5 * (S + S.tril(-1).mH), True)
+    # As in torch, a complex S keeps its diagonal, which adds a skew part that no Hermitian A sees.
+    return gA if gA.is_complex() else hermitian_part(gA)
 
 
-def _jvp(factor: Tensor, upper: bool, dA: Tensor) -> Tensor:
+def tangent(factor: Tensor, upper: bool, dA: Tensor) -> Tensor:
     """dL = L Φ(L⁻¹ dA L⁻ᴴ), where Φ keeps the lower triangle and halves the diagonal."""
     solved, L = _lower_without_failures(factor, upper)
-    P = solve_triangular(L.mH, solve_triangular(L, dA.where(solved, 0), False), True, False)
+    P = _congruent(L, dA.where(solved, 0), False)
     dL = matmul(L, P.tril() - 0.5 * diagonal(P).diag_embed())
     return dL.mH.clone() if upper else dL
 
@@ -111,13 +102,20 @@ class Cholesky(Derivative):
         save(ctx, output[0] if ctx.has_info else output)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor]:
-        return (_backward(ctx.saved_tensors[0], ctx.upper, grad),)
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None]:
+        return (None if grad is None else backward(*ctx.saved_tensors, grad, ctx.upper),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Any:
-        dL = _jvp(saved[0], ctx.upper, dA)
+        dL = tangent(saved[0], ctx.upper, dA)
         return (dL, None) if ctx.has_info else dL
+
+
+def _jitter_slope(A: Tensor, amounts: Tensor, info: Tensor) -> Tensor:
+    """d amount / d trace(A), for a relative amount."""
+    trace = diagonal(promoted(A)).real.sum(-1)
+    used = (amounts != 0) & (info == 0) & (trace > 0)
+    return (amounts.where(used, 0) / trace.where(used, 1)).detach()
 
 
 class CholeskyJittered(Derivative):
@@ -129,46 +127,61 @@ class CholeskyJittered(Derivative):
         save(ctx, A, *output)
 
     @staticmethod
-    def _slope(ctx: Any, A: Tensor, amounts: Tensor, info: Tensor) -> Tensor:
-        """dj / d trace(A)."""
-        if not ctx.relative:
-            return torch.zeros_like(amounts)
-        used = (amounts != 0) & (info == 0)
-        trace = diagonal(promoted(A)).real.sum(-1)
-        return (amounts.where(used, 0) / trace.where(used, 1)).detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor, grad_amounts: Tensor, _: Tensor) -> tuple[Tensor]:
+    def backward(ctx: Any, grad: Tensor | None, g_amounts: Tensor | None, _: None) -> tuple[Tensor]:
         A, L, amounts, info = ctx.saved_tensors
-        gA = _backward(L, ctx.upper, grad)
-        total = diagonal(gA).real.sum(-1) + grad_amounts.where(info == 0, 0)
-        slope = CholeskyJittered._slope(ctx, A, amounts, info)
-        return (gA + per_matrix(slope * total) * identity_like(gA),)
+        gA = torch.zeros_like(L) if grad is None else backward(L, grad, ctx.upper)
+        if ctx.relative:
+            total = diagonal(gA).real.sum(-1)
+            if g_amounts is not None:
+                total = total + g_amounts.where(info == 0, 0)
+            shift = (_jitter_slope(A, amounts, info) * total)[..., None]
+            gA = gA + shift.expand(gA.shape[:-1]).diag_embed()
+        return (gA,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor, None]:
         A, L, amounts, info = saved
-        dj = CholeskyJittered._slope(ctx, A, amounts, info) * diagonal(dA).real.sum(-1)
-        return _jvp(L, ctx.upper, dA + per_matrix(dj) * identity_like(L)), dj, None
+        dj = ctx.relative * _jitter_slope(A, amounts, info) * diagonal(dA).real.sum(-1)
+        return tangent(L, ctx.upper, dA + per_matrix(dj) * identity_like(L)), dj, None
+
+
+def _for_torch(wait: bool, A: Tensor, upper: bool = False, check_errors: bool = False) -> Any:
+    L, info = cholesky_ex(A, upper, check_errors and wait, "auto")
+    if not wait:
+        info._failures_are_nan = True
+    return L, info
 
 
 cholesky = define(
     'cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor',
-    _cholesky,
-    lambda A, upper, backend: _allocate("cholesky", A, backend)[0],
+    lambda A, upper, backend: factor_layouts("cholesky", A, backend),
+    native.cholesky,
+    aten.cholesky,
     Cholesky,
+    verdict=lambda results, *_: checks.raise_if_failed("cholesky", results[1], _cause),
 )
 cholesky_ex = define(
     'cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto")'
     " -> (Tensor L, Tensor info)",
-    _cholesky_ex,
-    lambda A, upper, check_errors, backend: _allocate("cholesky_ex", A, backend),
+    lambda A, upper, check_errors, backend: factor_layouts("cholesky_ex", A, backend),
+    native.cholesky,
+    aten.cholesky,
     Cholesky,
+    verdict=_verdict_if_asked,
+    replaces=Replacement("linalg_cholesky_ex", _for_torch),
 )
 cholesky_jittered = define(
     "cholesky_jittered(Tensor A, float? jitter=None, int max_tries=6, bool relative=True,"
     " bool upper=False) -> (Tensor L, Tensor jitter, Tensor info)",
-    _cholesky_jittered,
-    _allocate_jittered,
+    _jittered_layouts,
+    native.cholesky_jittered,
+    aten.cholesky_jittered,
     CholeskyJittered,
+)
+backward = define(
+    "_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor",
+    lambda L, *_: (hermitian_gradient(L.shape, L.dtype),),
+    native.cholesky_backward,
+    formula=_gradient,
+    fused=True,
 )

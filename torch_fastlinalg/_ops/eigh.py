@@ -1,75 +1,104 @@
 """eigh, eigh_ex and eigvalsh."""
 
+import math
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._backends import aten, cusolver, native
-from .._plan import plan_eigh
-from .._target import is_capturing, target_of
-from .._tensors import column_major, diagonal, identity_like, per_matrix, promoted, working_dtype
+from .._backends import aten
+from .._backends.native import eigh as native
+from .._backends.native import spectral as native_spectral
+from .._errors import refusal
+from .._tensors import (
+    Layout,
+    column_major,
+    contiguous,
+    diagonal,
+    hermitian_gradient,
+    hermitian_part,
+    identity_like,
+    succeeded,
+    working_dtype,
+)
 from . import checks
+from .autograd import Derivative, save
+from .declaration import Replacement
 from .matmul import matmul
-from .registry import Derivative, define, save
+from .registry import define
 
 _CAUSES = {
-    1: "the input holds NaN or Inf",
-    2: "no accurate result: the eigenvalues overflow, or the algorithm did not converge",
+    1: "the input holds NaN or Inf. The algorithm failed to converge",
+    2: "no accurate result: the eigenvalues overflow, or the algorithm did not converge. "
+    "The algorithm failed to converge",
 }
 
 
-def _allocate(op: str, A: Tensor, UPLO: str, backend: str) -> tuple[Tensor, Tensor | None, Tensor]:
-    checks.square(op, "A", A, checks.EIGH_LIMIT)
+def layouts(
+    op: str, A: Tensor, UPLO: str, backend: str, broadening: float = 0.0
+) -> tuple[Layout, Layout | None, Layout]:
+    checks.eigenproblem(op, "A", A, backend)
     checks.one_of(op, "UPLO", UPLO.upper(), ("L", "U"))
-    checks.backend(op, backend, A)
-    w = A.new_empty(A.shape[:-1], dtype=working_dtype(A).to_real())
-    V = None if op == "eigvalsh" else column_major(A, A.shape)
-    return w, V, A.new_empty(A.shape[:-2], dtype=torch.int32)
+    if not 0 <= broadening < math.inf:
+        raise refusal(op, f"broadening must be finite and not negative, got {broadening}")
+    dtype = working_dtype(A)
+    V = None if "eigvalsh" in op else column_major(A.shape, dtype)
+    return contiguous(A.shape[:-1], dtype.to_real()), V, contiguous(A.shape[:-2], torch.int32)
 
 
-def _returned(op: str, w: Tensor, V: Tensor | None, info: Tensor) -> Any:
-    return (w, V, info) if op == "eigh_ex" else (w, V) if op == "eigh" else w
-
-
-def _fake(op: str, A: Tensor, UPLO: str, backend: str) -> Any:
-    return _returned(op, *_allocate(op, A, UPLO, backend))
-
-
-def _compute(op: str, A: Tensor, UPLO: str, backend: str) -> Any:
-    w, V, info = _allocate(op, A, UPLO, backend)
-    if A.numel() == 0:
-        return _returned(op, w, V, info.zero_())
-    A, upper, target = promoted(A), UPLO in "Uu", target_of(A)
-    n = A.shape[-1]
-    plan = plan_eigh(A.dtype, info.numel(), n, target and target.gpu, backend, V is not None)
-    if target is None:
-        aten.eigh(A.mH if upper else A, w, V, info)
-    elif plan.backend == "native":
-        native.eigh(target, plan, A, upper, w, V, info)
-    elif plan.capturable or not is_capturing(A):
-        cusolver.eigh(A.mH if upper else A, w, V, info, plan.workspace_bytes)
-    else:
-        raise RuntimeError(
-            f"fastlinalg.{op}: backend 'cusolver' cannot be captured in a CUDA graph at n = {n}"
-        )
-    if op != "eigh_ex":
-        checks.raise_if_failed(op, info, _CAUSES.__getitem__)
-    return _returned(op, w, V, info)
+def _verdict(op: str, results: list[Tensor], *_: object) -> None:
+    checks.raise_if_failed(op, results[2], _CAUSES.__getitem__)
 
 
 def _without_failures(w: Tensor, V: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Which matrices succeeded, and stand-ins for the others that give zero derivatives."""
-    solved = ~w.isnan().any(-1, keepdim=True)
-    return solved, w.where(solved, 0), V.where(solved[..., None], 0)
+    solved = succeeded(V)
+    distinct = torch.ones_like(w).cumsum(-1)
+    return solved, w.where(solved[..., 0], distinct), V.where(solved, 0)
 
 
-def _divide_by_gaps(X: Tensor, w: Tensor, ignored_if_tied: Tensor) -> Tensor:
-    """X[i, j] / (w[j] - w[i]), with zeros on the diagonal and at the ties that are marked."""
+def _divide_by_gaps(X: Tensor, w: Tensor, broadening: float, ignored: Tensor) -> Tensor:
+    """X[i, j] / (w[j] - w[i]), with zeros on the diagonal and at the ties that are `ignored`."""
     gaps = w[..., None, :] - w[..., :, None]
-    ignored = (identity_like(gaps) == 1) | (ignored_if_tied & (gaps == 0))
+    if broadening:
+        wide = gaps.double()
+        return X * (wide / (wide * wide + broadening)).to(w.dtype)
+    ignored = (identity_like(gaps) == 1) | (ignored & (gaps == 0))
     return X.where(~ignored, 0) / gaps.where(~ignored, 1)
+
+
+def _kink(x: Tensor, where: Tensor) -> Tensor:
+    """Zeros, whose derivative by x is NaN in the given places and zero in the others.
+
+    The formulas below hold the basis of a tied subspace fixed. A second derivative through them
+    would miss its rotation and be finite but wrong, so they pass what it depends on through this.
+    """
+    size = (x - x.detach()).abs().nan_to_num(0)
+    return (size + ~where).sqrt() - (~where).to(size.dtype)
+
+
+def _tied(w: Tensor) -> Tensor:
+    return (w[..., None, :] == w[..., :, None]).sum(-1) > 1
+
+
+def _gradient(
+    w: Tensor, V: Tensor, gw: Tensor | None, gV: Tensor | None, broadening: float
+) -> Tensor:
+    solved, w, V = _without_failures(w, V)
+    tied = _tied(w) & (broadening == 0)
+    gw = torch.zeros_like(w) if gw is None else gw.where(solved[..., 0], 0)
+    gw = gw + _kink(gw, tied)
+    if gV is None:
+        return hermitian_part(matmul(V * gw[..., None, :], V.mH))
+    gV = gV.where(solved, 0)
+    # A tie is harmless only if the loss reads neither vector. A zero numerator proves nothing:
+    # V f(w) Vᴴ has one at a tie, and its gradient there is not zero.
+    unread = (gV == 0).all(-2)
+    X = matmul(V.mH, gV + _kink(gV, tied[..., None, :]))
+    ignored = unread[..., None, :] & unread[..., :, None]
+    inner = _divide_by_gaps(0.5 * (X - X.mH), w, broadening, ignored)
+    return hermitian_part(matmul(V, matmul(inner + gw.diag_embed(), V.mH)))
 
 
 class Eigh(Derivative):
@@ -81,44 +110,63 @@ class Eigh(Derivative):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         save(ctx, *output[:2])
-        ctx.extra_outputs = len(output) - 2
-        ctx.set_materialize_grads(False)
+        ctx.broadening, ctx.extra_outputs = inputs[3], len(output) - 2
 
     @staticmethod
     def backward(ctx: Any, gw: Tensor | None, gV: Tensor | None, *_: None) -> tuple[Tensor | None]:
-        solved, w, V = _without_failures(*ctx.saved_tensors)
-        gw = torch.zeros_like(w) if gw is None else gw.where(solved, 0)
-        if gV is None:
-            return (matmul(V * gw[..., None, :], V.mH),)
-        gV = gV.where(solved[..., None], 0)
-        # A tie is harmless only if the loss reads neither vector. A zero numerator proves nothing:
-        # V f(w) Vᴴ has one at a tie, and its gradient there is not zero.
-        unread = (gV == 0).all(-2)
-        X = matmul(V.mH, gV)
-        inner = _divide_by_gaps(0.5 * (X - X.mH), w, unread[..., None, :] & unread[..., :, None])
-        return (matmul(V, matmul(inner + gw.diag_embed(), V.mH)),)
+        if gw is None and gV is None:
+            return (None,)
+        return (_backward(*ctx.saved_tensors, gw, gV, ctx.broadening),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor | None, ...]:
         solved, w, V = _without_failures(*saved)
-        P = matmul(matmul(V.mH, dA.where(solved[..., None], 0)), V)
-        dV = matmul(V, _divide_by_gaps(P, w, per_matrix(~solved.all(-1))))
-        return diagonal(P).real.clone(), dV, *[None] * ctx.extra_outputs
+        P = matmul(matmul(V.mH, dA.where(solved, 0)), V)
+        dV = matmul(V, _divide_by_gaps(P, w, ctx.broadening, ~solved))
+        dw = diagonal(P).real + _kink(w, _tied(w) & (ctx.broadening == 0))
+        return dw, dV, *[None] * ctx.extra_outputs
 
 
-def _define(op: str, returns: str, derivative: Any) -> Any:
-    schema = f'{op}(Tensor A, str UPLO="L", str backend="auto") -> {returns}'
-    return define(schema, partial(_compute, op), partial(_fake, op), derivative)
+def _define(op: str, more: str, returns: str, **members: Any) -> Any:
+    return define(
+        f'{op}(Tensor A, str UPLO="L", str backend="auto"{more}) -> {returns}',
+        partial(layouts, op),
+        native.eigh,
+        partial(aten.eigh, op),
+        verdict=None if op.endswith("_ex") else partial(_verdict, op),
+        **members,
+    )
 
 
 def _differentiable_eigvalsh(A: Tensor, UPLO: str, backend: str) -> Tensor:
-    checks.square("eigvalsh", "A", A, checks.EIGH_LIMIT)
     try:
-        return eigh(A, UPLO, backend)[0]
-    except torch.linalg.LinAlgError as error:
-        raise torch.linalg.LinAlgError(str(error).replace(".eigh:", ".eigvalsh:")) from None
+        return eigh(A, UPLO, backend, 0.0)[0]
+    except RuntimeError as error:
+        error.args = (str(error).replace("fastlinalg.eigh:", "fastlinalg.eigvalsh:"),)
+        raise
 
 
-eigh = _define("eigh", "(Tensor eigenvalues, Tensor eigenvectors)", Eigh)
-eigh_ex = _define("eigh_ex", "(Tensor eigenvalues, Tensor eigenvectors, Tensor info)", Eigh)
-eigvalsh = _define("eigvalsh", "Tensor", _differentiable_eigvalsh)
+def _for_torch(wait: bool, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
+    if compute_v:
+        return (eigh if wait else eigh_ex)(A, UPLO, "auto", 0.0)[:2]
+    return (eigvalsh if wait else _eigvalsh_ex)(A, UPLO, "auto"), A.new_empty(0)
+
+
+_PAIRS = "Tensor eigenvalues, Tensor eigenvectors"
+eigh = _define(
+    "eigh",
+    ", float broadening=0.0",
+    f"({_PAIRS})",
+    derivative=Eigh,
+    replaces=Replacement("_linalg_eigh", _for_torch),
+)
+eigh_ex = _define("eigh_ex", ", float broadening=0.0", f"({_PAIRS}, Tensor info)", derivative=Eigh)
+eigvalsh = _define("eigvalsh", "", "Tensor", formula=_differentiable_eigvalsh)
+_eigvalsh_ex = _define("_eigvalsh_ex", "", "Tensor", formula=lambda *given: eigh_ex(*given, 0.0)[0])
+_backward = define(
+    "_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening) -> Tensor",
+    lambda w, V, *_: (hermitian_gradient(V.shape, V.dtype),),
+    native_spectral.eigh_backward,
+    formula=_gradient,
+    fused=True,
+)

@@ -1,53 +1,99 @@
-"""The private product that derivatives use, which TF32 flags and autocast cannot touch.
-
-`triangular` says that A is upper triangular and that only the lower triangle of the result is read.
-"""
+"""matmul, which TF32 flags and autocast cannot touch. The derivatives of all ops are made of it."""
 
 from typing import Any
 
 from torch import Tensor
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from .._backends import aten, native
-from .._target import target_of
-from .._tensors import column_major, promoted
+from .._backends import aten
+from .._backends.native import product as native
+from .._errors import refusal
+from .._tensors import Layout, column_major, contiguous, succeeded, working_dtype
 from . import checks
-from .registry import Derivative, define
+from .autograd import Derivative, save
+from .registry import define
 
 
-def _allocate(A: Tensor, B: Tensor, *_: bool) -> Tensor:
-    batch = checks.common_batch("_matmul", "A and B", A, B)
+def _shape(op: str, A: Tensor, B: Tensor) -> tuple[int, ...]:
+    checks.matrices(op, "A", A)
+    checks.matrices(op, "B", B)
+    shapes = f"got shapes {tuple(A.shape)} and {tuple(B.shape)}"
     if A.shape[-1] != B.shape[-2]:
-        raise RuntimeError(f"fastlinalg._matmul: cannot multiply {A.shape} by {B.shape}")
-    return column_major(A, (*batch, A.shape[-2], B.shape[-1]))
+        raise refusal(op, f"B must have as many rows as A has columns, {shapes}")
+    if any(isinstance(n, int) and n > checks.LONGEST_SIDE for n in (*A.shape[-2:], B.shape[-1])):
+        raise refusal(op, f"no side of A or B may be longer than {checks.LONGEST_SIDE}, {shapes}")
+    return (*checks.common_batch(op, "A and B", A, B), A.shape[-2], B.shape[-1])
 
 
-def _compute(A: Tensor, B: Tensor, triangular: bool) -> Tensor:
-    out = _allocate(A, B)
-    if out.numel() == 0:
-        return out
-    A, B = (promoted(X).expand(*out.shape[:-2], -1, -1) for X in (A, B))
-    if target := target_of(A):
-        native.matmul(target, A, B, triangular, out)
-    else:
-        aten.matmul(A, B, out)
-    return out
+def product_unless_failed(a: Tensor, b: Tensor, ok: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """a b where `ok`, summed to a shape. The summed dimensions become part of one long product."""
+    a, b = a.where(ok, 0), b.where(ok, 0)
+    rank = max(a.dim(), b.dim())
+    a, b = (x[(None,) * (rank - x.dim())] for x in (a, b))
+    padded = (*[1] * (rank - len(shape)), *shape)
+    summed = [d for d in range(rank - 2) if padded[d] == 1 and a.shape[d] == b.shape[d] != 1]
+    # A tensor subclass may be sharded along those dimensions, and then cannot merge them.
+    if not summed or is_traceable_wrapper_subclass(a):
+        return matmul(a, b).sum_to_size(shape)
+    a, b = (x.movedim(summed, [*range(-len(summed) - 1, -1)]) for x in (a, b.mT))
+    whole = matmul(a.flatten(-len(summed) - 1), b.flatten(-len(summed) - 1).mT)
+    for d in summed:
+        whole = whole.unsqueeze(d)
+    return whole.sum_to_size(shape)
+
+
+def _gradients(
+    A: Tensor, B: Tensor, grad: Tensor, for_A: bool, for_B: bool
+) -> tuple[Tensor | None, Tensor | None]:
+    return (
+        product_unless_failed(grad, B.mH, succeeded(B), A.shape) if for_A else None,
+        product_unless_failed(A.mH, grad, succeeded(A), B.shape) if for_B else None,
+    )
+
+
+def _gradient_layouts(
+    A: Tensor, B: Tensor, grad: Tensor, *wanted: bool
+) -> tuple[Layout | None, ...]:
+    return tuple(
+        contiguous(x.shape, grad.dtype) if w else None for x, w in zip((A, B), wanted, strict=True)
+    )
 
 
 class Matmul(Derivative):
     @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        save(ctx, *inputs[:2])
+
+    @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        A, B = ctx.saved_tensors
-        return (
-            matmul(grad, B.mH).sum_to_size(A.shape) if ctx.wanted[0] else None,
-            matmul(A.mH, grad).sum_to_size(B.shape) if ctx.wanted[1] else None,
-        )
+        return _backward(*ctx.saved_tensors, grad, *ctx.wanted[:2])
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, dB: Tensor) -> Tensor:
         A, B = saved
-        return matmul(dA, B) + matmul(A, dB)
+        return (matmul(dA, B) + matmul(A, dB)).where(succeeded(A) & succeeded(B), 0)
 
 
 matmul = define(
-    "_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor", _compute, _allocate, Matmul
+    "matmul(Tensor A, Tensor B) -> Tensor",
+    lambda A, B: (contiguous(_shape("matmul", A, B), working_dtype(A)),),
+    native.matmul,
+    aten.matmul,
+    Matmul,
+)
+_backward = define(
+    "_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B)"
+    " -> (Tensor?, Tensor?)",
+    _gradient_layouts,
+    native.matmul_backward,
+    formula=_gradients,
+    fused=True,
+)
+# For exported programs. Its result is column-major, and `triangular` is a hint that it may ignore.
+define(
+    "_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor",
+    lambda A, B, _: (column_major(_shape("_matmul", A, B), working_dtype(A)),),
+    native.matmul,
+    aten.matmul,
+    Matmul,
 )

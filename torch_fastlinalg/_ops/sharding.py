@@ -3,32 +3,37 @@
 from functools import partial
 from typing import Any
 
+import torch
 from torch.distributed.tensor import Placement, Replicate, Shard
 from torch.distributed.tensor.experimental import register_sharding
 
-from .registry import defined_ops
+from .registry import runners
+from .running import Runner
 
 _Strategy = tuple[list[Placement], list[Placement | None]]
 
 
-def _strategies(outputs: int, *arguments: Any) -> list[_Strategy]:
-    """Tensor arguments come first, as specs with a shape. One that broadcasts is replicated."""
-    batches = [x.shape[:-2] for x in arguments if hasattr(x, "placements")]
-    others = [None] * (len(arguments) - len(batches))
-    rank = max(map(len, batches))
-    strategies: list[_Strategy] = [
-        ([Replicate()] * outputs, [*(Replicate() for _ in batches), *others])
-    ]
-    for dim in range(-rank, 0):
-        varies = [len(batch) >= -dim and batch[dim] > 1 for batch in batches]
-        if any(varies):
-            inputs = [
-                Shard(len(b) + dim) if v else Replicate()
-                for b, v in zip(batches, varies, strict=True)
-            ]
-            strategies.append(([Shard(rank + dim)] * outputs, [*inputs, *others]))
-    return strategies
+def _strategies(runner: Runner, *arguments: Any) -> list[_Strategy]:
+    """Tensor arguments are specs with a shape. One that broadcasts is replicated."""
+    batches = [x.shape[:-2] if hasattr(x, "placements") else None for x in arguments]
+    rank = max(len(batch) for batch in batches if batch is not None)
+
+    def along(dim: int) -> _Strategy:
+        def placement(batch: tuple[int, ...]) -> Placement:
+            varies = len(batch) >= -dim and batch[dim] > 1
+            return Shard(len(batch) + dim) if varies else Replicate()
+
+        inputs = [None if batch is None else placement(batch) for batch in batches]
+        whole = Shard(rank + dim) if any(isinstance(p, Shard) for p in inputs) else Replicate()
+        first, own = placement(batches[0] or ()), runner.declaration.unbroadcast
+        return [first if i in own else whole for i in range(runner.returns)], inputs
+
+    # No tensor has the first of these dimensions, so that strategy replicates all.
+    return [along(dim) for dim in range(-rank - 1, 0)]
 
 
-for _op in defined_ops:
-    register_sharding(_op)(partial(_strategies, len(_op._schema.returns)))
+for _name, _runner in runners.items():
+    if not _runner.declaration.fused:
+        register_sharding(getattr(torch.ops.fastlinalg, _name).default)(
+            partial(_strategies, _runner)
+        )

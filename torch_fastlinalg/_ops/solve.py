@@ -1,77 +1,57 @@
 """solve_triangular, cholesky_solve and cholesky_inverse.
 
-Each reads one triangle of its matrix, so the gradient of the other triangle is zero.
+Each reads one triangle of its matrix, so the gradient of the other triangle is zero. A triangle
+has failed if its far corner is NaN, and a solution if its last unknown is.
 """
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
-from .._backends import aten, native
-from .._target import target_of
-from .._tensors import column_major, promoted, triangle
+from .._backends import aten
+from .._backends.native import inverse as native_inverse
+from .._backends.native import solve as native
+from .._tensors import Layout, column_major, identity_like, succeeded, triangle, working_dtype
 from . import checks
-from .matmul import matmul
-from .registry import Derivative, define, save
-
-# Keeps the strides of the result within what the kernels address.
-_MOST_SYSTEMS = 2**26
-
-
-def _allocate(op: str, name: str, T: Tensor, B: Tensor, left: bool = True) -> Tensor:
-    checks.square(op, name, T)
-    checks.matrices(op, "B", B)
-    if B.shape[-2 if left else -1] != T.shape[-1]:
-        raise RuntimeError(
-            f"fastlinalg.{op}: B must have as many {'rows' if left else 'columns'} as {name}, got "
-            f"shapes {tuple(B.shape)} and {tuple(T.shape)}"
-        )
-    systems = B.shape[-1 if left else -2]
-    if isinstance(systems, int) and systems > _MOST_SYSTEMS:
-        raise RuntimeError(
-            f"fastlinalg.{op}: B has {systems} right-hand sides, above the limit of {_MOST_SYSTEMS}"
-        )
-    batch = checks.common_batch(op, f"{name} and B", T, B)
-    return column_major(B, (*batch, *B.shape[-2:]))
+from .autograd import Derivative, save
+from .declaration import Replacement
+from .matmul import matmul, product_unless_failed
+from .registry import define
 
 
-def _substitute(T: Tensor, B: Tensor, upper: bool, unit: bool, twice: bool, X: Tensor) -> None:
-    """X = T⁻¹ B, or X = T⁻ᴴ T⁻¹ B if `twice`."""
-    if X.numel() == 0:
-        return
-    T, B = (promoted(M).expand(*X.shape[:-2], -1, -1) for M in (T, B))
-    if target := target_of(X):
-        native.solve(target, T, B, upper, unit, twice, X)
-    else:
-        aten.solve(T, B, upper, unit, twice, X)
+def _solution(op: str, name: str, T: Tensor, B: Tensor, left: bool = True) -> tuple[Layout]:
+    return (column_major(checks.right_hand_sides(op, name, T, B, left), working_dtype(B)),)
 
 
-def _solve_triangular(A: Tensor, B: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
-    X = _allocate("solve_triangular", "A", A, B, left)
-    if left:
-        _substitute(A, B, upper, unit, False, X)
-    else:
-        _substitute(A.mT, B.mT, not upper, unit, False, X.mT)
-    return X
-
-
-def _cholesky_solve(B: Tensor, L: Tensor, upper: bool) -> Tensor:
-    X = _allocate("cholesky_solve", "L", L, B)
-    _substitute(L.mH if upper else L, B, False, False, True, X)
-    return X
-
-
-def _allocate_inverse(L: Tensor, upper: bool) -> Tensor:
+def _inverse(L: Tensor, *_: object) -> tuple[Layout]:
     checks.square("cholesky_inverse", "L", L)
-    return column_major(L, L.shape)
+    return (column_major(L.shape, working_dtype(L)),)
 
 
-def _cholesky_inverse(L: Tensor, upper: bool) -> Tensor:
-    X = _allocate_inverse(L, upper)
-    identity = torch.eye(L.shape[-1], dtype=X.dtype, device=X.device)
-    _substitute(L.mH if upper else L, identity, False, False, True, X)
-    return X
+def _like(x: Tensor, wanted: bool = True) -> Layout | None:
+    return column_major(x.shape, working_dtype(x)) if wanted else None
+
+
+def _usable(T: Tensor, upper: bool, unit: bool = False) -> tuple[Tensor, Tensor]:
+    """Which triangles have not failed, and all of them with the identity for the others."""
+    ok = succeeded(T[..., :1, -1:] if upper else T[..., -1:, :1])
+    if unit:
+        ok = ok | (T.shape[-1] == 1)
+    return ok, T.where(ok, identity_like(T))
+
+
+def _triangular_gradients(
+    A: Tensor, X: Tensor, grad: Tensor, upper: bool, left: bool, unit: bool, for_A: bool
+) -> tuple[Tensor | None, Tensor]:
+    if not left:
+        gA, gB = _triangular_gradients(A.mT, X.mT, grad.mT, not upper, True, unit, for_A)
+        return None if gA is None else gA.mT, gB.mT
+    ok, A = _usable(A, upper, unit)
+    gB = solve_triangular(A.mH, grad.where(ok, 0), not upper, True, unit)
+    if not for_A:
+        return None, gB
+    solved = succeeded(X if upper else X[..., -1:, :])
+    return -triangle(product_unless_failed(gB, X.mH, solved, A.shape), upper, unit), gB
 
 
 class SolveTriangular(Derivative):
@@ -79,25 +59,20 @@ class SolveTriangular(Derivative):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        A, B, ctx.upper, ctx.left, ctx.unit = inputs
-        ctx.shape_of_B = B.shape
-        save(ctx, A, output)
+        ctx.options = inputs[2:]
+        save(ctx, inputs[0], output)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor]:
-        A, X = ctx.saved_tensors
-        gA, gB = None, solve_triangular(A.mH, grad, not ctx.upper, ctx.left, ctx.unit)
-        if ctx.wanted[0]:
-            full = matmul(gB, X.mH) if ctx.left else matmul(X.mH, gB)
-            gA = -triangle(full, ctx.upper, ctx.unit).sum_to_size(A.shape)
-        return gA, gB.sum_to_size(ctx.shape_of_B)
+        return triangular_backward(*ctx.saved_tensors, grad, *ctx.options, ctx.wanted[0])
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, dB: Tensor) -> Tensor:
-        A, X = saved
-        dA = triangle(dA, ctx.upper, ctx.unit)
-        change = dB - (matmul(dA, X) if ctx.left else matmul(X, dA))
-        return solve_triangular(A, change, ctx.upper, ctx.left, ctx.unit)
+        (A, X), (upper, left, unit) = saved, ctx.options
+        dA = triangle(dA, upper, unit)
+        change = dB - (matmul(dA, X) if left else matmul(X, dA))
+        solved = succeeded(X) | succeeded(X[..., -1:, -1:])
+        return solve_triangular(A, change, upper, left, unit).where(solved, 0)
 
 
 def _lower(L: Tensor, upper: bool) -> Tensor:
@@ -107,7 +82,7 @@ def _lower(L: Tensor, upper: bool) -> Tensor:
 def _factor_gradient(L: Tensor, upper: bool, gA: Tensor) -> Tensor:
     """Carries the gradient of A = L Lᴴ back to the factor."""
     gL = matmul(gA + gA.mH, _lower(L, upper)).tril()
-    return (gL.mH if upper else gL).sum_to_size(L.shape)
+    return gL.mH if upper else gL
 
 
 def _matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
@@ -116,24 +91,37 @@ def _matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
     return half + half.mH
 
 
+def _solve_gradients(
+    L: Tensor, X: Tensor, grad: Tensor, upper: bool, for_L: bool
+) -> tuple[Tensor, Tensor | None]:
+    ok, L = _usable(L, upper)
+    gB = cholesky_solve(grad.where(ok, 0), L, upper)
+    if not for_L:
+        return gB, None
+    return gB, _factor_gradient(L, upper, -product_unless_failed(gB, X.mH, succeeded(X), L.shape))
+
+
 class CholeskySolve(Derivative):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        B, L, ctx.upper = inputs
-        ctx.shape_of_B = B.shape
+        _, L, ctx.upper = inputs
         save(ctx, L, output)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
-        L, X = ctx.saved_tensors
-        gB = cholesky_solve(grad, L, ctx.upper)
-        gL = _factor_gradient(L, ctx.upper, matmul(-gB, X.mH)) if ctx.wanted[1] else None
-        return gB.sum_to_size(ctx.shape_of_B), gL
+        return _solve_backward(*ctx.saved_tensors, grad, ctx.upper, ctx.wanted[1])
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dB: Tensor, dL: Tensor) -> Tensor:
         L, X = saved
-        return cholesky_solve(dB - matmul(_matrix_tangent(L, ctx.upper, dL), X), L, ctx.upper)
+        dX = cholesky_solve(dB - matmul(_matrix_tangent(L, ctx.upper, dL), X), L, ctx.upper)
+        return dX.where(succeeded(X), 0)
+
+
+def _inverse_gradient(L: Tensor, X: Tensor, grad: Tensor, upper: bool) -> Tensor:
+    ok, L = _usable(L, upper)
+    X = X.where(ok, 0)
+    return _factor_gradient(L, upper, -matmul(X, matmul(grad.where(ok, 0), X)))
 
 
 class CholeskyInverse(Derivative):
@@ -144,31 +132,74 @@ class CholeskyInverse(Derivative):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
-        L, X = ctx.saved_tensors
-        return (_factor_gradient(L, ctx.upper, -matmul(X, matmul(grad, X))),)
+        return (_inverse_backward(*ctx.saved_tensors, grad, ctx.upper),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dL: Tensor) -> Tensor:
         L, X = saved
-        return -matmul(X, matmul(_matrix_tangent(L, ctx.upper, dL), X))
+        return -matmul(X, matmul(_matrix_tangent(L, ctx.upper, dL), X)).where(succeeded(X), 0)
+
+
+def _triangular_for_torch(
+    _: bool, A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    return solve_triangular(A, B, upper, left, unitriangular)
+
+
+# torch gives the unread triangle of a factor a gradient, so its own formulas stay for these two.
+def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor:
+    return cholesky_solve(B, L, upper)
+
+
+def _inverse_for_torch(_: bool, L: Tensor, upper: bool = False) -> Tensor:
+    return cholesky_inverse(L, upper)
 
 
 solve_triangular = define(
     "solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False)"
     " -> Tensor",
-    _solve_triangular,
-    lambda A, B, upper, left, unit: _allocate("solve_triangular", "A", A, B, left),
+    lambda A, B, upper, left, unit: _solution("solve_triangular", "A", A, B, left),
+    native.solve_triangular,
+    aten.solve_triangular,
     SolveTriangular,
+    replaces=Replacement("linalg_solve_triangular", _triangular_for_torch, 2),
 )
 cholesky_solve = define(
     "cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor",
-    _cholesky_solve,
-    lambda B, L, upper: _allocate("cholesky_solve", "L", L, B),
+    lambda B, L, upper: _solution("cholesky_solve", "L", L, B),
+    native.cholesky_solve,
+    aten.cholesky_solve,
     CholeskySolve,
+    replaces=Replacement("cholesky_solve", _solve_for_torch, 2, with_derivative=False),
 )
 cholesky_inverse = define(
     "cholesky_inverse(Tensor L, bool upper=False) -> Tensor",
-    _cholesky_inverse,
-    _allocate_inverse,
+    _inverse,
+    native_inverse.cholesky_inverse,
+    aten.cholesky_inverse,
     CholeskyInverse,
+    replaces=Replacement("cholesky_inverse", _inverse_for_torch, with_derivative=False),
+)
+triangular_backward = define(
+    "_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left,"
+    " bool unitriangular, bool for_A) -> (Tensor?, Tensor)",
+    lambda A, X, grad, upper, left, unit, for_A: (_like(A, for_A), _like(X)),
+    native.solve_triangular_backward,
+    formula=_triangular_gradients,
+    fused=True,
+)
+_solve_backward = define(
+    "_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L)"
+    " -> (Tensor, Tensor?)",
+    lambda L, X, grad, upper, for_L: (_like(X), _like(L, for_L)),
+    native.cholesky_solve_backward,
+    formula=_solve_gradients,
+    fused=True,
+)
+_inverse_backward = define(
+    "_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor",
+    _inverse,
+    native_inverse.cholesky_inverse_backward,
+    formula=_inverse_gradient,
+    fused=True,
 )

@@ -1,8 +1,8 @@
-"""The private ops behind `spectral`: V f(w) Vᴴ, with the Daleckii–Krein derivative.
+"""The private ops behind `spectral`: V f(w) Vᴴ, differentiated as a whole.
 
-The eigendecomposition enters as a constant, and the op claims the derivative for A itself:
-dF = V (K ∘ Vᴴ dA V) Vᴴ, where K holds the divided differences of f. That formula treats V and K as
-constants too, so it cannot be differentiated again, and a guard op makes the attempt raise.
+The eigendecomposition enters as a constant, and each op claims the derivative for A itself, whose
+value it never reads. Derivatives up to the second are formulas in that constant V, and a guard op
+makes the third raise.
 """
 
 from typing import Any
@@ -10,58 +10,145 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._tensors import column_major, diagonal
-from .matmul import matmul
-from .registry import Derivative, define
+from .._backends.native import spectral as native
+from .._eigenvalue_functions import KINDS, Function, Table
+from .._tensors import Layout, column_major, diagonal, hermitian_gradient
+from . import checks, eigh
+from . import spectral_formulas as formulas
+from .autograd import Derivative, save
+from .registry import define
+
+_TABLE = "Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None"
+_FUNCTION = "str kind, float power, float eps, bool relative, float? low, float? high"
 
 
-def divided_differences(w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
-    """(f(a) - f(b)) / (a - b) for all pairs, from rows of w, f(w) and f'(w) in double precision.
-
-    The mean of two slopes stands in wherever it agrees with the quotient to within the quotient's
-    own rounding error. That needs no threshold on the gap, so it holds at any scale.
-    """
-    gaps = w.mT - w
-    quotient, mean = (values.mT - values) / gaps, (slopes.mT + slopes) / 2
-    noise = torch.finfo(w.dtype).eps * (values.abs() + (w * slopes).abs())
-    agrees = ((quotient - mean) * gaps).abs() <= noise.mT + noise
-    return torch.where((agrees & mean.isfinite()) | (gaps == 0), mean, quotient)
+def _broadcast(*tensors: Tensor | None) -> tuple[int, ...]:
+    return torch.broadcast_shapes(*(x.shape for x in tensors if x is not None))
 
 
-def _compute(A: Tensor, V: Tensor, w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
-    return matmul(V * values.to(V.dtype.to_real()), V.mH)
+def _changes(V: Tensor, table: Table, tangents: tuple[Tensor | None, ...]) -> list[Tensor | None]:
+    """The table of the change in f, from the tangents of its three rows."""
+    solved = formulas.is_solved(V, table)
+    rows = (x if x is None else x.where(solved, 0) for x in tangents)
+    return [V.where(solved, 0), table.points.where(solved, 0), *rows]
 
 
-def _fake(A: Tensor, V: Tensor, w: Tensor, values: Tensor, slopes: Tensor) -> Tensor:
-    return column_major(V, torch.broadcast_shapes(V.shape, values.shape))
+def _bend(A: Tensor, V: Tensor, table: Table, E: Tensor, H: Tensor) -> Tensor:
+    if table.curvatures is None:
+        return _refuse(E).expand(_broadcast(V, table.values, E, H))
+    return formulas.second_derivative(_first_order(V, A, table.values), table, E, H)
 
 
-def _linearised(
-    A: Tensor, V: Tensor, w: Tensor, values: Tensor, slopes: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Which matrices have a finite result, and V and K with zeros for the others."""
-    solved = values.isfinite().all(-1, keepdim=True) & ~w.isnan().any(-1, keepdim=True)
-    K = divided_differences(w, values.detach(), slopes).where(solved, 0).to(V.dtype.to_real())
-    return solved, _first_order(V, A, values).where(solved, 0), K
-
-
-class Spectral(Derivative):
-    """`values` has a derivative of its own when f has parameters."""
+class Tabulated(Derivative):
+    """The table has a derivative of its own when f has parameters."""
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        A, _, _, values, _ = saved = ctx.saved_tensors
-        solved, V, K = _linearised(*saved)
-        P = matmul(matmul(V.mH, grad.where(solved, 0)), V)
-        gA = matmul(matmul(V, K * (0.5 * (P + P.mH))), V.mH).sum_to_size(A.shape)
-        return gA, None, None, diagonal(P).real[..., None, :].sum_to_size(values.shape), None
+        A, V, *rows = ctx.saved_tensors
+        gA = _slope(grad, A, V, *rows) if ctx.wanted[0] else None
+        if not ctx.wanted[3]:
+            return (gA,)
+        table = Table(*rows)
+        solved = formulas.is_solved(V, table)
+        P = formulas.in_basis(V, grad, solved)
+        # Zero, but for the derivative of these gradients by A.
+        moved = (P * formulas.in_basis(V, A - A.detach(), solved).conj()).real.double()
+        g_values, g_slopes = formulas.table_gradients(_masked(table, solved), moved)
+        return gA, None, None, g_values + diagonal(P).real[..., None, :], g_slopes
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, *tangents: Tensor) -> Tensor:
-        solved, V, K = _linearised(*saved)
-        P = K * matmul(matmul(V.mH, dA.to(V.dtype).where(solved, 0)), V)
-        own = V * tangents[2].where(solved, 0).to(K.dtype)
-        return matmul(matmul(V, P) + own, V.mH)
+        A, V, *rows = saved
+        return _slope(dA, A, V, *rows) + tabulated(A, *_changes(V, Table(*rows), tangents[2:]))
+
+
+def _masked(table: Table, solved: Tensor) -> Table:
+    w, values, slopes = (row.detach().where(solved, 0) for row in table[:3])
+    return Table(w, values, slopes, None)
+
+
+class Slope(Derivative):
+    """The derivative in the direction E, which is linear and self-adjoint in E."""
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        E, A, V, *rows = ctx.saved_tensors
+        table = Table(*rows)
+        gE = _slope(grad, A, V, *rows) if ctx.wanted[0] else None
+        gA = _bend(A, V, table, E, grad) if ctx.wanted[1] else None
+        if not ctx.wanted[4]:
+            return gE, gA
+        solved, V = formulas.is_solved(V, table), _first_order(V, A, A)
+        gK = formulas.in_basis(V, E, solved) * formulas.in_basis(V, grad, solved).conj()
+        return (
+            gE,
+            gA,
+            None,
+            None,
+            *formulas.table_gradients(_masked(table, solved), gK.real.double()),
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dE: Tensor, dA: Tensor, *tangents: Tensor) -> Tensor:
+        E, A, V, *rows = saved
+        table = Table(*rows)
+        own = _slope(E, A, *_changes(V, table, tangents[2:]))
+        return _slope(dE, A, V, *rows) + _bend(A, V, table, E, dA) + own
+
+
+class Named(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.function = inputs[2:]
+        ctx.mark_non_differentiable(*output[1:])
+        save(ctx, inputs[0], *output[1:])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None]:
+        return (None if grad is None else _backward(*ctx.saved_tensors, grad, *ctx.function),)
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, None, None]:
+        return _named_slope(*saved, dA, *ctx.function), None, None
+
+
+def _named_slope(A: Tensor, w: Tensor, V: Tensor, E: Tensor, *f: Any) -> Tensor:
+    return _slope(E, A, V, *Function(*f).table(w))
+
+
+def _named_layouts(A: Tensor, backend: str, kind: str, *_: object) -> tuple[Layout | None, ...]:
+    checks.one_of("spectral", "kind", kind, KINDS)
+    w, V, _info = eigh.layouts(f"spectral.{kind}", A, "L", backend)
+    return V, w, V
+
+
+def _fill_named(results: list[Tensor], A: Tensor, backend: str, *f: Any) -> None:
+    w, V, _ = eigh.eigh_ex(A, "L", backend, 0.0)
+    for result, value in zip(
+        results, (formulas.value(V, Function(*f).table(w)), w, V), strict=False
+    ):
+        result.copy_(value)
+
+
+def _by_table(A: Tensor, backend: str, f: Function) -> Tensor:
+    checks.eigenproblem(f"spectral.{f.kind}", "A", A, backend)
+    w, V, _ = eigh.eigh_ex(A if f.relative else A.detach(), "L", backend, 0.0)
+    if f.relative:  # The shift follows the largest eigenvalue, and so joins A's own change.
+        A = A + (f.eps * w[..., -1:].clamp(min=0)).expand_as(w).diag_embed()
+    return tabulated(A, V.detach(), *f.table(w.detach()))
+
+
+def _differentiable_named(A: Tensor, backend: str, *members: Any) -> Tensor:
+    f = Function(*members)
+    return _by_table(A, backend, f) if f.relative else _with_pairs(A, backend, *f)[0]
+
+
+def named(A: Tensor, backend: str, *members: Any) -> Tensor:
+    """The function that the members of a `Function` name."""
+    # A graph would be specialised to the numbers that it passes to an op, and these may vary.
+    if torch.compiler.is_dynamo_compiling():
+        return _by_table(A, backend, Function(*members))
+    return _named(A, backend, *members)
 
 
 class FirstOrder(Derivative):
@@ -69,34 +156,68 @@ class FirstOrder(Derivative):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _, A, values = ctx.saved_tensors
         refused = _refuse(grad).real.sum()
-        return None, refused.expand(A.shape).to(A.dtype), refused.expand(values.shape)
+        return None, *(refused.expand(x.shape).to(x.dtype) for x in (A, values))
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], *_: Tensor) -> Tensor:
         return _refuse(saved[0])
 
 
-def _raise(x: Tensor) -> Tensor:
+def _raise(*_: object) -> None:
     raise NotImplementedError(
-        "fastlinalg.spectral: second derivatives are not supported. Where the eigenvalues are "
-        "distinct, build the function from eigh, which has them."
+        "fastlinalg.spectral: third derivatives are not supported, and second derivatives need a "
+        "function that has them. Where the eigenvalues are distinct, build the function from eigh."
     )
 
 
-define(
-    "_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes) -> Tensor",
-    _compute,
-    _fake,
-    Spectral,
+def _like(x: Tensor, *_: Tensor) -> tuple[Layout]:
+    return (Layout(x.shape, torch.empty_like(x, device="meta").stride(), x.dtype),)
+
+
+_named = define(
+    f"_matrix_function(Tensor A, str backend, {_FUNCTION}) -> Tensor",
+    lambda *arguments: _named_layouts(*arguments)[:1],
+    native.matrix_function,
+    _fill_named,
+    formula=_differentiable_named,
+)
+_with_pairs = define(
+    f"_matrix_function_ex(Tensor A, str backend, {_FUNCTION}) -> (Tensor, Tensor w, Tensor V)",
+    _named_layouts,
+    native.matrix_function,
+    _fill_named,
+    Named,
+)
+_backward = define(
+    f"_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, {_FUNCTION}) -> Tensor",
+    lambda A, w, V, *_: (hermitian_gradient(V.shape, V.dtype),),
+    native.matrix_function_backward,
+    formula=_named_slope,
+    fused=True,
+)
+tabulated = define(
+    f"_spectral(Tensor A, Tensor V, {_TABLE}) -> Tensor",
+    lambda A, V, w, values, *_: (column_major(_broadcast(V, values), V.dtype),),
+    native.tabulated,
+    lambda results, A, V, *rows: results[0].copy_(formulas.value(V, Table(*rows))),
+    Tabulated,
+)
+_slope = define(
+    f"_spectral_slope(Tensor E, Tensor A, Tensor V, {_TABLE}) -> Tensor",
+    lambda E, A, V, *rows: (hermitian_gradient(_broadcast(E, V, *rows), V.dtype),),
+    native.tabulated_slope,
+    lambda results, E, A, V, *rows: results[0].copy_(formulas.first_derivative(V, Table(*rows), E)),
+    Slope,
 )
 # V, marked as depending on A and the values.
 _first_order = define(
     "_first_order(Tensor V, Tensor A, Tensor values) -> Tensor",
-    lambda V, A, values: V.clone(),
-    lambda V, A, values: torch.empty_like(V),
+    _like,
+    None,
+    lambda results, V, *_: results[0].copy_(V),
     FirstOrder,
 )
-# An op, so that compiled code raises when it runs a second derivative, not when it traces one.
+# An op, so that compiled code raises when it runs such a derivative, not when it traces one.
 _refuse: Any = define(
-    "_refuse(Tensor x) -> Tensor", _raise, torch.empty_like, lambda x: _refuse(x.detach())
+    "_refuse(Tensor x) -> Tensor", _like, None, _raise, formula=lambda x: _refuse(x.detach())
 )

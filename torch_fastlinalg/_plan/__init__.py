@@ -1,11 +1,12 @@
 """Chooses algorithms, as pure functions of dtype, batch, size and device, never of tensor values.
 
-Every threshold lives here. The timings beside them are from an H100.
+The timings beside the thresholds are from an H100.
 """
 
 from .cholesky import plan_cholesky
 from .eigh import plan_eigh
-from .plan import Plan
-from .products import plan_matmul, plan_solve
+from .plan import SMALL, Plan
+from .products import plan_product
+from .solve import plan_solve
 
-__all__ = ["Plan", "plan_cholesky", "plan_eigh", "plan_matmul", "plan_solve"]
+__all__ = ["SMALL", "Plan", "plan_cholesky", "plan_eigh", "plan_product", "plan_solve"]

@@ -1,11 +1,9 @@
 """Plans for the Cholesky factorisation."""
 
-import functools
-
 import torch
 
 from .._target import Gpu
-from .plan import Plan, ceil_div, counter_bytes
+from .plan import SMALL, Plan
 
 
 def _blocks(batch: int, rows: int, columns: int, gpu: Gpu) -> int:
@@ -26,28 +24,19 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
 
 
 def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
-    counters = counter_bytes(batch * (ceil_div(n, 64) + 2))
     width = _panel_width(dtype, batch, n, gpu)
-    tiling = (_blocks(batch, n, width or n, gpu), width)
+    tiling = {"blocks": _blocks(batch, n, width or n, gpu), "panel_width": width}
     algorithm = "64x64 tiles in dependency order, on tensor cores"
     if not width:
-        return Plan("native", "cholesky_tiles", algorithm, counters, settings=tiling)
-    # Two float16 halves of each entry below the diagonal blocks of 128.
-    bands = 2 * ceil_div(n, 256)
-    halves = batch * bands * (bands - 1) * 128 * 64 * 4 + 256
+        return Plan("native", "cholesky_tiles", algorithm, settings=tiling)
     algorithm = f"recursive, with updates from float16 halves; panels of {width} by {algorithm}"
-    return Plan("native", "cholesky_panels", algorithm, counters + halves, settings=tiling)
+    return Plan("native", "cholesky_panels", algorithm, settings=tiling)
 
 
-@functools.lru_cache(maxsize=4096)
-def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu | None, backend: str) -> Plan:
-    if gpu is None:
-        return Plan("aten", "", "LAPACK, through ATen", capturable=False)
-    if backend == "cusolver":
-        return Plan("cusolver", "", "cuSOLVER, through ATen", batch * n * n * dtype.itemsize)
+def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     if n <= 4:
         return Plan("native", "cholesky_thread", "in registers, a thread per matrix")
-    if n <= 32:
+    if n <= SMALL:
         return Plan("native", "cholesky_warp", "in registers, a row per lane")
     if n <= 128:
         return Plan("native", "cholesky_block", "in registers, a block per matrix")

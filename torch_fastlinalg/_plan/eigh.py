@@ -4,15 +4,12 @@ import functools
 
 import torch
 
-from .._target import Gpu
-from .plan import MIB, Plan, ceil_div, round_up
-from .reduction import STREAMED_PANEL, plan_reduction
+from .._target import Gpu, Target
+from .plan import DTYPE_CODES, MIB, SMALL, Plan, ceil_div, workspace_query
+from .reduction import plan_reduction
 
 # cusolverDnXsyevBatched waits for the host above this size.
 CUSOLVER_CAPTURE_LIMIT = 512
-
-# Each of the workspace's arrays is padded to 256 bytes.
-_PADDING = 32 * 256
 
 
 def workspace_limit(dtype: torch.dtype, batch: int, n: int) -> int:
@@ -24,58 +21,43 @@ def fills(gpu: Gpu | None, input_bytes: int) -> bool:
     return gpu is None or input_bytes > 2 * gpu.multiprocessors * gpu.shared_bytes
 
 
-def _bytes_per_matrix(dtype: torch.dtype, n: int, gpu: Gpu, vectors: bool) -> int:
-    """The reduction's arrays, and the largest of the phases that take turns with the rest."""
-    scalar, real, pitch = dtype.itemsize, dtype.to_real().itemsize, round_up(n, 4)
-    phases = [
-        (3 * STREAMED_PANEL + 3 + ceil_div(n, 128)) * pitch * scalar,
-        4 * (n + gpu.multiprocessors) * scalar,
-    ]
-    if vectors:
-        levels = (ceil_div(n, 32) - 1).bit_length()
-        widest = round_up(ceil_div(n, 2**levels), 4) * 2 ** (levels - 1)
-        phases.append(pitch * ((n + widest * 3 // 2 + 14) * real + 8))
-        phases.append((pitch + min(64, pitch)) * n * scalar)
-    return pitch * ((n + 1) * scalar + 3 * real) + 132 + max(phases)
-
-
-def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, vectors: bool) -> Plan:
-    each = _bytes_per_matrix(dtype, n, gpu, vectors)
-    # Chunks of 4 GiB or 32 matrices fill the GPU, so larger ones would only cost memory.
-    budget = min(workspace_limit(dtype, batch, n) - 2 * MIB, max(4096 * MIB, 32 * each))
-    chunks = ceil_div(batch, budget // each)
-    chunk = ceil_div(batch, chunks) if batch else 1
-    stages = plan_reduction(dtype, chunk, n, gpu)
+def _plan_chunk(dtype: torch.dtype, chunk: int, n: int, target: Target, vectors: bool) -> Plan:
+    stages = plan_reduction(dtype, chunk, n, target)
     steps = [f"from {n} in global memory"] * (stages[0].size < n) + list(map(str, stages))
     solver = "divide and conquer; blocked back-transformation" if vectors else "bisection"
     algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
     # A thread per secular root does the least work, but few roots then leave the GPU idle.
-    root_lanes = 32 if chunk * n <= 192 * gpu.multiprocessors else 1
-    return Plan(
-        "native",
-        "eigh_large",
-        algorithm,
-        chunk * each + _PADDING,
-        chunk=chunk,
-        settings=(stages, root_lanes),
-    )
+    root_lanes = 32 if chunk * n <= 192 * target.gpu.multiprocessors else 1
+    settings = {"stages": [stage._asdict() for stage in stages], "root_lanes": root_lanes}
+    problem = {"dtype": DTYPE_CODES[dtype], "batch": chunk, "n": n, "vectors": int(vectors)}
+    size = workspace_query(target, "eigh_large", **problem, **settings)
+    return Plan("native", "eigh_large", algorithm, size, chunk=chunk, settings=settings)
+
+
+def _plan_large(dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool) -> Plan:
+    limit = workspace_limit(dtype, batch, n) - 2 * MIB
+    plan = _plan_chunk(dtype, batch, n, target, vectors)
+    # Chunks of 4 GiB or 32 matrices fill the GPU, so larger ones would only cost memory.
+    budget = min(limit, max(4096 * MIB, 32 * plan.workspace_bytes // batch))
+    while plan.workspace_bytes > budget and plan.chunk > 1:
+        chunks = ceil_div(batch, max(1, plan.chunk * budget // plan.workspace_bytes))
+        plan = _plan_chunk(dtype, ceil_div(batch, chunks), n, target, vectors)
+    return plan
+
+
+def plan_cusolver_eigh(dtype: torch.dtype, batch: int, n: int) -> Plan:
+    algorithm = "cusolverDnXsyevBatched on scaled input, in chunks, with a check of its output"
+    limit = workspace_limit(dtype, batch, n)
+    return Plan("cusolver", "", algorithm, limit, n <= CUSOLVER_CAPTURE_LIMIT)
 
 
 @functools.lru_cache(maxsize=4096)
-def plan_eigh(
-    dtype: torch.dtype, batch: int, n: int, gpu: Gpu | None, backend: str, vectors: bool
-) -> Plan:
-    if gpu is None:
-        return Plan("aten", "", "LAPACK in double precision, through ATen", capturable=False)
-    if backend == "cusolver":
-        algorithm = "cusolverDnXsyevBatched on scaled input, in chunks, with a check of its output"
-        limit = workspace_limit(dtype, batch, n)
-        return Plan("cusolver", "", algorithm, limit, n <= CUSOLVER_CAPTURE_LIMIT)
+def plan_eigh(dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool) -> Plan:
     if n <= 4:
         return Plan("native", "eigh_thread_jacobi", "Jacobi in registers, a thread per matrix")
-    if n > 32:
-        return _plan_large(dtype, batch, n, gpu, vectors)
+    if n > SMALL:
+        return _plan_large(dtype, batch, n, target, vectors)
     # Jacobi takes 49 µs for 20×32×32 and QL 120, but QL takes little more for 1056 of them.
-    if batch * max(n, 8) <= 72 * gpu.multiprocessors:
+    if batch * max(n, 8) <= 72 * target.gpu.multiprocessors:
         return Plan("native", "eigh_block_jacobi", "parallel Jacobi, a block per matrix")
     return Plan("native", "eigh_warp_ql", "Householder and implicit QL, a row per lane")

@@ -1,20 +1,30 @@
 """What a planner returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
+from .._target import Target
+
 MIB = 2**20
+DTYPE_CODES = {torch.float32: 0, torch.float64: 1, torch.complex64: 2, torch.complex128: 3}
+
+# Up to this size, a thread or part of a warp holds a whole matrix.
+SMALL = 32
 
 
 @dataclass(frozen=True)
 class Plan:
+    """How an op runs. `explain` returns one."""
+
     backend: str  # "native", "cusolver" or "aten"
     kernel: str  # For the native backend, the launcher's name in the binding.
     algorithm: str
     workspace_bytes: int = 0
     capturable: bool = True
     chunk: int = 0  # The most matrices that the workspace serves at once.
-    settings: tuple[Any, ...] = ()  # For the launcher: its EighPlan or Tiling.
+    settings: dict[str, Any] = field(default_factory=dict, hash=False)  # For the launcher.
 
     def __str__(self) -> str:
         return (
@@ -33,6 +43,6 @@ def round_up(a: int, b: int) -> int:
     return ceil_div(a, b) * b
 
 
-def counter_bytes(count: int) -> int:
-    """The workspace of a launch whose blocks draw tickets and signal through `count` counters."""
-    return 4 * count + 512
+def workspace_query(target: Target, kernel: str, **fields: Any) -> int:
+    """The bytes that a launcher would take. It says so itself, in a rehearsal."""
+    return getattr(target.kernels.Program(target.device_index), kernel)(0, fields)

@@ -1,27 +1,39 @@
-"""Plans for the products and solves that derivatives are made of."""
+"""Plans for matrix products."""
 
-import functools
+import torch
 
 from .._target import Gpu
-from .plan import Plan, ceil_div, counter_bytes
+from .plan import SMALL, Plan, ceil_div
+
+# The longest sum that the small kernel adds term by term, and that one block of the others takes.
+_SMALL_CHAIN, _TILE_CHAIN = 256, 2**24
 
 
-def plan_matmul(rows: int, columns: int) -> str:
-    """The launcher's name. A 64×64 tile that is mostly padding loses to a thread per entry."""
-    return "matmul_entries" if rows * columns <= 16 * 16 else "matmul_tiles"
+def _plan_small(batch: int, rows: int, columns: int, depth: int, gpu: Gpu) -> Plan:
+    longer, shorter = max(rows, columns), min(rows, columns)
+    side = max(4, 1 << ((longer if longer <= SMALL else shorter) - 1).bit_length())
+    threads = batch * ceil_div(rows, side) * ceil_div(columns, side) * (side if side > 4 else 1)
+    to_fill = min(depth // 64, 1024 * gpu.multiprocessors // threads)
+    settings = {"side": side, "splits": max(1, to_fill, ceil_div(depth, _SMALL_CHAIN))}
+    return Plan("native", "product_small", f"{side}x{side} squares in registers", settings=settings)
 
 
-@functools.lru_cache(maxsize=4096)
-def plan_solve(batch: int, n: int, systems: int, gpu: Gpu | None) -> Plan:
-    if gpu is None:
-        return Plan("aten", "", "BLAS, through ATen", capturable=False)
-    if n <= 4:
-        return Plan("native", "solve_thread", "in registers, a thread per right-hand side")
-    if n <= 32:
-        return Plan("native", "solve_warp", "in shared memory, part of a warp per matrix")
-    # Each vector reads the triangle for itself.
-    if systems <= 3:
-        algorithm = "64 unknowns at a time in dependency order, streaming the triangle"
-        return Plan("native", "solve_vectors", algorithm, counter_bytes(batch * systems))
-    algorithm = "64x64 tiles in dependency order, on tensor cores"
-    return Plan("native", "solve_tiles", algorithm, counter_bytes(batch * ceil_div(systems, 64)))
+def _is_wide(dtype: torch.dtype, batch: int, rows: int, columns: int, depth: int, gpu: Gpu) -> bool:
+    """Wide tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
+    wide, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
+    full = 2 * batch * wide >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * wide
+    return dtype is torch.float32 and gpu.warpgroups and min(rows, columns, depth) >= 128 and full
+
+
+def plan_product(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, depth: int, gpu: Gpu
+) -> Plan:
+    if max(rows, columns) <= SMALL or min(rows, columns) <= 8:
+        return _plan_small(batch, rows, columns, depth, gpu)
+    wide = _is_wide(dtype, batch, rows, columns, depth, gpu)
+    side = 128 if wide else 64
+    tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
+    to_fill = min(depth // 512, 2 * gpu.multiprocessors // tiles)
+    settings = {"splits": max(1, to_fill, ceil_div(depth, _TILE_CHAIN))}
+    kernel = "product_wide" if wide else "product_tiles"
+    return Plan("native", kernel, f"{side}x{side} products on tensor cores", settings=settings)

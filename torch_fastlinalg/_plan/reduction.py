@@ -11,12 +11,11 @@ from typing import NamedTuple
 
 import torch
 
-from .._target import Gpu
-from .plan import ceil_div, round_up
+from .._target import Gpu, Target
+from .plan import DTYPE_CODES, ceil_div, round_up
 
-# These mirror csrc/eigh_large, whose launchers refuse a plan that does not fit.
-STREAMED_PANEL = 32
-_GROUP, _REGISTER_GROUPS, _MOST_THREADS, _SCALAR_BYTES = 4, 5, 512, 352
+# For the cost model: the columns of a group, and the groups that a thread keeps in registers.
+_GROUP, _REGISTER_GROUPS, _MOST_THREADS = 4, 5, 512
 
 
 class Residency(IntEnum):
@@ -45,22 +44,10 @@ class Stage(NamedTuple):
         return f"from {self.size} in {team}"
 
 
-def _share(stage: Stage, dtype: torch.dtype) -> tuple[int, int]:
-    """A block's packs of rows, and the slices of columns that its threads make of them."""
-    packs = ceil_div(stage.size * dtype.itemsize, stage.blocks * 16)
-    return packs, stage.threads // packs
-
-
-def _fits(stage: Stage, dtype: torch.dtype, gpu: Gpu) -> bool:
-    packs, slices = _share(stage, dtype)
-    spilled = max(0, ceil_div(stage.size, _GROUP) - _REGISTER_GROUPS * slices) * packs
-    vectors = 3 * round_up(stage.blocks * packs * 16, _GROUP * dtype.itemsize)
-    inboxes = 4 * (stage.size + stage.blocks) * dtype.itemsize * (stage.residency != Residency.GRID)
-    used = (
-        _SCALAR_BYTES + vectors + inboxes + 16 * (slices * (packs | 1) + packs + _GROUP * spilled)
-    )
+def _fits(stage: Stage, dtype: torch.dtype, target: Target) -> bool:
+    used = target.kernels.reduction_shared_bytes(DTYPE_CODES[dtype], *stage[:4])
     # Smaller blocks share a multiprocessor, which reserves 1 KiB for each.
-    return slices > 0 and used + 1024 <= (gpu.shared_bytes + 1024) * stage.threads // _MOST_THREADS
+    return 0 < used <= (target.gpu.shared_bytes + 1024) * stage.threads // _MOST_THREADS - 1024
 
 
 def _teams(batch: int, gpu: Gpu) -> list[Stage]:
@@ -78,7 +65,7 @@ def _teams(batch: int, gpu: Gpu) -> list[Stage]:
 
 
 def _microseconds(stage: Stage, stop: int, dtype: torch.dtype, batch: int, gpu: Gpu) -> float:
-    _, slices = _share(stage, dtype)
+    slices = stage.threads // ceil_div(stage.size * dtype.itemsize, stage.blocks * 16)
     sharing = min(_MOST_THREADS // stage.threads, ceil_div(batch, gpu.multiprocessors))
     warps = max(4, sharing * stage.threads // 32)
     groups = (stage.size + stop) / (2 * _GROUP * slices) + 0.5
@@ -89,17 +76,18 @@ def _microseconds(stage: Stage, stop: int, dtype: torch.dtype, batch: int, gpu: 
     return _LAUNCH + ceil_div(batch, stage.teams) * team
 
 
-def plan_reduction(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> tuple[Stage, ...]:
+def plan_reduction(dtype: torch.dtype, batch: int, n: int, target: Target) -> tuple[Stage, ...]:
     """The first stage is smaller than n if the matrix does not fit on chip."""
+    gpu = target.gpu
 
     def capacity(team: Stage) -> int:
         sizes = range(4, n + 4, 4)
         return 4 * bisect.bisect(
-            sizes, 0, key=lambda m: not _fits(team._replace(size=m), dtype, gpu)
+            sizes, 0, key=lambda m: not _fits(team._replace(size=m), dtype, target)
         )
 
     teams = {team: capacity(team) for team in _teams(batch, gpu)}
-    first = n - round_up(max(0, n - max(teams.values())), STREAMED_PANEL)
+    first = n - round_up(max(0, n - max(teams.values())), target.kernels.STREAMED_PANEL)
     stops = sorted({1, *(size for size in teams.values() if 1 < size < first)})
 
     @functools.cache
@@ -113,7 +101,7 @@ def plan_reduction(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> tuple[St
                 (stage, *cheapest(stop)[1]),
             )
             for stage in stages
-            if _fits(stage, dtype, gpu)
+            if _fits(stage, dtype, target)
             for stop in stops
             if stop < size
         )

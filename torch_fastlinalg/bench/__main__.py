@@ -5,7 +5,9 @@ import importlib.util
 import json
 import re
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -31,6 +33,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--op", default="eigh", choices=CONTESTS, help="for --shape (default: eigh)")
     add("--dtype", default="float32", choices=dtypes, help="for --shape (default: float32)")
     add("--family", choices=families.EIGH | families.CHOLESKY, help="for --shape")
+    add("--systems", default=1, type=int, help="right-hand sides, for --shape (default: 1)")
+    add("--eager", action="store_true", help="for --shape: time plain calls, not graph replays")
     add("--kernels", action="store_true", help="split our time by kernel")
     add("--host", action="store_true", help="also time the host side of an eager call")
     add("--json", type=Path, metavar="FILE", help="write the results")
@@ -40,12 +44,25 @@ def _parser() -> argparse.ArgumentParser:
 
 def measure(row: Row, kernels: bool) -> report.Result:
     A = families.make(row.family, row.batch, row.n, row.torch_dtype, "cuda")
-    contest = CONTESTS[row.op](A)
-    error = contest.error(contest.ours())
-    ours = timing.milliseconds(contest.ours, capturable=True)
-    peers = {name: timing.milliseconds(*peer) for name, peer in contest.peers.items()}
+    torch.manual_seed(0)
+    contest = CONTESTS[row.op](A, row.systems)
+    with contest.setting():
+        results = contest.ours()
+        split = timing.by_kernel(contest.ours) if kernels else {}
+    error = contest.error(results)
+    del results
+    if row.eager:
+        works: list[tuple[timing.Work, Any]] = [
+            (contest.ours, contest.setting),
+            *((p.work, nullcontext) for p in contest.peers.values()),
+        ]
+        ours, *times = timing.eager_milliseconds(works)
+        peers = dict(zip(contest.peers, times, strict=True))
+    else:
+        with contest.setting():
+            ours = timing.milliseconds(contest.ours, capturable=True)
+        peers = {name: timing.milliseconds(*peer) for name, peer in contest.peers.items()}
     fastest = min(peers, key=peers.__getitem__)
-    split = timing.by_kernel(contest.ours) if kernels else {}
     return report.Result(row, ours, fastest, peers[fastest], error, split)
 
 
@@ -68,7 +85,11 @@ def main() -> int:
         parser.error("the benchmark needs a CUDA GPU")
     family = options.family or ("random" if options.op.startswith("eig") else "wishart")
     rows = [row for suite in options.suite for row in SUITES[suite]]
-    rows += [Row(options.op, options.dtype, batch, n, family) for batch, n in options.shape]
+    eager = options.eager or options.op in ("cholesky_raising", "normal_log_prob", "exact_gp")
+    rows += [
+        Row(options.op, options.dtype, batch, n, family, None, options.systems, eager)
+        for batch, n in options.shape
+    ]
     rows = rows or SUITES["targets"]
 
     results = []

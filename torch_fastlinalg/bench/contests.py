@@ -2,46 +2,24 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from .._backends import cusolver
 from .._plan.eigh import CUSOLVER_CAPTURE_LIMIT
-from . import families, gates
-from .timing import Work
+from . import families, gates, steps
+from .contest import Contest, Peer
+from .peers import bare_eigh
 
 # A loop of torch calls, which is also what torch.linalg.eigh is before 2.12, only competes on few
 # matrices.
 _LONGEST_LOOP = 16
-_PEER_WORKSPACE_BYTES = 16 * 2**30
-
-
-class Peer(NamedTuple):
-    work: Work
-    capturable: bool
-
-
-class Contest(NamedTuple):
-    ours: Work
-    error: Callable[[Any], float]
-    peers: dict[str, Peer]
 
 
 def _bare_cusolver(A: Tensor, vectors: bool) -> Peer:
-    V, w = torch.empty_like(A), A.new_empty(A.shape[:-1], dtype=A.dtype.to_real())
-    status = A.new_empty(len(A), dtype=torch.int32)
-    count = cusolver.chunk_size(A, w, vectors, _PEER_WORKSPACE_BYTES)
-
-    def work() -> None:
-        V.copy_(A)
-        for parts in zip(V.split(count), w.split(count), status.split(count), strict=True):
-            cusolver.syev_batched(*parts, vectors)
-
-    return Peer(work, A.shape[-1] <= CUSOLVER_CAPTURE_LIMIT)
+    return Peer(lambda: bare_eigh(A, vectors), A.shape[-1] <= CUSOLVER_CAPTURE_LIMIT)
 
 
 def _eigh_peers(A: Tensor, vectors: bool) -> dict[str, Peer]:
@@ -86,7 +64,7 @@ def _foreach_gpt2(A: Tensor) -> Contest:
 
 def _cholesky(A: Tensor) -> Contest:
     peers = {"torch": Peer(lambda: torch.linalg.cholesky_ex(A), True)}
-    if 1 < len(A) <= _LONGEST_LOOP:
+    if 1 < len(A) <= _LONGEST_LOOP and A.shape[-1] > 32:
         peers["torch looped"] = Peer(lambda: [torch.linalg.cholesky_ex(M) for M in A], True)
     return Contest(lambda: fl.cholesky_ex(A), lambda r: gates.cholesky(A, r.L), peers)
 
@@ -105,8 +83,7 @@ def _solve(A: Tensor, columns: int) -> Contest:
         return torch.linalg.solve_triangular(L.mH, Y, upper=True)
 
     def error(X: Tensor) -> float:
-        wide = L.to(torch.promote_types(L.dtype, torch.float64))
-        return gates.solve(wide @ wide.mH, B, X, two_solves())
+        return gates.cholesky_solve(L, B, X, two_solves())
 
     peers = {"torch two solves": Peer(two_solves, True)}
     if len(A) < 2**16:
@@ -114,33 +91,35 @@ def _solve(A: Tensor, columns: int) -> Contest:
     return Contest(lambda: fl.cholesky_solve(B, L), error, peers)
 
 
-def _with_backward(A: Tensor, ours: Any, theirs: Any, gate: Any, capturable: bool) -> Contest:
-    """Both functions return the tuple of their differentiable outputs."""
-
-    def step(function: Any) -> tuple[Tensor, ...]:
-        leaf = A.detach().requires_grad_()
-        outputs = function(leaf)
-        torch.autograd.grad(outputs, leaf, [x.detach() for x in outputs])
-        return tuple(x.detach() for x in outputs)
-
-    peers = {"torch": Peer(lambda: step(theirs), capturable)}
-    return Contest(lambda: step(ours), lambda outputs: gate(A, *outputs), peers)
+def _raising_cholesky(A: Tensor) -> Contest:
+    peers = {"torch": Peer(lambda: torch.linalg.cholesky(A), False)}
+    return Contest(lambda: fl.cholesky(A), lambda L: gates.cholesky(A, L), peers)
 
 
-CONTESTS: dict[str, Callable[[Tensor], Contest]] = {
-    "eigh": _eigh,
-    "eigvalsh": _eigvalsh,
-    "foreach_eigh_gpt2": _foreach_gpt2,
-    "cholesky": _cholesky,
-    "cholesky_jittered": _cholesky_jittered,
-    "cholesky_solve": lambda A: _solve(A, 1),
-    "cholesky_solve_square": lambda A: _solve(A, A.shape[-1]),
-    "eigh+backward": lambda A: _with_backward(A, fl.eigh, torch.linalg.eigh, gates.eigh, False),
-    "cholesky+backward": lambda A: _with_backward(
-        A,
-        lambda X: fl.cholesky_ex(X)[:1],
-        lambda X: torch.linalg.cholesky_ex(X)[:1],
-        gates.cholesky,
-        True,
-    ),
+def _eigh_ex(A: Tensor) -> Contest:
+    return _eigh(A)._replace(peers={"torch": Peer(lambda: torch.linalg.eigh(A), False)})
+
+
+# Each takes the matrices and the number of right-hand sides.
+CONTESTS: dict[str, Callable[[Tensor, int], Contest]] = {
+    "eigh": lambda A, _: _eigh(A),
+    "eigh_ex": lambda A, _: _eigh_ex(A),
+    "eigvalsh": lambda A, _: _eigvalsh(A),
+    "foreach_eigh_gpt2": lambda A, _: _foreach_gpt2(A),
+    "cholesky": lambda A, _: _cholesky(A),
+    "cholesky_raising": lambda A, _: _raising_cholesky(A),
+    "cholesky_jittered": lambda A, _: _cholesky_jittered(A),
+    "cholesky_solve": _solve,
+    "cholesky_solve_square": lambda A, _: _solve(A, A.shape[-1]),
+    "shared_solve": steps.shared_solve,
+    "cholesky_inverse": steps.inverse,
+    "matmul": steps.matmul,
+    "eigh+backward": steps.eigh,
+    "cholesky+backward": steps.cholesky,
+    "gaussian+backward": steps.gaussian,
+    "power+backward": steps.power,
+    "solve+backward": steps.solve,
+    "override": steps.override,
+    "normal_log_prob": steps.normal_log_prob,
+    "exact_gp": steps.exact_gp,
 }

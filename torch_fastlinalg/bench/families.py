@@ -24,12 +24,22 @@ class Source:
     def noise(self) -> Tensor:
         return self.gaussian(1)[..., 0].real
 
+    def level(self) -> Tensor:
+        """A positive number for each matrix."""
+        return 0.1 + self.noise()[:, :1, None].abs()
+
     def symmetric(self) -> Tensor:
         G = self.gaussian(self.n)
         return (G + G.mH) / 2
 
     def planted(self, spectrum: Tensor) -> Tensor:
-        Q = torch.linalg.qr(self.gaussian(self.n)).Q
+        # Cholesky QR, since torch's QR loops over a batch. The first pass is damped.
+        Q = self.gaussian(self.n)
+        for damping in (1e-9, 0, 0):
+            R = torch.linalg.cholesky(
+                Q.mH @ Q + damping * (self.distance == 0).double(), upper=True
+            )
+            Q = torch.linalg.solve_triangular(R, Q, upper=True, left=False)
         return (Q * spectrum[..., None, :]) @ Q.mH
 
     def gram(self, rank: int, damping: float) -> Tensor:
@@ -66,6 +76,40 @@ def _rbf(s: Source) -> Tensor:
     return torch.exp(-0.5 * (x[:, :, None] - x[:, None, :]) ** 2) + 1e-3 * (s.distance == 0)
 
 
+def _laplacian(s: Source, ring: bool) -> Tensor:
+    """Of a star, or with `ring` of a wheel. Node 0 is the hub."""
+    hub = s.index == 0
+    edges = hub[:, None] != hub
+    if ring:
+        edges |= ((s.distance == 1) | (s.distance == s.n - 2)) & ~hub[:, None] & ~hub
+    edges = (edges & (s.distance > 0)).double()
+    return edges.sum(-1).diag() - edges
+
+
+def _arrowhead(s: Source) -> Tensor:
+    last = s.index == s.n - 1
+    return (last[:, None] != last) * s.level() + (s.distance == 0) * s.level()
+
+
+def _piecewise_constant(s: Source, pieces: int) -> Tensor:
+    piece = (s.index * pieces / s.n).long()
+    values = Source(s.batch, pieces, s.dtype, s.device, s.generator.initial_seed()).gram(pieces, 0)
+    return values[:, piece][:, :, piece]
+
+
+# With many equal entries, the roundings of a long sum all lean one way.
+EQUAL_ENTRIES: dict[str, Callable[[Source], Tensor]] = {
+    "ones": lambda s: s.distance >= 0,
+    "constant": lambda s: s.level() * (s.distance >= 0),
+    "ones-plus-identity": lambda s: 1 + (s.distance == 0).double(),
+    "constant-plus-identity": lambda s: s.level() + s.level() * (s.distance == 0),
+    "complete-graph": lambda s: s.n * (s.distance == 0).double() - 1,
+    "star": lambda s: _laplacian(s, False),
+    "wheel": lambda s: _laplacian(s, True),
+    "arrowhead": _arrowhead,
+    "piecewise-constant": lambda s: _piecewise_constant(s, 3),
+}
+
 EIGH: dict[str, Callable[[Source], Tensor]] = {
     "random": Source.symmetric,
     "zero": lambda s: 0 * s.distance,
@@ -84,6 +128,7 @@ EIGH: dict[str, Callable[[Source], Tensor]] = {
     "tiny": lambda s: s.symmetric() * 1e-30,
     "huge": lambda s: s.symmetric() * 1e30,
     "mixed": _mixed,
+    **EQUAL_ENTRIES,
 }
 
 CHOLESKY: dict[str, Callable[[Source], Tensor]] = {
@@ -91,6 +136,9 @@ CHOLESKY: dict[str, Callable[[Source], Tensor]] = {
     "low-rank": lambda s: s.gram(48, 1e-4),
     "scaled-rows": lambda s: s.graded(s.gram(s.n, 0.01), 24 * s.ramp - 12),
     "rbf": _rbf,
+    "brownian": lambda s: s.level() * (1 + s.index.minimum(s.index[:, None])),
+    "equicorrelated": lambda s: s.level() + s.level() * (s.distance == 0),
+    "block-correlated": lambda s: _piecewise_constant(s, 3) + s.level() * (s.distance == 0),
 }
 
 

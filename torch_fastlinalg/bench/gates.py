@@ -1,4 +1,4 @@
-"""Accuracy gates, computed in double precision for every matrix.
+"""Accuracy gates, computed for every matrix in more precision than it has.
 
 Each function returns the worst error as a fraction of what is allowed: at most 1 passes.
 """
@@ -9,8 +9,33 @@ from torch import Tensor
 from .._tensors import diagonal
 
 
-def _wide(x: Tensor) -> Tensor:
+def wide(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float64))
+
+
+def narrow(x: Tensor) -> Tensor:
+    return x.to(torch.complex64 if x.is_complex() else torch.float32)
+
+
+def _leading_part(A: Tensor, dim: int, bits: int) -> Tensor:
+    """A, rounded to that many bits below the largest entry along `dim`."""
+    largest = A.abs().amax(dim, keepdim=True).clamp(min=1e-290)
+    unit = largest / torch.frexp(largest).mantissa * 2.0**-bits
+    if A.is_complex():
+        return torch.complex(*((part / unit).round() * unit for part in (A.real, A.imag)))
+    return (A / unit).round() * unit
+
+
+def residual(A: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    """A B - C. For double precision, the leading parts are multiplied without rounding.
+
+    See Ozaki, Ogita, Oishi and Rump, "Error-free transformations of matrix multiplication", 2012.
+    """
+    if torch.finfo(B.dtype).bits < 64:
+        return (wide(A) @ wide(B)).sub_(C)
+    bits = (52 - A.shape[-1].bit_length()) // 2
+    a, b = _leading_part(A, -1, bits), _leading_part(B, -2, bits)
+    return (a @ b).sub_(C).add_(a @ (B - b) + (A - a) @ B)
 
 
 def _norm1(A: Tensor) -> Tensor:
@@ -29,31 +54,37 @@ def eigh(A: Tensor, w: Tensor, V: Tensor) -> float:
     n = A.shape[-1]
     unit = n * torch.finfo(V.dtype).eps
     residual_limit, orthogonality_limit = (6, 6) if n <= 32 else (2, 3)
-    A, w, V = _wide(A), _wide(w), _wide(V)
-    residual = _worst(_norm1(A @ V - V * w[..., None, :]), residual_limit * unit * _norm1(A))
-    gram = V.mH @ V
-    diagonal(gram).sub_(1)
-    return max(residual, _worst(_norm1(gram), orthogonality_limit * unit))
+    errors = _norm1(residual(A, V, wide(V) * w[..., None, :]))
+    identity = torch.eye(n, dtype=V.dtype, device=V.device)
+    return max(
+        _worst(errors, residual_limit * unit * _norm1(wide(A))),
+        _worst(_norm1(residual(V.mH, V, identity)), orthogonality_limit * unit),
+    )
 
 
 def eigvalsh(A: Tensor, w: Tensor) -> float:
-    """The distance to double-precision eigenvalues, under the residual limit of `eigh`."""
+    """The distance to the true eigenvalues: at most (8 + 4 √n) eps ‖A‖₂, or eigh's residual limit.
+
+    The true ones are Rayleigh quotients, whose error is of second order in that of the vectors.
+    """
     if (w.diff() < 0).any():
         return torch.inf
-    n = A.shape[-1]
-    A = _wide(A)
-    exact = torch.linalg.eigvalsh(A.cpu() if n <= 128 else A).to(w.device)
-    allowed = (6 if n <= 32 else 2) * n * torch.finfo(w.dtype).eps * _norm1(A)
-    return _worst((w - exact).abs().amax(-1), allowed)
+    n, A = A.shape[-1], wide(A)
+    if torch.finfo(w.dtype).bits < 64:
+        exact = torch.linalg.eigvalsh(A.cpu() if n <= 128 else A).to(w.device)
+    else:
+        rough, V = (x.to(w.device) for x in torch.linalg.eigh(A.cpu() if n <= 128 else A))
+        corrections = (V.conj() * residual(A, V, V * rough[..., None, :])).real.sum(-2)
+        exact = (rough + corrections).sort().values
+    limits = (8 + 4 * n**0.5) * exact.abs().amax(-1), (6 if n <= 32 else 2) * n * _norm1(A)
+    return _worst((w - exact).abs().amax(-1), torch.minimum(*limits) * torch.finfo(w.dtype).eps)
 
 
 def cholesky_residual(A: Tensor, L: Tensor) -> Tensor:
     """‖L Lᴴ - A‖_F / ‖A‖_F, with A scaled to a unit diagonal."""
-    scale = _wide(diagonal(A).real).rsqrt()[..., None]
-    L = L * scale
-    A = (A * scale).mul_(scale.mT)
-    size = torch.linalg.matrix_norm(A)
-    return torch.linalg.matrix_norm(A.sub_(L @ L.mH)) / size
+    scale = wide(diagonal(A).real).rsqrt()[..., None]
+    size = torch.linalg.matrix_norm((A * scale).mul_(scale.mT))
+    return torch.linalg.matrix_norm(residual(L, L.mH, A).mul_(scale).mul_(scale.mT)) / size
 
 
 def _beside_torch(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> float:
@@ -68,10 +99,35 @@ def cholesky(A: Tensor, L: Tensor) -> float:
 
 
 def solve(A: Tensor, B: Tensor, X: Tensor, theirs: Tensor) -> float:
-    """‖A X - B‖_F / (‖A‖_F ‖X‖_F), worst of the batch: at most 4 times that of torch's solution."""
+    """The componentwise backward error, |A X - B| / (|A| |X| + |B|), at its worst in the batch.
 
-    def residual(X: Tensor) -> Tensor:
-        norm = torch.linalg.matrix_norm
-        return (norm(_wide(A) @ _wide(X) - B) / (norm(_wide(A)) * norm(_wide(X)))).max()
+    It is at most 4 times that of torch's solution, or 4 eps. See Oettli and Prager, 1964.
+    """
 
-    return _worst(residual(X), 4 * residual(theirs))
+    def backward_error(X: Tensor) -> Tensor:
+        errors = residual(A, X, B).abs()
+        return torch.where(errors == 0, 0, errors / (wide(A).abs() @ wide(X).abs() + B.abs())).max()
+
+    return _beside_torch(backward_error(X), backward_error(theirs), X.dtype)
+
+
+def cholesky_solve(L: Tensor, B: Tensor, X: Tensor, theirs: Tensor) -> float:
+    """The same for A = L Lᴴ, with |L| |Lᴴ| in place of |A|."""
+
+    def backward_error(X: Tensor) -> Tensor:
+        Y = wide(L).mH @ wide(X)
+        errors = (residual(wide(L), Y, B) + wide(L) @ residual(L.mH, X, Y)).abs()
+        sizes = wide(L).abs() @ (wide(L).abs().mT @ wide(X).abs()) + B.abs()
+        return torch.where(errors == 0, 0, errors / sizes).max()
+
+    return _beside_torch(backward_error(X), backward_error(theirs), X.dtype)
+
+
+def beside_exact(ours: Tensor, theirs: Tensor, exact: Tensor) -> float:
+    """The distance to torch's result in double precision: at most 4 times torch's, or 4 eps of it.
+
+    `theirs` is in single precision. If ours is in double, that distance is scaled by their eps.
+    """
+    norm, eps = torch.linalg.vector_norm, torch.finfo(ours.dtype).eps
+    yardstick = norm(theirs - exact).nan_to_num(0, 0) * (eps / torch.finfo(theirs.dtype).eps)
+    return _worst(norm(ours - exact), 4 * yardstick.maximum(eps * norm(exact)))

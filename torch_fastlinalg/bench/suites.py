@@ -14,13 +14,17 @@ class Row(NamedTuple):
     n: int
     family: str
     target: float | None = None
+    systems: int = 1  # Right-hand sides.
+    eager: bool = False  # Wall time of plain calls, in place of graph replays.
 
     @property
     def torch_dtype(self) -> torch.dtype:
         return getattr(torch, self.dtype)
 
     def __str__(self) -> str:
-        return f"{self.op} {self.dtype} {self.batch}×{self.n}×{self.n} {self.family}"
+        systems = f" with {self.systems} columns" * (self.systems > 1)
+        shape = f"{self.batch}×{self.n}×{self.n}{systems}"
+        return f"{self.op} {self.dtype} {shape} {self.family}{' eager' * self.eager}"
 
 
 def _targets() -> dict[str, list[Row]]:
@@ -29,6 +33,7 @@ def _targets() -> dict[str, list[Row]]:
         row = Row(
             r["op"], r["dtype"], int(r["batch"]), int(r["n"]), r["family"], float(r["target"])
         )
+        row = row._replace(systems=int(r["systems"] or 1), eager=r["group"] == "eager")
         suites.setdefault(r["group"], []).append(row)
     return suites
 
@@ -55,8 +60,20 @@ SUITES["backward"] = [
         Row("cholesky+backward", "float32", batch, n, "wishart")
         for batch, n in ((4096, 32), (256, 128), (16, 512), (1, 4096))
     ),
-    # Between these, torch before 2.12 loops over the batch and is no fair peer.
-    *(Row("eigh+backward", "float32", batch, n, "random") for batch, n in ((4096, 32), (1, 4096))),
+    *(
+        Row("eigh+backward", "float32", batch, n, "random")
+        for batch, n in ((4096, 32), (64, 256), (1, 4096))
+    ),
+]
+SUITES["clients"] = [
+    Row(op, "float32", batch, n, "wishart", 1.0, eager=True)
+    for op in ("normal_log_prob", "exact_gp")
+    for batch, n in (
+        *((1, 8 << k) for k in (0, 2, 4, 6, 7, 8, 9)),
+        (2**20, 8),
+        (32768, 64),
+        (64, 768),
+    )
 ]
 SUITES["jitter"] = [
     Row("cholesky_jittered", "float32", batch, n, "wishart", 1 / 1.3)

@@ -1,9 +1,11 @@
-"""Times GPU work: the median of CUDA graph replays, with L2 flushed before each."""
+"""Times GPU work: CUDA graph replays with L2 flushed before each, or plain calls."""
 
+import math
 import re
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -37,6 +39,26 @@ def milliseconds(work: Work, capturable: bool) -> float:
         end.synchronize()
         times.append(start.elapsed_time(end))
     return statistics.median(times)
+
+
+def eager_milliseconds(works: list[tuple[Work, Callable[[], Any]]]) -> list[float]:
+    """Wall times of calls in a row, each work in its own setting. The works take turns."""
+
+    def timed(work: Work, calls: int) -> float:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(9):
+        for mine, (work, setting) in zip(times, works, strict=True):
+            with setting():
+                once = timed(work, 2)
+                mine.append(1000 * timed(work, min(200, math.ceil(0.01 / once))))
+    return list(map(statistics.median, times))
 
 
 def host_microseconds(work: Work, calls: int = 200) -> float:

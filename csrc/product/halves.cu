@@ -1,18 +1,19 @@
-// The trailing update of a huge float32 Cholesky, from float16 halves, by warpgroup products.
+// C - X Xᵀ from the float16 halves of X, by warpgroup products.
 //
 // A block owns two bands of rows by one band of columns, and each of its two warpgroups half of
 // each row band. One thread keeps a ring of operand blocks filled through the copy engine.
 // Tensor cores truncate as they add, so they sum only 64 columns at a time, the small products and
 // the later, smaller columns first, and rounded additions take those sums from the entries.
-#include "cholesky/halves.cuh"
 #include "hopper.cuh"
+#include "product/halves.cuh"
+#include "product/long_sum.cuh"
+#include "product/task.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int kThreads = 256, kSlots = 7, kAlignment = 1024;
-// Blocks run across this many column bands at a time, so that those in flight share operands in L2.
-constexpr int kStrip = 16;
+constexpr int kParkedSteps = 32;
 
 struct Ring {
   HalfBlock slots[kSlots];
@@ -65,18 +66,17 @@ struct Entries {
 };
 
 FL_KERNEL(kThreads, 1)
-update_kernel(CholeskyProblem problem, Halves halves, Columns known, Columns wanted) {
+product_halves_kernel(HalvesProblem problem) {
+  const Columns known = problem.known, wanted = problem.wanted;
   const int n = problem.n, down = ceil_div(n - wanted.first, 2 * kBand);
   const int across = ceil_div(wanted.width, kBand);
   const int index = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
-  const int strip = tile / (kStrip * down) * kStrip, within = tile - strip * down;
-  const int width = lesser(kStrip, across - strip);
-  const int row = wanted.first + within / width * 2 * kBand;
-  const int column = wanted.first + (strip + within % width) * kBand;
+  const Position mirrored = banded_position(tile, across, down);
+  const int row = wanted.first + mirrored.column * 2 * kBand;
+  const int column = wanted.first + mirrored.row * kBand;
   if (row + 2 * kBand <= column) return;
 
-  char* shared = shared_memory<char>();
-  Ring& ring = *reinterpret_cast<Ring*>(shared + -uintptr_t(shared) % kAlignment);
+  Ring& ring = *aligned_shared_memory<Ring, kAlignment>();
   const int steps = known.width / kTile;
   int requested = 0;
   const auto request_before = [&](int end) {
@@ -84,7 +84,7 @@ update_kernel(CholeskyProblem problem, Halves halves, Columns known, Columns wan
 #pragma unroll 1
     for (; requested < lesser(end, 3 * steps); ++requested) {
       const int kind = requested % 3, first = kind == 1 ? column : row + kind / 2 * kBand;
-      ring.fill(requested, halves.at(index, first, known.first) + requested / 3);
+      ring.fill(requested, problem.halves.at(index, first, known.first) + requested / 3);
     }
   };
   if (thread_index() < kSlots) {
@@ -94,25 +94,27 @@ update_kernel(CholeskyProblem problem, Halves halves, Columns known, Columns wan
   sync_block();
   request_before(kSlots);
 
-  const Matrix<float> a(problem.a, index);
+  const Matrix<float> gram(problem.gram, index);
   Entries mine;
   const int first_row = row + mine.row, first_column = column + mine.column;
   const auto inside = [&](int i, int j) {
     return i < n - first_row && j - i <= first_row - first_column;
   };
-  const Matrix<float> source =
-      Matrix<float>(known.first ? problem.factor : problem.a, index).from(first_row, first_column);
+  const Matrix<float> source = Matrix<float>(problem.minuend, index).from(first_row, first_column);
   mine.for_each([&](int i, int j, float& sum) { sum = source.load(i, j, inside(i, j)); });
-  ring.scales[thread_index()] = row_scale(a, n, row + thread_index());
+  ring.scales[thread_index()] = row_scale(gram, n, row + thread_index());
   if (thread_index() < kBand)
-    ring.scales[2 * kBand + thread_index()] = row_scale(a, n, column + thread_index());
+    ring.scales[2 * kBand + thread_index()] = row_scale(gram, n, column + thread_index());
   sync_block();
   const float *row_scales = ring.scales + mine.row,
               *column_scales = ring.scales + 2 * kBand + mine.column;
   mine.for_each([&](int i, int j, float& sum) { sum = sum * row_scales[i] * column_scales[j]; });
 
-  float part[64] = {};
+  float part[64] = {}, totals[128];
+  const LongSums long_sums(totals);
   for (int item = 0; item < 3 * steps; item += 3) {
+    if (item > 0 && item % (3 * kParkedSteps) == 0)
+      long_sums.park(mine.sums[0], item == 3 * kParkedSteps);
     const HalfBlock& columns = ring.await(item + 1);
 #pragma unroll
     for (int band = 0; band < 2; ++band) {
@@ -125,8 +127,9 @@ update_kernel(CholeskyProblem problem, Halves halves, Columns known, Columns wan
       for (int e = 0; e < 64; ++e) mine.sums[band][e] -= part[e];
     }
   }
+  if (steps > kParkedSteps) long_sums.collect(mine.sums[0]);
 
-  const Matrix<float> out = Matrix<float>(problem.factor, index).from(first_row, first_column);
+  const Matrix<float> out = Matrix<float>(problem.out, index).from(first_row, first_column);
   const auto inverse = [](float scale) {
     return __uint_as_float(0x7f000000u - __float_as_uint(scale));
   };
@@ -137,12 +140,10 @@ update_kernel(CholeskyProblem problem, Halves halves, Columns known, Columns wan
 
 }  // namespace
 
-void update_from_halves(const CholeskyProblem& problem, const Halves& halves, Columns known,
-                        Columns wanted, Stream stream) {
-  const int64_t blocks =
-      problem.batch * ceil_div(problem.n - wanted.first, 2 * kBand) * ceil_div(wanted.width, kBand);
-  launch(update_kernel, {blocks, kThreads, sizeof(Ring) + kAlignment}, stream, problem, halves,
-         known, wanted);
+void product_halves(const HalvesProblem& problem, Stream stream) {
+  const int64_t blocks = problem.batch * ceil_div(problem.n - problem.wanted.first, 2 * kBand) *
+                         ceil_div(problem.wanted.width, kBand);
+  launch(product_halves_kernel, {blocks, kThreads, sizeof(Ring) + kAlignment}, stream, problem);
 }
 
 }  // namespace fl

@@ -1,0 +1,47 @@
+// The fields of each struct that a launcher takes. Python sets them by these names, and a program
+// finds the addresses among them.
+#pragma once
+
+#include "cholesky/cholesky.h"
+#include "congruence/congruence.h"
+#include "eigh_large/eigh_large.h"
+#include "eigh_small/eigh_small.h"
+#include "entrywise/entrywise.h"
+#include "product/product.h"
+#include "solve/solve.h"
+
+namespace fl {
+
+// Lists all of a struct's fields, in their order; the compiler refuses a list of the wrong length.
+#define FL_FIELDS(Struct, ...)            \
+  template <class Visit>                  \
+  void fields(Struct& all, Visit visit) { \
+    auto& [__VA_ARGS__] = all;            \
+    visit(#__VA_ARGS__, __VA_ARGS__);     \
+  }
+
+FL_FIELDS(Matrices, data, batch_stride, row_stride, column_stride, conjugate)
+FL_FIELDS(Jitter, amounts, first, retries, relative)
+FL_FIELDS(CholeskyProblem, dtype, batch, n, a, factor, info, jitter)
+FL_FIELDS(Tiling, blocks, panel_width)
+FL_FIELDS(EighProblem, dtype, batch, n, a, values, vectors, info)
+FL_FIELDS(ReductionStage, size, residency, blocks, threads, teams)
+FL_FIELDS(EighPlan, stages, root_lanes)
+FL_FIELDS(SolveProblem, dtype, batch, n, systems, triangle, b, x, upper, unit, twice)
+FL_FIELDS(ProductProblem, dtype, batch, rows, columns, depth, a, b, out, factor, addend, skip,
+          a_part, b_part, result, scale, witness, diagonal, splits)
+FL_FIELDS(Squares, side)
+FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, seed, columns, scale, weights,
+          solved)
+FL_FIELDS(SpectralFunction, kind, power, shift, relative, rounding, low, high, points, values,
+          slopes)
+FL_FIELDS(VectorCongruence, dtype, batch, n, middle, eigenvalues, vectors, out, seed, function,
+          value_seeds, broadening, notes, factors)
+FL_FIELDS(Strided, data, strides)
+FL_FIELDS(CopyProblem, dtype, dimensions, sizes, source, target, scales, witness, factor, conjugate)
+FL_FIELDS(MirrorProblem, dtype, batch, n, source, out, diagonal)
+FL_FIELDS(SumsProblem, dtype, batch, rows, columns, source, sums, logarithms)
+
+#undef FL_FIELDS
+
+}  // namespace fl

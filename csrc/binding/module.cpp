@@ -1,0 +1,67 @@
+// The Python module: programs (program.h), their launchers, and what the planner asks of the
+// kernels.
+#include <pybind11/stl.h>
+
+#include "binding/program.h"
+
+namespace fl {
+namespace {
+
+// Makes the launcher a method of Program that appends a call of it.
+#define FL_LAUNCHER(name)                                                        \
+  program.def(#name, [](Program& self, uintptr_t arena, const py::dict& given) { \
+    return self.add(make_step(name, arena, given));                              \
+  })
+
+void define(py::module_& module) {
+  py::class_<Program> program(module, "Program", py::module_local());
+  program.def(py::init<int>()).def("run", &Program::run);
+  FL_LAUNCHER(cholesky_thread);
+  FL_LAUNCHER(cholesky_warp);
+  FL_LAUNCHER(cholesky_block);
+  FL_LAUNCHER(cholesky_tiles);
+  FL_LAUNCHER(cholesky_panels);
+  FL_LAUNCHER(solve_thread);
+  FL_LAUNCHER(solve_warp);
+  FL_LAUNCHER(solve_vectors);
+  FL_LAUNCHER(solve_tiles);
+  FL_LAUNCHER(eigh_thread_jacobi);
+  FL_LAUNCHER(eigh_warp_ql);
+  FL_LAUNCHER(eigh_block_jacobi);
+  FL_LAUNCHER(eigh_large);
+  FL_LAUNCHER(product_small);
+  FL_LAUNCHER(product_tiles);
+  FL_LAUNCHER(product_wide);
+  FL_LAUNCHER(congruence_by_factor);
+  FL_LAUNCHER(congruence_by_vectors);
+  FL_LAUNCHER(tabulate);
+  FL_LAUNCHER(weigh_pairs);
+  FL_LAUNCHER(copy);
+  FL_LAUNCHER(mirror);
+  FL_LAUNCHER(column_sums);
+
+  module.def("device_properties", [](int device, uintptr_t stream) {
+    const DeviceGuard guard(device);
+    const DeviceProperties found = device_properties(reinterpret_cast<Stream>(stream));
+    return std::tuple(found.multiprocessors, found.shared_bytes, found.resident_clusters,
+                      found.warpgroups);
+  });
+  module.def("stream_multiprocessors", [](int device, uintptr_t stream) {
+    const DeviceGuard guard(device);
+    return stream_multiprocessors(reinterpret_cast<Stream>(stream));
+  });
+  module.def("reduction_shared_bytes", [](int dtype, int size, int residency, int blocks,
+                                          int threads) {
+    return reduction_shared_bytes(Dtype(dtype), {size, Residency(residency), blocks, threads, 1});
+  });
+  module.attr("OFFSET_BITS") = kOffsetBits;
+  module.attr("ALIGNMENT") = Arena::kAlignment;
+  module.attr("MOST_DIMENSIONS") = kMostDimensions;
+  module.attr("NOTE_BYTES") = kNoteBytes;
+  module.attr("STREAMED_PANEL") = kStreamedPanel;
+}
+
+}  // namespace
+}  // namespace fl
+
+PYBIND11_MODULE(FL_MODULE, module) { fl::define(module); }

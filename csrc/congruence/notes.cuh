@@ -1,0 +1,92 @@
+// What V S Vᴴ needs to know of each eigenpair, and the entries of S that follow from two of them.
+// All of it is in double precision. The same rules in torch ops are in _eigenvalue_functions.py and
+// _ops/spectral_formulas.py.
+#pragma once
+
+#include "congruence/congruence.h"
+#include "core/matrix.cuh"
+
+namespace fl {
+
+struct Note {
+  double point;  // The eigenvalue, shifted if the function says so.
+  double value;  // Of the function. For eigh, the eigenvalue's seed.
+  double slope;  // Of the function. For eigh, non-zero if the loss reads the eigenvector.
+};
+static_assert(sizeof(Note) == kNoteBytes);
+
+// Not inlined: pow alone is several hundred instructions.
+template <class R>
+FL_DEVICE_CALL Note evaluate(SpectralFunction::Kind kind, double x, double power) {
+  using Kind = SpectralFunction::Kind;
+  if (kind == Kind::kLog) return {x, std::log(x), 1 / x};
+  if (kind == Kind::kExp) return {x, std::exp(x), std::exp(x)};
+  if (kind == Kind::kSqrt) return {x, sqrt(x), 0.5 / sqrt(x)};
+  // This loses two digits at most, which single precision can spare, and takes half the time.
+  const bool roughly = sizeof(R) == 4 && x > 0 && is_finite(x);
+  const double value = roughly ? std::exp(power * std::log(x)) : std::pow(x, power);
+  if (power == 0) return {x, value, 0};
+  const bool ordinary = fabs(value) >= kSmallestNormal<double>;
+  return {x, value, power * (ordinary ? value / x : std::pow(x, power - 1))};
+}
+
+// The value is not finite if the matrix failed, or the eigenvalue is outside the domain.
+template <class R>
+FL_DEVICE Note note_of_function(const VectorCongruence& problem, int64_t index, int j) {
+  using Kind = SpectralFunction::Kind;
+  const SpectralFunction& f = problem.function;
+  Note note;
+  if (f.kind == Kind::kTabulated) {
+    const auto entry = [&](const Matrices& row) { return Matrix<double>(row, index).load(0, j); };
+    note = {entry(f.points), entry(f.values), entry(f.slopes)};
+  } else {
+    const Matrix<R> w(problem.eigenvalues, index);
+    double x = w.load(0, j);
+    const double largest = fmax(0.0, double(w.load(0, problem.n - 1)));
+    if (f.kind == Kind::kClamp) {
+      const double clamped = fmin(fmax(x, f.low), f.high);
+      note = {x, clamped, double(clamped == x)};
+    } else {
+      if (x < 0 && -x <= f.rounding * largest) x = 0;
+      note = evaluate<R>(f.kind, x + (f.relative ? f.shift * largest : f.shift), f.power);
+    }
+  }
+  if (note.point != note.point || !is_finite(R(note.value))) note.value = kNan<double>;
+  return note;
+}
+
+template <class R>
+FL_DEVICE Note note_of_eigenpair(const VectorCongruence& problem, int64_t index, int j, bool read) {
+  return {Matrix<R>(problem.eigenvalues, index).load(0, j),
+          Matrix<R>(problem.value_seeds, index).load(0, j, problem.value_seeds.data), double(read)};
+}
+
+// (f(a) - f(b)) / (a - b). The mean of the slopes stands in wherever it agrees with the quotient to
+// within the quotient's own rounding error, which needs no threshold on the gap.
+FL_DEVICE double divided_difference(const Note& a, const Note& b) {
+  const double gap = a.point - b.point, rise = a.value - b.value, mean = (a.slope + b.slope) / 2;
+  const double noise = kEpsilon<double> * ((fabs(a.value) + fabs(a.point * a.slope)) +
+                                           (fabs(b.value) + fabs(b.point * b.slope)));
+  if (gap == 0 || (is_finite(mean) && fabs(rise - mean * gap) <= noise)) return mean;
+  return rise / gap;
+}
+
+// An entry of S, from the Hermitian part of Vᴴ seed V, or the skew part of Vᴴ seed for the gaps.
+template <class T>
+FL_DEVICE T weighed(const VectorCongruence& problem, T x, const Note& row, const Note& column,
+                    bool on_diagonal) {
+  double weight;
+  if (problem.middle != VectorCongruence::Middle::kGaps) {
+    weight = divided_difference(row, column);
+  } else {
+    if (on_diagonal) return T(row.value);
+    // A tie is harmless only if the loss reads neither vector. A zero x proves nothing: V f(w) Vᴴ
+    // has one at a tie, and its gradient there is not zero.
+    if (row.slope == 0 && column.slope == 0) return T(0);
+    const double gap = column.point - row.point;
+    weight = problem.broadening ? gap / fma(gap, gap, problem.broadening) : 1 / gap;
+  }
+  return from_parts<T>(real(x) * weight, imag(x) * weight);
+}
+
+}  // namespace fl

@@ -1,0 +1,66 @@
+// Batched matrix products at the full precision of the scalar type, whatever torch's flags say.
+//
+//   out = addend + factor · scale · A B
+//
+// Every launcher serves every problem; they differ in the shapes at which they are fast.
+#pragma once
+
+#include "core/arena.h"
+
+namespace fl {
+
+// The part of an operand that is read. The rest counts as zero, and its work is skipped.
+enum class Part { kFull, kLower, kUpper };
+
+// All but the first compute the lower triangle only, and differ in what they do with the rest.
+enum class Result {
+  kFull,
+  kLower,          // Zeros above the diagonal.
+  kStrictlyLower,  // Zeros on it too.
+  kLowerOnly,      // Nothing is written above it.
+  kHermitian,      // The mirror image above it, and a real diagonal.
+};
+
+struct ProductProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  int64_t depth;
+  Matrices a, b, out;
+  double factor = 1;
+  Matrices addend = {};       // Optional, like all that follow. It may be `out`.
+  const int* skip = nullptr;  // Matrices with a non-zero entry are left alone.
+  Part a_part = Part::kFull, b_part = Part::kFull;
+  Result result = Result::kFull;
+  Matrices scale = {};    // One real number for each matrix.
+  Matrices witness = {};  // A B counts as zero where this begins with NaN.
+  // Takes the diagonal, as a dense vector, so that an operand may be the upper triangle of `out`.
+  void* diagonal = nullptr;
+  // The depth is shared among this many sums, which are then added in a fixed order.
+  int splits = 1;
+};
+
+// The side of the squares that a thread or part of a warp multiplies: 4, 8, 16 or 32.
+struct Squares {
+  int side;
+};
+
+void product_small(const ProductProblem& problem, Squares squares, Arena arena, Stream stream);
+void product_tiles(const ProductProblem& problem, Arena arena, Stream stream);
+// For float32. Needs warpgroup products.
+void product_wide(const ProductProblem& problem, Arena arena, Stream stream);
+
+// The problem of forming the parts of a split product, one result for each matrix and split.
+ProductProblem parts_of(const ProductProblem& problem, Arena& arena);
+void add_parts(const ProductProblem& problem, const Matrices& parts, Stream stream);
+
+// Calls multiply(problem), or does so for its parts and adds them.
+template <class Multiply>
+void in_splits(const ProductProblem& problem, Arena arena, Stream stream, Multiply multiply) {
+  if (problem.splits == 1) return multiply(problem);
+  const ProductProblem parts = parts_of(problem, arena);
+  multiply(parts);
+  add_parts(problem, parts.out, stream);
+}
+
+}  // namespace fl

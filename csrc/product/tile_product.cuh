@@ -1,0 +1,217 @@
+// A 64×64 tile of a matrix product, on tensor cores, at the full precision of the scalar type.
+//
+// Four warps each hold a 32×32 quarter. Slabs of both operands stream through a ring in shared
+// memory by asynchronous copies, each laid out along its contiguous index.
+//
+// A float is split into two TF32 numbers, and three products stand for one. Tensor cores truncate
+// as they add, so those three start from zero and join the running sum by a rounded addition.
+// Doubles use the float64 tensor cores, 16 terms at a time: longer serial sums of equal terms cost
+// eigenvectors their orthogonality. A complex product is four real ones.
+#pragma once
+
+#include "product/long_sum.cuh"
+#include "product/slab.cuh"
+
+namespace fl {
+
+// Blocks per SM that the accumulators leave room for.
+template <class T>
+constexpr int kTileBlocks = sizeof(T) == 4   ? 4
+                            : sizeof(T) == 8 ? 2
+                                             : 1;
+
+// Adds a[0] b[0] + ... to the running sum. Floats join it after each product, doubles after all.
+template <int kCount, class R>
+FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCount],
+                                     const Fragment<R, 2> (&b)[kCount]) {
+  R part[4] = {};
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    if constexpr (sizeof(R) == 4) {
+      // The tensor core truncates the whole b. With its rounded part here, every square would lack
+      // the square of its low part, and a matrix's pivots would all be too large.
+      mma(part, a[k].low, b[k].whole);
+      mma(part, a[k].high, b[k].low);
+      mma(part, a[k].high, b[k].high);
+    } else {
+      mma(part, a[k].whole, b[k].whole);
+    }
+    if (sizeof(R) == 8 && k + 1 < kCount) continue;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      sum[i] += part[i];
+      part[i] = 0;
+    }
+  }
+}
+
+// The flags say which operands are contiguous along the summed index. They only affect speed.
+template <class T, bool kRowMajorA, bool kColumnMajorB>
+class TileProduct {
+  using R = Real<T>;
+  static constexpr int kParts = kIsComplex<T> ? 2 : 1;
+  static constexpr int kStages = 3;
+  // A long sum is parked early, because it may begin with a far larger entry, and then seldom.
+  static constexpr int kLongDepth = 512, kFirstParking = 64, kParkedDepth = 1024;
+  struct Stage {
+    Slab<T, kRowMajorA> a;
+    Slab<T, kColumnMajorB> b;
+  };
+
+ public:
+  static constexpr int kDepth = Slab<T, true>::kDepth;
+  static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
+
+  // Adds A B, where A is rows×depth and B is depth×columns; extents past kTile are cut off. All
+  // threads call `before_fetch(k)` before the slab at inner index k is read; slabs are taken from
+  // the last if `descending`. The bands are by outer and inner index. Ends with a barrier.
+  template <class BeforeFetch, class AnyBand = NoBand>
+  FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
+                            int depth, bool descending, BeforeFetch before_fetch,
+                            AnyBand a_band = {}, AnyBand b_band = {}) {
+    Stage* ring = shared_memory<Stage>();
+    const bool needed = first_row() < rows && first_column() < columns && !idle_;
+    const bool a_aligned = decltype(Stage::a)::is_aligned(a);
+    const bool b_aligned = decltype(Stage::b)::is_aligned(b.transposed());
+    const bool whole = a_aligned && b_aligned && rows >= kTile && columns >= kTile;
+    const int whole_before = whole ? depth - kDepth + 1 : 0;
+    int filling = 0, ready = 1;
+    R totals[kParts * 32];
+    const LongSums long_sums(totals);
+#pragma unroll 1
+    for (int k = -(kStages - 1) * kDepth; k < depth; k += kDepth) {
+      if (k >= 0) {
+        await_copies<kStages - 2>();
+        sync_block();
+      }
+      if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
+        const int at = descending ? round_up(depth, kDepth) - kDepth - ahead : ahead;
+        before_fetch(at);
+        if (at < whole_before && a_band.from(0, at).covers(kTile, kDepth) &&
+            b_band.from(0, at).covers(kTile, kDepth)) {
+          ring[filling].a.fetch_whole(a.from(0, at));
+          ring[filling].b.fetch_whole(b.from(at, 0).transposed());
+        } else {
+          ring[filling].a.fetch(a.from(0, at), a_aligned, rows, depth - at, a_band.from(0, at));
+          ring[filling].b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at,
+                                b_band.from(0, at));
+        }
+      }
+      commit_copies();
+      if (depth > kLongDepth && (k & (kParkedDepth - 1)) == kFirstParking) {
+        long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
+      }
+      if (k >= 0 && needed) multiply(ring[ready], a.conjugate, b.conjugate);
+      filling = ready;
+      ready = ready == kStages - 1 ? 0 : ready + 1;
+    }
+    if (depth > kLongDepth) long_sums.collect(&sum_[0][0][0][0]);
+    sync_block();
+  }
+
+  FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
+                            int depth) {
+    accumulate(a, b, rows, columns, depth, false, [](int) {});
+  }
+
+  // For a tile on the diagonal, of which only the lower triangle is wanted.
+  FL_DEVICE void skip_upper_quarter(bool skip) { idle_ = skip && first_row() < first_column(); }
+
+  // Calls visit(i, j, value) for each of the thread's entries.
+  template <class Visit>
+  FL_DEVICE void for_each(Visit visit) const {
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      visit(my_row() + i, my_column() + j, entry(m, n, e));
+    });
+  }
+
+  // The same with a reference to the value, and i and j counted from the thread's first entry.
+  template <class Visit>
+  FL_DEVICE void change_each(Visit visit) {
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      T x = entry(m, n, e);
+      visit(i, j, x);
+      sum_[kParts - 1][m][n][e] = imag(x);
+      sum_[0][m][n][e] = real(x);
+    });
+  }
+  FL_DEVICE static int my_row() { return first_row() + lane_index() / 4; }
+  FL_DEVICE static int my_column() { return first_column() + lane_index() % 4 * 2; }
+
+  // Subtracts the leading rows×columns of `matrix`, or only their lower triangle.
+  FL_DEVICE void subtract(const Matrix<T>& matrix, int rows, int columns, bool lower = false) {
+    const Matrix<T> mine = matrix.from(my_row(), my_column());
+    const int slack = lower ? my_row() - my_column() : kTile;
+    T loaded[2][4][4];
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      loaded[m][n][e] =
+          mine.load(i, j, i < rows - my_row() && j < columns - my_column() && j - i <= slack);
+    });
+    for_each_slot([&](int, int, int m, int n, int e) {
+      sum_[0][m][n][e] -= real(loaded[m][n][e]);
+      if (kIsComplex<T>) sum_[kParts - 1][m][n][e] -= imag(loaded[m][n][e]);
+    });
+  }
+
+  FL_DEVICE void store(const Matrix<T>& out, int rows, int columns) const {
+    const Matrix<T> mine = out.from(my_row(), my_column());
+    for_each_slot([&](int i, int j, int m, int n, int e) {
+      mine.store(i, j, entry(m, n, e), i < rows - my_row() && j < columns - my_column());
+    });
+  }
+
+ private:
+  R sum_[kParts][2][4][4] = {};
+  bool idle_ = false;
+
+  FL_DEVICE static int first_row() { return warp_index() % 2 * 32; }
+  FL_DEVICE static int first_column() { return warp_index() / 2 * 32; }
+
+  FL_DEVICE T entry(int m, int n, int e) const {
+    return from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]);
+  }
+
+  // The first two arguments of `visit` count from the thread's first entry.
+  template <class Visit>
+  FL_DEVICE static void for_each_slot(Visit visit) {
+#pragma unroll
+    for (int slot = 0; slot < 32; ++slot) {
+      const int n = slot / 8, m = slot / 4 % 2, e = slot % 4;
+      visit(16 * m + e / 2 * 8, 8 * n + e % 2, m, n, e);
+    }
+  }
+
+  FL_DEVICE void multiply(const Stage& stage, bool conjugate_a, bool conjugate_b) {
+    // The fragments that are multiplied together: a real and an imaginary part, or two of doubles.
+    constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
+    constexpr int kStep = kIsComplex<T> ? 8 : 8 * kCount;
+    const int g = lane_index() / 4, t = lane_index() % 4;
+#pragma unroll(kIsComplex<T> ? 1 : kDepth / kStep)
+    for (int k = 0; k < kDepth; k += kStep) {
+      Fragment<R, 4> a[2][kCount];
+#pragma unroll
+      for (int i = 0; i < 8 * kCount; ++i) {
+        const int c = i / 8, m = i / 4 % 2, e = i % 4;
+        const T x = stage.a(first_row() + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4);
+        a[m][c].set(e, kIsComplex<T> && c ? imag(conj_if(conjugate_a, x)) : real(x));
+      }
+#pragma unroll
+      for (int n = 0; n < 4; ++n) {
+        Fragment<R, 2> b[kParts][kCount];
+#pragma unroll
+        for (int i = 0; i < 2 * kCount; ++i) {
+          const int c = i / 2, e = i % 2;
+          const T x =
+              conj_if(conjugate_b, stage.b(first_column() + 8 * n + g, k + c * kNext + t + 4 * e));
+          b[0][c].set(e, kIsComplex<T> && c ? -imag(x) : real(x));
+          if constexpr (kIsComplex<T>) b[1][c].set(e, c ? real(x) : imag(x));
+        }
+#pragma unroll
+        for (int i = 0; i < 2 * kParts; ++i)
+          add_fragment_products(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
+      }
+    }
+  }
+};
+
+}  // namespace fl

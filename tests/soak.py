@@ -1,0 +1,58 @@
+"""Holds seeded random problems to the accuracy gates, on the GPU, for a given time."""
+
+import argparse
+import itertools
+import multiprocessing
+import sys
+import time
+from collections import Counter
+
+import draws
+import torch
+
+# eigvalsh's reference is slow, so it gets a smaller share.
+ROTATION = [draws.eigh, draws.cholesky, draws.eigh, draws.solve] * 3 + [draws.eigvalsh]
+
+
+def work(options, worker):
+    torch.set_num_threads(1)
+    counts, worst, deadline = Counter(), Counter(), time.monotonic() + options.seconds
+    for seed in itertools.count(options.seed + worker, options.workers):
+        case, draw = (
+            ROTATION[seed % len(ROTATION)],
+            draws.Draw(seed, "cuda", options.largest, 2**22),
+        )
+        error, name = case(draw), case.__name__
+        if not error <= 1:
+            print(f"MISS: seed {seed}, {name} {draw}: {error:.2f} times the gate", flush=True)
+        counts[name, "all"] += draw.batch
+        counts[name, "large"] += draw.batch * (draw.n > 32)
+        counts[name, "missed"] += not error <= 1
+        worst[name] = max(worst[name], error)
+        if time.monotonic() > deadline:
+            return counts, worst
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--seed", type=int, default=0, help="of the first case")
+    parser.add_argument("--largest", type=int, default=1200, help="the largest n")
+    parser.add_argument("--workers", type=int, default=4, help="processes that share the GPU")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("the soak needs a CUDA GPU")
+    with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
+        results = pool.starmap(work, [(options, worker) for worker in range(options.workers)])
+    counts = sum((counts for counts, _ in results), Counter())
+    for name in (case.__name__ for case in draws.CASES):
+        print(
+            f"{name}: {counts[name, 'all']} matrices, {counts[name, 'large']} above n = 32, "
+            f"{counts[name, 'missed']} batches missed, "
+            f"worst {max(worst[name] for _, worst in results):.2f} of the gate"
+        )
+    return any(kind == "missed" for _, kind in counts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,58 @@
+"""Programs and exported programs of the first release work as they did."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from released import program
+
+from torch_fastlinalg.bench import __main__ as bench
+
+RELEASED = Path(program.__file__).parent
+
+
+def is_extension(new, old):
+    """Whether a schema differs from an earlier one only by trailing arguments with defaults."""
+
+    def listed(arguments):
+        return [(x.name, str(x.type), x.default_value, x.kwarg_only) for x in arguments]
+
+    kept, added = new.arguments[: len(old.arguments)], new.arguments[len(old.arguments) :]
+    same = listed([*kept, *new.returns]) == listed([*old.arguments, *old.returns])
+    return same and all(argument.has_default_value() for argument in added)
+
+
+def test_ops_only_gain_trailing_defaults():
+    for old in map(torch._C.parse_schema, (RELEASED / "schemas.txt").read_text().splitlines()):
+        new = getattr(torch.ops.fastlinalg, old.name.split("::")[1]).default._schema
+        assert is_extension(new, old), old.name
+
+
+@pytest.mark.parametrize(
+    "new", ["Tensor B, int k=1", "Tensor A, int k=2", "Tensor A, int k=1, *, int j"]
+)
+def test_other_changes_are_noticed(new):
+    schemas = (f"f({arguments}) -> Tensor" for arguments in (new, "Tensor A, int k=1"))
+    assert not is_extension(*map(torch._C.parse_schema, schemas))
+
+
+def test_a_released_program_gives_its_results(device):
+    A, *expected = torch.load(RELEASED / "expected.pt", map_location=device)
+    found = [program.with_gradient(f, A) for f in (program.Model(), program.the_rest)]
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("device", ["cpu", "emulator"], indirect=True)
+def test_a_stored_program_gives_its_results(device):
+    A, expected, _ = torch.load(RELEASED / "expected.pt")
+    stored = torch.export.load(RELEASED / "exported.pt2").module()
+    torch.testing.assert_close(program.with_gradient(stored, A), expected)
+
+
+def test_the_released_flags_of_the_benchmark():
+    suites = "targets eigh-small eigh-large cholesky-small cholesky-large solve eigh-sweep "
+    suites += "cholesky-sweep backward jitter foreach more"
+    flags = "--shape 2x3 --dtype float64 --family rbf --kernels --host --json a --plot b"
+    ops = "eigh eigvalsh foreach_eigh_gpt2 cholesky cholesky_jittered cholesky_solve "
+    for op in (ops + "cholesky_solve_square eigh+backward cholesky+backward").split():
+        assert bench._parser().parse_args(f"--suite {suites} --op {op} {flags}".split()).op == op

@@ -1,0 +1,66 @@
+"""Each gate passes a right answer and rejects wrong ones."""
+
+import pytest
+import torch
+from support import DTYPES, name
+
+from torch_fastlinalg.bench import contests, families, gates
+
+
+@pytest.fixture(params=DTYPES, ids=name)
+def dtype(request):
+    return request.param
+
+
+def nudged(x, roundings):
+    return x * (1 + roundings * torch.finfo(x.dtype).eps * torch.randn(x.shape).to(x.real))
+
+
+@pytest.mark.parametrize("n", [8, 600])
+def test_eigh_and_eigvalsh(dtype, n):
+    A = families.make("random", 1, n, dtype)
+    w, V = torch.linalg.eigh(gates.wide(A))
+    w, V = w.to(dtype.to_real()), V.to(dtype)
+    assert gates.eigh(A, w, V) <= 1 and gates.eigvalsh(A, w) <= 1
+    for wrong in [(w, 1.01 * V), (w, V.flip(-1)), (w.flip(-1), V.flip(-1)), (w, V * torch.nan)]:
+        assert gates.eigh(A, *wrong) > 1
+    for wrong in (w.half().to(w), w * (1 + 300 * torch.finfo(dtype).eps), w * torch.nan):
+        assert gates.eigvalsh(A, wrong) > 1
+
+
+@pytest.mark.parametrize("family", families.CHOLESKY)
+def test_cholesky_and_the_solves(dtype, family):
+    A = families.make(family, 2, 40, dtype)
+    L, B = torch.linalg.cholesky(A), torch.randn(2, 40, 3, dtype=dtype)
+    assert gates.cholesky(A, L) <= 1 < gates.cholesky(A, nudged(L, 100))
+    solutions = torch.linalg.solve_triangular(L, B, upper=False), torch.cholesky_solve(B, L)
+    for gate, X in zip((gates.solve, gates.cholesky_solve), solutions, strict=True):
+        assert gate(L, B, X, X) <= 1
+        for wrong in (-X, 1000 * X, 0 * X, nudged(X, 200), X * torch.nan):
+            assert gate(L, B, wrong, X) > 1
+
+
+def test_a_solution_need_not_match_an_exact_one_of_torchs():
+    one = torch.ones(1, 1)
+    assert gates.solve(one, one, one + 2**-23, one) <= 1
+
+
+def test_residuals_in_double_precision_see_a_last_bit():
+    A = torch.tensor([[1 + 2.0**-30, -1]], dtype=torch.float64)
+    B = torch.tensor([[1 + 2.0**-30], [1 + 2.0**-29]], dtype=torch.float64)
+    assert gates.residual(A, B, torch.zeros(1, 1)) == 2.0**-60
+
+
+@pytest.mark.parametrize(
+    "op",
+    [op for op in contests.CONTESTS if "+" in op] + ["matmul", "shared_solve", "cholesky_inverse"],
+)
+def test_the_benchmark_checks_every_value_and_gradient(op, dtype):
+    contest = contests.CONTESTS[op](families.make("wishart", 20, 6, dtype), 2)
+    results = contest.ours()
+    assert contest.error(results) <= 1
+    for i, x in enumerate(results):
+        assert (
+            contest.error((*results[:i], (1 + 1e5 * torch.finfo(dtype).eps) * x, *results[i + 1 :]))
+            > 1
+        )

@@ -1,0 +1,106 @@
+"""The inverse from a Cholesky factor, and its gradient."""
+
+from enum import IntEnum
+from typing import Any
+
+from ..._plan import SMALL
+from ..._plan.solve import SMALL_CONGRUENCE, TILES, inverse_leaf
+from .product import Part, Result, product
+from .recorder import Recorder
+from .solve import factor_gradient
+from .view import View
+
+
+class Middle(IntEnum):
+    """Of a FactorCongruence: see csrc/congruence/congruence.h."""
+
+    IDENTITY = 0
+    CHOLESKY = 1
+    GAUSSIAN = 2
+
+
+def small_congruence(r: Recorder, middle: Middle, L: View, out: View, **fields: Any) -> None:
+    fields = {k: r.flat(v) if isinstance(v, View) else v for k, v in fields.items()}
+    L = r.flat(L)
+    shape = {"dtype": L.dtype, "batch": L.shape[0], "n": L.shape[-1]}
+    r.launch(SMALL_CONGRUENCE, middle=middle, factor=L, out=out.address, **shape, **fields)
+
+
+def _diagonal_blocks(M: View, size: int) -> list[View]:
+    """Batches that hold the diagonal blocks of that size, and the smaller last one."""
+    (batch, n, _), (_, down, across) = M.shape, M.strides
+    count, rest = divmod(n, size)
+    step = size * (down + across)
+    views = [
+        M.narrow(0, i, 1)._replace(shape=(count, size, size), strides=(step, down, across))
+        for i in range(batch if count else 0)
+    ]
+    return views + [M.narrow(1, n - rest, rest).narrow(2, n - rest, rest)] * (rest > 0)
+
+
+def _join_inverses(r: Recorder, L: View, M: View, half: int) -> None:
+    """M₂₁ = -M₂₂ (L₂₁ M₁₁). The block above the diagonal holds the product in brackets."""
+    parts = (0, half), (half, L.shape[-1] - half)
+
+    def block(X: View, i: int, j: int) -> View:
+        return X.narrow(1, *parts[i]).narrow(2, *parts[j])
+
+    inner = block(M, 0, 1).mT
+    product(r, block(L, 1, 0), block(M, 0, 0), inner, b_part=Part.LOWER)
+    product(r, block(M, 1, 1), inner, block(M, 1, 0), a_part=Part.LOWER, factor=-1)
+
+
+def invert_triangle(r: Recorder, L: View, M: View) -> None:
+    """The lower triangle of M = L⁻¹. The rest of M is left undefined."""
+    with r.scope():
+        L, M = r.flat(L), r.flat(M)
+        size = inverse_leaf(*L.shape[:2])
+        whole = size >= L.shape[-1]
+        leaves = (
+            [(L, M)] if whole else zip(*(_diagonal_blocks(X, size) for X in (L, M)), strict=True)
+        )
+        for T, X in leaves:
+            batch, n, _ = T.shape
+            r.launch(TILES, dtype=T.dtype, batch=batch, n=n, systems=n, triangle=T, x=X)
+        while size < L.shape[-1]:
+            for T, X in zip(*(_diagonal_blocks(X, 2 * size) for X in (L, M)), strict=True):
+                if T.shape[-1] > size:
+                    _join_inverses(r, T, X, size)
+            size *= 2
+
+
+def adjoint_times(r: Recorder, M: View, W: View, out: View, **options: Any) -> None:
+    """The lower triangle of Mᴴ W, for two lower triangles."""
+    product(r, M.mH, W, out, a_part=Part.UPPER, b_part=Part.LOWER, **options)
+
+
+def mirrored_product(r: Recorder, M: View, W: View, out: View, **options: Any) -> View:
+    """The same made Hermitian, for operands that may lie on and above the diagonal of `out`.
+
+    Returns the diagonal as it was computed, as a column.
+    """
+    n, diagonal = out.shape[-1], r.matrices((*out.shape[:-1], 1), out.dtype)
+    adjoint_times(r, M, W, out, result=Result.LOWER_ONLY, diagonal=diagonal.address, **options)
+    out = r.flat(out)
+    shape = {"dtype": out.dtype, "batch": out.shape[0], "n": n}
+    r.launch("mirror", **shape, source=out, out=out, diagonal=diagonal.address)
+    return diagonal
+
+
+def cholesky_inverse(r: Recorder, results: list[View], L: View, upper: bool) -> None:
+    """As LAPACK's potri, in the result's own memory: L⁻ᴴ takes the upper triangle for a while."""
+    L, X = L.mH if upper else L, r.flat(results[0])
+    if X.shape[-1] <= SMALL:
+        return small_congruence(r, Middle.IDENTITY, L, X)
+    invert_triangle(r, L, X.mH)
+    mirrored_product(r, X.mH, X.mH, X)
+
+
+def cholesky_inverse_backward(
+    r: Recorder, results: list[View], L: View, X: View, grad: View, upper: bool
+) -> None:
+    (gL,) = results
+    G = r.matrices(X.shape, X.dtype)
+    product(r, grad, X, gL)
+    product(r, X, gL, G)
+    factor_gradient(r, L.mH if upper else L, G, gL.mH if upper else gL)

@@ -1,0 +1,93 @@
+"""Matrix products: see csrc/product/product.h."""
+
+from enum import IntEnum
+from typing import Any
+
+from ..._plan import plan_product
+from .folding import Fold, distinct
+from .recorder import Recorder
+from .view import View
+
+
+class Part(IntEnum):
+    FULL = 0
+    LOWER = 1
+    UPPER = 2
+
+
+class Result(IntEnum):
+    FULL = 0
+    LOWER = 1
+    STRICTLY_LOWER = 2
+    LOWER_ONLY = 3
+    HERMITIAN = 4
+
+
+def product(r: Recorder, a: View, b: View, out: View, **options: Any) -> None:
+    """out = a b, for operands that broadcast to `out`. The options are those of ProductProblem."""
+    with r.scope():
+        fields = {"a": a, "b": b, "out": out} | options
+        for name, view in fields.items():
+            if isinstance(view, View):
+                fields[name] = r.flat(view.over(out.batch))
+        (batch, rows, columns), depth = fields["out"].shape, a.shape[-1]
+        plan = plan_product(out.dtype, batch, rows, columns, depth, r.gpu)
+        shape = {"batch": batch, "rows": rows, "columns": columns, "depth": depth}
+        r.launch(plan, dtype=out.dtype, **shape, **fields)
+
+
+def summed_product(r: Recorder, a: View, b: View, out: View, witness: View, **options: Any) -> None:
+    """The sum of a b over the batch dimensions that `out` lacks, without the failed products.
+
+    `a` has the whole batch shape.
+    """
+    fold = Fold(r, a.batch, out.batch)
+    if fold.count == 1:
+        return product(r, a, b, out.over(a.batch), witness=witness, **options)
+    with r.scope():
+        options = {k: r.flat(v) if isinstance(v, View) else v for k, v in options.items()}
+        product(r, fold.read(a, witness), fold.read(b.mT, witness).mT, r.flat(out), **options)
+
+
+def _shared_product(r: Recorder, a: View, b: View, out: View) -> bool:
+    """Multiplies by a shared `a` once, if that takes no copy or spares copies of `a`."""
+    fold = Fold(r, out.batch, a.batch)
+    free = fold.in_place(b) and fold.in_place(out)
+    if fold.count == 1 or (not free and a.over(out.batch).as_batch()):
+        return False
+    if not free and a.shape[-2] * a.shape[-1] < b.shape[-2] * b.shape[-1]:
+        return False
+    with r.scope(), fold.written(out) as (_, folded):
+        product(r, r.flat(a), fold.read(b), folded)
+    return True
+
+
+def matmul(r: Recorder, results: list[View], A: View, B: View, *_: bool) -> None:
+    (out,) = results
+    A, B = distinct(A), distinct(B)
+    if out.strides[-2] != 1:
+        A, B, out = B.mT, A.mT, out.mT
+    if not (_shared_product(r, A, B, out) or _shared_product(r, B.mT, A.mT, out.mT)):
+        product(r, A, B, out)
+
+
+def _operand_gradient(r: Recorder, other: View, grad: View, out: View) -> None:
+    """out = other grad, summed to its own shape, without the matrices of `other` that failed."""
+    witness = other.entry(0, 0)
+    if out.numel() == out.over(grad.batch).numel() and not other.over(grad.batch).as_batch():
+        out = out.over(grad.batch)
+        matmul(r, [out], other, grad)
+        r.copy(out, out, witness=witness)
+    else:
+        a, b, out = (other, grad, out) if out.strides[-2] == 1 else (grad.mT, other.mT, out.mT)
+        summed_product(r, a.over(grad.batch), b, out, witness)
+
+
+def matmul_backward(
+    r: Recorder, results: list[View | None], A: View, B: View, grad: View, *_: bool
+) -> None:
+    gA, gB = results
+    if gA:
+        _operand_gradient(r, B.mH.mT, grad.mT, gA.mT)
+    if gB:
+        _operand_gradient(r, A.mH, grad, gB)

@@ -1,0 +1,105 @@
+"""The triangular solves, and their gradients."""
+
+from ..._plan import plan_solve
+from ..._plan.solve import is_thin, is_worth_gathering
+from .folding import Fold, distinct
+from .product import Part, Result, product, summed_product
+from .recorder import Recorder
+from .view import View
+
+_MOST_FOLDED_SYSTEMS = 2**30
+
+
+def _launch(r: Recorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
+    batch, n, systems = X.shape
+    shape = {"batch": batch, "n": n, "systems": systems}
+    r.launch(plan_solve(n, systems), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options)
+
+
+def substitute(r: Recorder, T: View, B: View, X: View, **options: bool) -> None:
+    """X = T⁻¹ B, with the options of SolveProblem. A shared triangle is never copied."""
+    T, (n, systems) = distinct(T), X.shape[-2:]
+    fold = Fold(r, X.batch, T.batch)
+    direct = [view.over(X.batch).as_batch() for view in (T, B, X)]
+    free = fold.in_place(B) and fold.in_place(X)
+    gather = fold.count > 1 and (free or is_worth_gathering(n, systems))
+    with r.scope():
+        if (all(direct) and not gather) or fold.count * systems > _MOST_FOLDED_SYSTEMS:
+            T, B, X = (r.flat(view.over(X.batch)) for view in (T, B, X))
+            return _launch(r, T, B, X, options)
+        with fold.written(X) as (place, folded):
+            if not (source := fold.in_place(B)):
+                r.copy(B, place)
+            _launch(r, r.flat(T), source or folded, folded, options)
+
+
+def solve_triangular(
+    r: Recorder, results: list[View], A: View, B: View, upper: bool, left: bool, unit: bool
+) -> None:
+    (X,) = results
+    if not left:
+        A, B, X, upper = A.mT, B.mT, X.mT, not upper
+    substitute(r, A, B, X, upper=upper, unit=unit)
+
+
+def cholesky_solve(r: Recorder, results: list[View], B: View, L: View, upper: bool) -> None:
+    substitute(r, L.mH if upper else L, B, results[0], twice=True)
+
+
+def solve_triangular_backward(
+    r: Recorder,
+    results: list[View],
+    A: View,
+    X: View,
+    grad: View,
+    upper: bool,
+    left: bool,
+    unit: bool,
+    _: bool,
+) -> None:
+    gA, gB = results
+    if not left:
+        A, X, grad, gA, gB, upper = A.mT, X.mT, grad.mT, gA and gA.mT, gB.mT, not upper
+    substitute(r, A.mH, grad, gB, upper=not upper, unit=unit)
+    if not (unit and A.shape[-1] == 1):
+        r.copy(gB, gB, witness=A.entry(0, -1) if upper else A.entry(-1, 0))
+    if gA:
+        a, b, out = (X, gB.mH, gA.mH) if upper else (gB, X.mH, gA)
+        result = Result.STRICTLY_LOWER if unit else Result.LOWER
+        summed_product(r, a, b, out, X.entry(0 if upper else -1, 0), factor=-1, result=result)
+
+
+def factor_gradient(r: Recorder, L: View, G: View, gL: View) -> None:
+    """Carries -G, a gradient of L Lᴴ, back to the factor."""
+    options = {"b_part": Part.LOWER, "factor": -1, "witness": L.entry(-1, 0)}
+    product(r, G, L, gL, result=Result.LOWER_ONLY, **options)
+    product(r, G.mH, L, gL, result=Result.LOWER, addend=gL, **options)
+
+
+def cholesky_solve_backward(
+    r: Recorder, results: list[View], L: View, X: View, grad: View, upper: bool, _: bool
+) -> None:
+    gB, gL = results
+    if upper:
+        L, gL = L.mH, gL and gL.mH
+    substitute(r, L, grad, gB, twice=True)
+    r.copy(gB, gB, witness=L.entry(-1, 0))
+    if not gL:
+        return
+    n, systems = X.shape[-2:]
+    if not is_thin(n, systems * Fold(r, X.batch, L.batch).count):
+        G = r.matrices(L.shape, X.dtype)
+        summed_product(r, gB, X.mH, G, X.entry(0, 0))
+        return factor_gradient(r, L, G, gL)
+    # (gB Xᴴ + X gBᴴ) L is [gB X] times the adjoint of Lᴴ [X gB].
+    shape = (*X.shape[:-1], 3 * systems)
+    sides = r.matrices(shape, X.dtype)
+    for i, side in enumerate((gB, X, gB)):
+        r.copy(side, sides.narrow(-1, i * systems, systems))
+    images = r.matrices((*X.shape[:-1], 2 * systems), X.dtype)
+    fold = Fold(r, X.batch, L.batch)
+    with r.scope(), fold.written(images) as (_place, folded):
+        swapped = fold.read(sides.narrow(-1, systems, 2 * systems))
+        product(r, r.flat(L).mH, swapped, folded, a_part=Part.UPPER)
+    both = sides.narrow(-1, 0, 2 * systems)
+    summed_product(r, both, images.mH, gL, X.entry(0, 0), factor=-1, result=Result.LOWER)

@@ -1,0 +1,114 @@
+"""V S Vᴴ: matrix functions, their gradients and that of eigh. See csrc/congruence/congruence.h."""
+
+import math
+from enum import IntEnum
+from typing import Any
+
+import torch
+
+from ..._eigenvalue_functions import KINDS, Function
+from ..._plan import SMALL
+from ..._tensors import contiguous
+from .eigh import decompose
+from .product import Result, product
+from .recorder import Recorder
+from .view import View
+
+
+class Middle(IntEnum):
+    FUNCTION = 0
+    DIFFERENCES = 1
+    GAPS = 2
+
+
+def _scaled_outer_product(r: Recorder, V: View, scales: View, out: View, **options: Any) -> None:
+    scaled = r.matrices(V.shape, V.dtype)
+    r.copy(V, scaled, scales=scales)
+    product(r, scaled, V.mH, out, result=Result.HERMITIAN, **options)
+
+
+def _congruence(r: Recorder, middle: Middle, V: View, out: View, **given: Any) -> None:
+    def flat(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: flat(member) for name, member in value.items()}
+        return r.flat(value.over(out.batch)) if isinstance(value, View) else value
+
+    V, fields, S = flat(V), flat(given), r.flat(out.in_column_order())
+    batch, n, _ = V.shape
+    fields |= {"dtype": V.dtype, "batch": batch, "n": n, "middle": middle, "out": S.address}
+    if n <= SMALL:
+        return r.launch("congruence_by_vectors", vectors=V, **fields)
+    if not (seed := fields.get("seed")) and middle is Middle.GAPS:
+        return _scaled_outer_product(r, V, fields["value_seeds"], S, witness=V)
+    notes = r.temporary(contiguous((batch, n, r.kernels.NOTE_BYTES), torch.uint8))
+    factors = r.temporary(contiguous((batch, 1, n), V.dtype.to_real()))
+    fields |= {"notes": notes.address, "factors": factors.address}
+    r.launch("tabulate", **fields)
+    if not seed:
+        return _scaled_outer_product(r, V, factors, S)
+    half, witness = r.matrices(V.shape, V.dtype), V
+    if middle is Middle.DIFFERENCES:
+        product(r, seed, V, half)
+        # An eigenvalue outside the domain fails the matrix too, and leaves NaN in the factors.
+        seed, witness = half, r.matrices((batch, 1, 1), V.dtype)
+        r.copy(V.entry(0, 0), witness, scales=factors.entry(0, 0))
+    product(r, V.mH, seed, S)
+    r.launch("weigh_pairs", **fields)
+    product(r, V, S, half)
+    product(r, half, V.mH, S, result=Result.HERMITIAN, witness=witness)
+
+
+def eigh_backward(
+    r: Recorder,
+    results: list[View],
+    w: View,
+    V: View,
+    gw: View | None,
+    gV: View | None,
+    broadening: float,
+) -> None:
+    seeds = {"seed": gV, "value_seeds": gw and gw.as_row(), "broadening": broadening}
+    _congruence(r, Middle.GAPS, V, results[0], eigenvalues=w.as_row(), **seeds)
+
+
+def _named(w: View, f: Function) -> dict[str, Any]:
+    function = {
+        "kind": 1 + KINDS.index(f.kind),
+        "power": f.power,
+        "shift": f.eps,
+        "relative": f.relative,
+        "rounding": f.rounding(w.dtype, w.shape[-1]),
+        "low": -math.inf if f.low is None else f.low,
+        "high": math.inf if f.high is None else f.high,
+    }
+    return {"eigenvalues": w.as_row(), "function": function}
+
+
+def matrix_function(r: Recorder, results: list[View], A: View, _: str, *f: Any) -> None:
+    F, *kept = results
+    w, V = kept or (
+        r.temporary(contiguous(A.shape[:-1], A.dtype.to_real())),
+        r.matrices(A.shape, A.dtype),
+    )
+    decompose(r, A, w, V, r.temporary(contiguous(A.batch, torch.int32)))
+    _congruence(r, Middle.FUNCTION, V, F, **_named(w, Function(*f)))
+
+
+def matrix_function_backward(
+    r: Recorder, results: list[View], _: View, w: View, V: View, grad: View, *f: Any
+) -> None:
+    _congruence(r, Middle.DIFFERENCES, V, results[0], seed=grad, **_named(w, Function(*f)))
+
+
+def _tabulated(w: View, values: View, slopes: View, *_: View | None) -> dict[str, Any]:
+    return {"function": {"points": w, "values": values, "slopes": slopes}}
+
+
+def tabulated(r: Recorder, results: list[View], _: View, V: View, *table: View) -> None:
+    _congruence(r, Middle.FUNCTION, V, results[0], **_tabulated(*table))
+
+
+def tabulated_slope(
+    r: Recorder, results: list[View], E: View, _: View, V: View, *table: View
+) -> None:
+    _congruence(r, Middle.DIFFERENCES, V, results[0], seed=E, **_tabulated(*table))

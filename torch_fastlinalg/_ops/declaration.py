@@ -1,0 +1,46 @@
+"""All that there is to say about an op. `registry.define` makes the rest from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from .._tensors import Layout
+from .autograd import Derivative
+
+
+class Replacement(NamedTuple):
+    """How `override_torch` serves one of ATen's ops."""
+
+    name: str
+    function: Callable[..., Any]  # Takes `wait` and then that op's arguments. None declines.
+    tensors: int = 1
+    with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """The tensors lead the schema. Every callable receives all arguments, defaults included."""
+
+    schema: str
+    # Checks the arguments, and lays out the results. Those beyond the schema's are scratch.
+    results: Callable[..., tuple[Layout | None, ...]]
+    # Records the kernels that fill them: (recorder, results, *arguments), with views for tensors.
+    native: Callable[..., None] | None
+    # Fills them through ATen: (results, *arguments). Without it, the formula's are copied.
+    aten: Callable[..., None] | None = None
+    derivative: type[Derivative] | None = None
+    # The op in terms of other ops, which then give it its derivatives.
+    formula: Callable[..., Any] | None = None
+    # A fused op is only a faster form of its formula, which also serves vmap and DTensor.
+    fused: bool = False
+    # Raises for a failed matrix, given (results, *arguments).
+    verdict: Callable[..., None] | None = None
+    # The results that have the first argument's batch shape, and not the broadcast one.
+    unbroadcast: tuple[int, ...] = ()
+    # The leading tensors of which an empty one makes all results zero. By default, all.
+    deciding: int | None = None
+    replaces: Replacement | None = None
+
+    @property
+    def name(self) -> str:
+        return self.schema.partition("(")[0]

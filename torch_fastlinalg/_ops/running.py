@@ -1,0 +1,127 @@
+"""Runs an op on real tensors. Checks and planning happen once for each signature of a call."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._backends.native.recorder import Recorder
+from .._target import Target, narrowed, target_of, usable_multiprocessors
+from .._tensors import WORKING_DTYPES, Layout, promoted
+from .declaration import Declaration
+
+Run = Callable[..., Any]
+
+_MOST_SIGNATURES = 2048
+
+
+def signature(arguments: tuple[Any, ...], tensors: int) -> Hashable:
+    key = arguments[tensors:]
+    for x in arguments[:tensors]:
+        key += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device)
+    return key
+
+
+class Runner:
+    def __init__(self, declaration: Declaration, schema: Any) -> None:
+        self.declaration = declaration
+        types = [str(argument.type) for argument in schema.arguments]
+        self.tensors = sum(name in ("Tensor", "Optional[Tensor]") for name in types)
+        self.returns = len(schema.returns)
+        self.runs: dict[Hashable, Run] = {}
+
+    def __call__(self, *arguments: Any) -> Any:
+        key = signature(arguments, self.tensors)
+        if not (run := self.runs.get(key)):
+            if len(self.runs) >= _MOST_SIGNATURES:
+                self.runs.clear()
+            run = self.runs[key] = self._prepare(arguments)
+        return run(*arguments)
+
+    def returned(self, results: list[Any]) -> Any:
+        return results[0] if self.returns == 1 else tuple(results[: self.returns])
+
+    def record(self, target: Target, arguments: tuple[Any, ...]) -> Recorder:
+        r = Recorder(target)
+        given = [
+            None if x is None else Layout(tuple(x.shape), x.stride(), x.dtype)
+            for x in arguments[: self.tensors]
+        ]
+        inputs = list(map(r.buffer, given))
+        results = list(map(r.buffer, self.declaration.results(*arguments)))
+        assert self.declaration.native
+        self.declaration.native(r, results, *inputs, *arguments[self.tensors :])
+        return r
+
+    def _prepare(self, arguments: tuple[Any, ...]) -> Run:
+        declaration, count = self.declaration, self.tensors
+        layouts = declaration.results(*arguments)
+        tensors = [x for x in arguments[:count] if x is not None]
+        if any(WORKING_DTYPES[x.dtype] is not x.dtype for x in tensors):
+            return lambda *given: self(
+                *(x if x is None else promoted(x.detach()) for x in given[:count]), *given[count:]
+            )
+        if any(x.numel() == 0 for x in tensors[: declaration.deciding]):
+            return lambda *given: self.returned([x and x.new(given[0]).zero_() for x in layouts])
+        target = target_of(tensors[0])
+        if target and declaration.native and "cusolver" not in arguments[count:]:
+            r = self.record(target, arguments)
+            return self._by_stream(target, layouts) if r.teams_up else self._native(layouts, r)
+        return self._through_aten(layouts)
+
+    def _by_stream(self, target: Target, layouts: tuple[Layout | None, ...]) -> Run:
+        runs: dict[int, Run] = {}
+
+        def run(*arguments: Any) -> Any:
+            count = usable_multiprocessors(target)
+            if count not in runs:
+                runs[count] = self._native(layouts, self.record(narrowed(target), arguments))
+            return runs[count](*arguments)
+
+        return run
+
+    def _native(self, layouts: tuple[Layout | None, ...], r: Recorder) -> Run:
+        launch, count, verdict = r.program.run, self.tensors, self.declaration.verdict
+        _, _, index, current_device, current_stream, allocate = r.target
+        room, returned = (r.workspace_bytes,), self.returned
+
+        def run(*arguments: Any) -> Any:
+            if current_device() != index:
+                with torch.cuda.device(index):
+                    return run(*arguments)
+            results = [layout and allocate(*layout) for layout in layouts]
+            workspace = allocate(room, (1,), torch.uint8) if room[0] else None
+            buffers = (workspace, *arguments[:count], *results)
+            launch(current_stream(index), [0 if x is None else x.data_ptr() for x in buffers])
+            if verdict:
+                verdict(results, *arguments)
+            return returned(results)
+
+        return run
+
+    def _through_aten(self, layouts: tuple[Layout | None, ...]) -> Run:
+        declaration = self.declaration
+
+        def copy_formula(results: list[Tensor | None], *arguments: Any) -> None:
+            assert declaration.formula
+            values = declaration.formula(*arguments)
+            for result, value in zip(
+                results, values if self.returns > 1 else [values], strict=False
+            ):
+                if result is not None:
+                    result.copy_(value)
+
+        def run(*arguments: Any) -> Any:
+            results = [layout and layout.new(arguments[0]) for layout in layouts]
+            # Under a dispatch mode or a tensor subclass, `.mH` would lose its conjugation.
+            with (
+                torch._C._AutoDispatchBelowAutograd(),
+                torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False),
+            ):
+                (declaration.aten or copy_formula)(results, *arguments)
+                if declaration.verdict:
+                    declaration.verdict(results, *arguments)
+            return self.returned(results)
+
+        return run

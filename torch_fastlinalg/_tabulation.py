@@ -1,0 +1,66 @@
+"""Makes a table of a user's function of the eigenvalues, with derivatives from torch's autograd."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from ._eigenvalue_functions import Table
+from ._errors import refusal
+
+_Function = Callable[[Tensor], Tensor]
+
+
+@contextlib.contextmanager
+def _without_saved_tensor_hooks() -> Iterator[None]:
+    """`torch.func.vjp` refuses to run under those of checkpointing, and f saves only vectors."""
+    autograd, hooks = torch._C._autograd, []
+    while top := autograd._top_saved_tensors_default_hooks(True):
+        hooks.append(top)
+        autograd._pop_saved_tensors_default_hooks()
+    try:
+        yield
+    finally:
+        for pair in reversed(hooks):
+            autograd._push_saved_tensors_default_hooks(*pair)
+
+
+def _with_slopes(f: _Function, w: Tensor) -> tuple[Tensor, Tensor]:
+    values, pull_back = torch.func.vjp(f, w)[:2]
+    if values.shape != w.shape or values.is_complex():
+        raise refusal(
+            "spectral.apply",
+            f"f must give one real number for each eigenvalue, but it turned shape "
+            f"{tuple(w.shape)} into {values.dtype} {tuple(values.shape)}",
+        )
+    return values, pull_back(torch.ones_like(values))[0]
+
+
+def _curvatures(f: _Function, w: Tensor) -> Tensor:
+    return _with_slopes(lambda x: _with_slopes(f, x)[1], w)[1].detach()
+
+
+def _rows(f: _Function, w: Tensor, curvatures: Tensor | None) -> Table:
+    values, slopes = _with_slopes(f, w)
+    if values.requires_grad:
+        # Where f is not finite, neither is its derivative by its parameters, even times zero.
+        good = values.isfinite()
+        again, slopes = _with_slopes(f, w.where(good, 1))
+        values = again.where(good, torch.nan)
+    w, values, slopes = (row.double().unsqueeze(-2) for row in (w, values, slopes))
+    return Table(w, values, slopes, None if curvatures is None else curvatures.unsqueeze(-2))
+
+
+def tabulate(f: _Function, w: Tensor) -> Table:
+    w, transformed = w.double(), torch._C._are_functorch_transforms_active()
+    if torch.compiler.is_compiling():
+        # Compiled code has second derivatives only from function transforms inside it.
+        return _rows(f, w, _curvatures(f, w) if transformed else None)
+    with _without_saved_tensor_hooks():
+        curvatures = None
+        if transformed or torch.is_grad_enabled():
+            # f need not have a second derivative. Asking for that of the result then raises.
+            with contextlib.suppress(RuntimeError):
+                curvatures = _curvatures(f, w)
+        return _rows(f, w, curvatures)
