@@ -13,7 +13,13 @@ def test_a_sharded_batch_is_factored_where_it_lies(tmp_path, monkeypatch):
 
 def test_importing_starts_nothing():
     code = "import torch_fastlinalg, torch; print(torch.distributed.is_initialized(), torch.cuda.is_initialized())"
-    assert run_python("-c", code).split() == ["False", "False"]
+    code += "; import sys; print('torch.distributed.tensor' in sys.modules, 'torch._dynamo' in sys.modules)"
+    assert run_python("-c", code).split() == ["False"] * 4
+
+
+def test_the_rules_arrive_when_dtensor_is_imported_later():
+    code = "import sys, torch_fastlinalg, torch.distributed.tensor; print('torch_fastlinalg._ops.sharding' in sys.modules)"
+    assert run_python("-c", code).strip() == "True"
 
 
 def test_importing_needs_no_distributed():

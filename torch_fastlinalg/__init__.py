@@ -25,6 +25,8 @@ from ._generalized import eigh_generalized
 from ._override import Override, override_torch
 from ._plan import Plan
 
+__version__ = "0.2.0"
+
 __all__ = [
     "CholeskyEx",
     "CholeskyJittered",

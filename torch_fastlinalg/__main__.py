@@ -1,6 +1,7 @@
-"""Runs a batch through eigh and Cholesky, eager and compiled, forward and backward."""
+"""Says what runs on this machine, and tries eigh and Cholesky: eager, compiled and backward."""
 
 import argparse
+import importlib.util
 import statistics
 import sys
 import time
@@ -12,6 +13,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
+from ._target import gpu_of, obstacles
 from .bench import families, gates
 
 
@@ -50,10 +52,27 @@ def _show(name: str, A: Tensor, ours: Any, theirs: Any, gate: Any) -> bool:
     return accurate
 
 
+def _report(A: Tensor) -> str:
+    """What was built, the device, and what runs there."""
+    kernels, gpu = importlib.util.find_spec("_fastlinalg_cuda"), gpu_of(A)
+    device = torch.cuda.get_device_name() if A.is_cuda else "the CPU; torch sees no GPU"
+    runs = "ATen, with no gain in speed"
+    if gpu:
+        extras = ", clusters" * bool(gpu.resident_clusters) + ", warpgroups" * gpu.warpgroups
+        runs = f"our kernels, on {gpu.multiprocessors} multiprocessors{extras}"
+    return (
+        f"torch_fastlinalg {fl.__version__} on torch {torch.__version__}\n"
+        f"kernels: {kernels.origin if kernels else 'NOT BUILT'}\n"
+        f"device:  {device}\n"
+        f"runs:    {runs}. {obstacles.get(A.device, '')}"
+    )
+
+
 def main() -> int:
     argparse.ArgumentParser("python -m torch_fastlinalg", description=__doc__).parse_args()
     device, batch = ("cuda", 4096) if torch.cuda.is_available() else ("cpu", 256)
     A = families.make("wishart", batch, 32, torch.float32, device)
+    print(_report(A))
     accurate = _show("eigh", A, lambda X: fl.eigh_ex(X)[:2], torch.linalg.eigh, gates.eigh)
     accurate &= _show(
         "cholesky",

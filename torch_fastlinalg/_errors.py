@@ -2,7 +2,7 @@
 
 
 class Unsupported(RuntimeError):
-    """A bad argument, or a device without kernels. `override_torch` gives such calls to torch."""
+    """A bad argument, or a device that a backend lacks. `override_torch` then asks torch."""
 
 
 def refusal(op: str, cause: str) -> Unsupported:

@@ -12,7 +12,7 @@ from ._ops import checks
 from ._ops.registry import runners
 from ._plan import Plan
 from ._plan.eigh import plan_cusolver_eigh
-from ._target import narrowed, target_of
+from ._target import narrowed, report_obstacle, target_of
 from ._tensors import working_dtype
 
 _EIGH = ("eigh", "eigh_ex", "eigvalsh")
@@ -55,6 +55,7 @@ def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
             raise refusal("explain", f"{op_name} has no backend 'cusolver'")
         return Plan("cusolver", "", "cuSOLVER, through ATen", A.numel() * dtype.itemsize)
     if not (target := target_of(A)):
+        report_obstacle("explain", A.device, backend == "native")
         library = "LAPACK in double precision" if op_name in _EIGH else "LAPACK and BLAS"
         return Plan("aten", "", f"{library}, through ATen", capturable=False)
     r = runners[op_name].record(narrowed(target), _arguments(op_name, A))

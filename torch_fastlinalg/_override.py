@@ -15,6 +15,7 @@ from ._ops.declaration import Replacement
 from ._ops.eager import is_plain
 from ._ops.registry import runners
 from ._plan.plan import DTYPE_CODES
+from ._target import target_of
 
 _DISPATCH_KEY = "CUDA"
 _lock = threading.Lock()
@@ -26,6 +27,8 @@ def _served(ours: Replacement, arguments: tuple[Any, ...], options: dict[str, An
     """Our results, or None for a call that torch refuses, serves alone or serves faster."""
     tensors = arguments[: ours.tensors]
     if wants_stock_kernels.get() or any(x.dtype not in DTYPE_CODES for x in tensors):
+        return None
+    if not target_of(tensors[0]):
         return None
     try:
         return ours.function(_wait, *arguments, **options)

@@ -2,13 +2,14 @@
 
 import importlib
 import os
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ._errors import Unsupported
+from ._errors import Unsupported, refusal
 
 
 class Gpu(NamedTuple):
@@ -31,6 +32,9 @@ class Target(NamedTuple):
 
 # None sends a device to ATen. The tests put the emulator here, under the CPU.
 targets: dict[torch.device, Target | None] = {}
+# Why an accelerator has no target.
+obstacles: dict[torch.device, str] = {}
+_warned: set[torch.device] = set()
 
 
 def _properties(kernels: Any, index: int, stream: int) -> Gpu:
@@ -39,6 +43,8 @@ def _properties(kernels: Any, index: int, stream: int) -> Gpu:
 
 
 def _open(device: torch.device) -> Target:
+    if device.type != "cuda" or torch.version.hip:
+        raise Unsupported("the kernels are for NVIDIA GPUs")
     try:
         kernels = importlib.import_module("_fastlinalg_cuda")
     except ModuleNotFoundError as error:
@@ -64,8 +70,23 @@ def _open(device: torch.device) -> Target:
 def target_of(A: Tensor) -> Target | None:
     device = A.device
     if device not in targets:
-        targets[device] = _open(device) if device.type == "cuda" else None
+        try:
+            targets[device] = None if device.type in ("cpu", "meta") else _open(device)
+        except Unsupported as error:
+            obstacles[device], targets[device] = str(error), None
     return targets[device]
+
+
+def report_obstacle(op: str, device: torch.device, insists: bool) -> None:
+    """Says why an op is about to go through ATen on an accelerator: once, unless it may not."""
+    if device not in obstacles:
+        return
+    if insists:
+        raise refusal(op, f"backend 'native' cannot serve {device}: {obstacles[device]}")
+    if device not in _warned:
+        _warned.add(device)
+        message = f"fastlinalg goes through ATen on {device}, with no gain in speed"
+        warnings.warn(f"{message}: {obstacles[device]}", RuntimeWarning, stacklevel=2)
 
 
 def usable_multiprocessors(target: Target) -> int:

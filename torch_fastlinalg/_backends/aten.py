@@ -1,4 +1,4 @@
-"""The ops through ATen: all of them on the CPU, and those of `backend="cusolver"`.
+"""The ops through ATen: on the CPU, on GPUs without our kernels, and for `backend="cusolver"`.
 
 They name ATen's ops directly, because a user may have put ours in place of `torch.linalg`'s.
 """
@@ -30,14 +30,14 @@ def _stock_kernels() -> Iterator[None]:
 
 
 def _widened(A: Tensor) -> Tensor:
-    """Double precision on the CPU, where no flag or autocast region lowers it again."""
-    return A.to(torch.promote_types(A.dtype, torch.float64)) if A.is_cpu else A
+    """Double precision where the device has it. No flag or autocast region lowers that again."""
+    return A.to(torch.promote_types(A.dtype, torch.float64)) if not A.is_mps else A
 
 
 @_stock_kernels()
-def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, *_: object) -> None:
+def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, backend: str, *_: float) -> None:
     (w, V, info), A = results, A.mH if UPLO in "Uu" else A
-    if A.is_cuda:
+    if backend == "cusolver":
         return cusolver.eigh(op, A, w, V, info)
 
     # Single-precision LAPACK fails on low-rank matrices with zero rows.

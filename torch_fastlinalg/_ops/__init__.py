@@ -2,7 +2,9 @@
 
 import torch
 
+from .._imports import import_after
 from . import cholesky, eigh, gaussian, matmul, solve, spectral  # noqa: F401
 
+# DTensor takes most of a second to import, which programs without it should not pay.
 if torch.distributed.is_available():
-    from . import sharding  # noqa: F401
+    import_after("torch.distributed.tensor", f"{__name__}.sharding")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .._backends.native.recorder import Recorder
-from .._target import Target, narrowed, target_of, usable_multiprocessors
+from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
 from .._tensors import WORKING_DTYPES, Layout, promoted
 from .declaration import Declaration
 
@@ -65,7 +65,10 @@ class Runner:
         if any(x.numel() == 0 for x in tensors[: declaration.deciding]):
             return lambda *given: self.returned([x and x.new(given[0]).zero_() for x in layouts])
         target = target_of(tensors[0])
-        if target and declaration.native and "cusolver" not in arguments[count:]:
+        if declaration.native and "cusolver" not in arguments[count:]:
+            if not target:
+                report_obstacle(declaration.name, tensors[0].device, "native" in arguments[count:])
+                return self._through_aten(layouts)
             r = self.record(target, arguments)
             return self._by_stream(target, layouts) if r.teams_up else self._native(layouts, r)
         return self._through_aten(layouts)

@@ -1,0 +1,54 @@
+"""On a device that the kernels cannot serve, "auto" warns once and keeps the contract."""
+
+import warnings
+from unittest import mock
+
+import pytest
+import torch
+from support import retargeted
+
+import torch_fastlinalg as fl
+from torch_fastlinalg import _target
+from torch_fastlinalg.bench import families, gates, steps
+
+
+@pytest.fixture
+def A(plain):
+    A = families.make("wishart", 30, 9, torch.float32, plain)
+    with (
+        retargeted(A.device, None),
+        mock.patch.dict(_target.obstacles, {A.device: "it is too old"}),
+        mock.patch.object(_target, "_warned", set()),
+    ):
+        yield A
+
+
+def test_auto_warns_once_and_is_accurate(A):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert gates.eigh(A, *fl.eigh(A)) <= 1
+        for make in (steps.cholesky, steps.gaussian, steps.power, steps.solve, steps.matmul):
+            contest = make(A, 2)
+            assert contest.error(contest.ours()) <= 1
+        A[1, 0, 0] = torch.nan
+        for *results, info in (fl.eigh_ex(A), fl.cholesky_ex(A)):
+            assert info.nonzero().tolist() == [[1]] and results[0][1].isnan().all()
+    (message,) = (str(w.message) for w in caught if "fastlinalg" in str(w.message))
+    assert message.endswith("no gain in speed: it is too old")
+
+
+def test_native_raises(A):
+    with pytest.raises(RuntimeError, match="too old" if A.is_cuda else "needs a CUDA tensor"):
+        fl.cholesky(A, backend="native")
+
+
+@pytest.mark.parametrize(("kind", "hip"), [("cuda", "7.0"), ("mps", None)])
+def test_other_makers_devices_have_an_obstacle(kind, hip):
+    elsewhere = mock.Mock(device=torch.device(kind, 0))
+    with (
+        mock.patch.dict(_target.targets, clear=True),
+        mock.patch.dict(_target.obstacles),
+        mock.patch("torch.version.hip", hip),
+    ):
+        assert _target.target_of(elsewhere) is None
+        assert _target.obstacles[elsewhere.device] == "the kernels are for NVIDIA GPUs"
