@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 import torch_fastlinalg as fl
 
-args = options(__doc__, 256, "the width of the hidden layers")
+args = options(__doc__, 512, "the width of the hidden layers")
 images, labels = digits()
 widths = [64, *[args.size] * 6, 10]
 weights = [

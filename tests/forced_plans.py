@@ -48,6 +48,13 @@ def wide_products():
     return replanned(products, _is_wide=wide)
 
 
+def joined_panels():
+    def back(dtype, batch, n, gpu):
+        return {"wide": gpu.warpgroups and dtype is torch.float32, "splits": 2, "least_share": 40}
+
+    return replanned(eigh, _back_transform=back)
+
+
 def small_leaves():
     return replanned(inverse, inverse_leaf=lambda *_: 64)
 

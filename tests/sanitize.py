@@ -57,7 +57,8 @@ def long_products(dtype):
     for side in (3, 40):
         A = torch.randn(side, 1100, dtype=dtype).cuda()
         fl.matmul(A, A.mH)
-    with forced_plans.wide_products(), forced_plans.small_leaves():
+    with forced_plans.wide_products(), forced_plans.small_leaves(), forced_plans.joined_panels():
+        eigh(matrices(140, dtype))
         fl.matmul(A, A.mH)
         fl.cholesky_inverse(matrices(140, dtype)[:1])
 

@@ -91,6 +91,15 @@ def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
     assert gates.eigh(A, w, V) <= 1
 
 
+@pytest.mark.parametrize(
+    ("n", "dtype"), [(66, DTYPES[0]), (150, DTYPES[0]), (200, DTYPES[0]), (90, DTYPES[3])]
+)
+def test_joined_panels_and_split_projections(native, n, dtype):
+    A = torch.cat([families.make(f, 1, n, dtype, native) for f in ("random", "diagonal", "wheel")])
+    with forced_plans.joined_panels():
+        assert gates.eigh(A, *fl.eigh(A)) <= 1
+
+
 def test_a_batch_in_chunks(native):
     A = families.make("random", 7, 40, torch.complex64, native)
     whole = fl.eigh_ex(A)

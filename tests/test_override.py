@@ -2,17 +2,14 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from unittest import mock
 
 import gpytorch
 import pytest
 import torch
-from support import assert_same, counted_runs
+from support import assert_same, counted_runs, retargeted
 
 import torch_fastlinalg as fl
 from torch_fastlinalg import _override
-from torch_fastlinalg._errors import Unsupported
-from torch_fastlinalg._ops import running
 from torch_fastlinalg.bench import families
 
 
@@ -166,10 +163,19 @@ def test_what_we_do_not_serve_is_as_in_torch(A, launches):
     assert not launches
 
 
+def test_what_torch_does_faster_goes_to_torch(native, launches):
+    A = torch.eye(200, dtype=torch.complex128, device=native)
+    with fl.override_torch():
+        L = torch.linalg.cholesky(A)
+        assert_same(torch.cholesky_solve(A, L), A)
+        assert not launches
+        assert_same(torch.cholesky_solve(A[:, :1], L), A[:, :1])
+        assert len(launches) == 1
+
+
 def test_a_device_without_kernels_goes_to_torch(A, launches):
     stock = all_four(A)
-    refusing = mock.patch.object(running, "target_of", side_effect=Unsupported("no kernels"))
-    with fl.override_torch(), refusing:
+    with retargeted(A.device, None), fl.override_torch():
         assert_same(all_four(A), stock)
 
 

@@ -168,10 +168,9 @@ void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_
                     nullptr};
   const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
   require(tasks * attempts < INT32_MAX - tiling.blocks, "too many tiles for one launch");
-  const int64_t counters = kTicketCounters + problem.batch * schedule.counters_per_matrix();
   schedule.tasks = tasks;
-  schedule.counters = arena.take<int>(counters);
-  clear_async(schedule.counters, counters * sizeof(int), stream);
+  schedule.counters =
+      take_counters(true, problem.batch * schedule.counters_per_matrix(), arena, stream);
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const size_t shared =

@@ -5,12 +5,21 @@
 // block that is running, and the launch cannot deadlock however few blocks are resident.
 #pragma once
 
+#include "core/arena.h"
 #include "core/collective.cuh"
 
 namespace fl {
 
 // A launch's counters begin with the tickets, on a cache line of their own.
 constexpr int kTicketCounters = 32;
+
+// Zeroed counters for a launch, or null if its tasks are independent and each has its own block.
+inline int* take_counters(bool needed, int64_t count, Arena& arena, Stream stream) {
+  if (!needed) return nullptr;
+  int* counters = arena.take<int>(kTicketCounters + count);
+  clear_async(counters, (kTicketCounters + count) * sizeof(int), stream);
+  return counters;
+}
 
 // Uses the first word of shared memory, between barriers of its own.
 FL_DEVICE int draw_ticket(int* tickets) {

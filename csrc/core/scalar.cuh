@@ -85,9 +85,14 @@ FL_DEVICE T conj(T x) {
   return from_parts<T>(real(x), -imag(x));
 }
 
+// Flipping the sign bit of a double is one instruction, where a choice of two takes three.
 template <class T>
-FL_DEVICE T conj_if(bool condition, T x) {
-  return condition ? conj(x) : x;
+FL_DEVICE T conj_if([[maybe_unused]] bool condition, T x) {
+  if constexpr (std::is_same_v<T, Complex<double>>) {
+    return {x.re, __longlong_as_double(__double_as_longlong(x.im) ^ uint64_t(condition) << 63)};
+  } else {
+    return condition ? conj(x) : x;
+  }
 }
 
 template <class T>

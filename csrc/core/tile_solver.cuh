@@ -1,8 +1,8 @@
 // Forward substitution with a lower triangle of up to 64 rows, for 64 systems, in shared memory.
 //
-// A thread owns a system and keeps one chunk of its unknowns in registers. The triangle is stored
-// chunk by chunk, so that every read of it is a 16-byte broadcast. Nothing is inverted but the
-// diagonal, so the result has the backward error of plain substitution.
+// A thread or two own a system and keep one chunk of its unknowns in registers. The triangle is
+// stored chunk by chunk, so that every read of it is a 16-byte broadcast. Nothing is inverted but
+// the diagonal, so the result has the backward error of plain substitution.
 #pragma once
 
 #include "core/tile.cuh"
@@ -12,6 +12,8 @@ namespace fl {
 template <class T>
 class TileSolver {
   static constexpr int kPack = Pack<T>::kSize, kChunk = 4 * kPack;
+  // Two lanes share a system's known terms, where the arithmetic outweighs their exchange.
+  static constexpr int kSharers = sizeof(T) == 4 ? 1 : 2, kApart = kWarp / kSharers;
 
  public:
   TileColumns<T> x;  // A row is a system.
@@ -45,9 +47,12 @@ class TileSolver {
   // Begins and ends with a barrier.
   FL_DEVICE void solve(int size) {
     sync_block();
-    if (thread_index() < kTile) {
+    if (thread_index() < kSharers * kTile) {
+      const int system = warp_index() * kApart + lane_index() % kApart;
 #pragma unroll 1
-      for (int first = 0; first < size; first += kChunk) solve_chunk(first, thread_index());
+      for (int first = 0; first < size; first += kChunk) {
+        solve_chunk(first, system, lane_index() / kApart);
+      }
     }
     sync_block();
   }
@@ -72,13 +77,18 @@ class TileSolver {
     }
   }
 
-  FL_DEVICE void solve_chunk(int first, int system) {
+  FL_DEVICE void solve_chunk(int first, int system, int sharer) {
     const T* coefficients = column(first, 0);
     T mine[kChunk];
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) mine[i] = x.at[first + i][system];
+    for (int i = 0; i < kChunk; ++i) mine[i] = sharer ? T(0) : x.at[first + i][system];
 #pragma unroll 4
-    for (int j = 0; j < first; ++j) eliminate(mine, 0, coefficients + j * kChunk, x.at[j][system]);
+    for (int j = 0; j < first; j += kSharers) {
+      eliminate(mine, 0, coefficients + (j + sharer) * kChunk, x.at[j + sharer][system]);
+    }
+#pragma unroll
+    for (int i = 0; i < kChunk && kSharers == 2; ++i)
+      mine[i] = mine[i] + shuffle_xor(mine[i], kApart);
     coefficients += first * kChunk;
 #pragma unroll
     for (int j = 0; j < kChunk; ++j) {
@@ -86,7 +96,10 @@ class TileSolver {
       eliminate(mine, j + 1, coefficients + j * kChunk, mine[j]);
     }
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) x.at[first + i][system] = mine[i];
+    for (int i = 0; i < kChunk; ++i) {
+      if (i % kSharers == sharer) x.at[first + i][system] = mine[i];
+    }
+    if (kSharers == 2) sync_warp();
   }
 };
 

@@ -99,6 +99,12 @@ FL_DEVICE unsigned shared_address(const void* address) { return __cvta_generic_t
 
 constexpr unsigned kAllLanes = 0xffffffffu;
 
+// Keeps what depends on x inside its loop or branch, where it would otherwise hold registers.
+FL_DEVICE unsigned not_hoisted(unsigned x) {
+  asm volatile("mov.b32 %0, %0;" : "+r"(x));
+  return x;
+}
+
 FL_DEVICE void sync_block() { __syncthreads(); }
 FL_DEVICE bool sync_block_any(bool vote) { return __syncthreads_or(vote); }
 FL_DEVICE void sync_warp() { __syncwarp(); }

@@ -2,7 +2,9 @@
 //
 // A panel's product H(k) H(k-1) ··· is I - Y Vᴴ, where V holds the vectors in that order and
 // Y(i) = tau(i) (V(i) - Σ Y(p) V(p)ᴴ V(i)) over p < i. One launch forms every panel's Y by that
-// substitution; each panel then takes two matrix products.
+// substitution; each panel then takes two matrix products. For wide products, neighbours are first
+// joined: (I - Y₁ V₁ᴴ)(I - Y₂ V₂ᴴ) = I - [Y₁, Y₂ - Y₁ V₁ᴴ Y₂] [V₁, V₂]ᴴ. See Schreiber and Van
+// Loan, "A storage-efficient WY representation for products of Householder transformations", 1989.
 #include "core/tile_solver.cuh"
 #include "eigh_large/phases.h"
 #include "product/product.h"
@@ -28,7 +30,7 @@ struct ReflectorPanel {
 
 template <class T>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
-reflector_panel_kernel(Reduction reduction, T* ys) {
+reflector_panel_kernel(Reduction reduction, T* ys, bool paired) {
   const int64_t index = blockIdx.x % reduction.batch;
   if (reduction.skip[index]) return;
   const ReflectorPanel panel(reduction.n, blockIdx.x / reduction.batch);
@@ -39,6 +41,12 @@ reflector_panel_kernel(Reduction reduction, T* ys) {
   for (int k = thread_index(); k < kTile * panel.width; k += kTileThreads) {
     const int below = k % kTile, i = k / kTile;
     v.store(panel.rows - 1 - below, i, 0, below < i);
+  }
+  if (paired && blockIdx.x / reduction.batch % 2) {
+    for (int k = thread_index(); k < kTile * panel.width; k += kTileThreads) {
+      v.store(panel.rows + k % kTile, k / kTile, 0);
+      y.store(panel.rows + k % kTile, k / kTile, 0);
+    }
   }
   sync_block();
   TileProduct<T, true, true> gram;
@@ -59,36 +67,37 @@ reflector_panel_kernel(Reduction reduction, T* ys) {
 
 }  // namespace
 
-void back_transform(const Reduction& reduction, const Matrices& vectors, Arena arena,
-                    Stream stream) {
+void back_transform(const Reduction& reduction, const Matrices& vectors, BackTransform plan,
+                    Arena arena, Stream stream) {
   with_scalar(reduction.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    const int n = reduction.n, panels = ReflectorPanel::count(n),
-              height = lesser(kTile, reduction.pitch);
+    const int n = reduction.n, panels = ReflectorPanel::count(n), group = plan.wide ? 2 : 1;
+    const int height = lesser(group * kTile, reduction.pitch);
     const int64_t batch = reduction.batch;
     T* ys = arena.take<T>(batch * reduction.pitch * n);
     const Matrices projections{arena.take<T>(batch * height * n), height * n, 1, height, false};
     const size_t shared = greater(TileProduct<T, true, true>::kSharedBytes, sizeof(TileSolver<T>));
-    launch(reflector_panel_kernel<T>, {batch * panels, kTileThreads, shared}, stream, reduction,
-           ys);
-    for (int q = panels - 1; q >= 0; --q) {
-      const ReflectorPanel panel(n, q);
+    launch(reflector_panel_kernel<T>, {batch * panels, kTileThreads, shared}, stream, reduction, ys,
+           plan.wide);
+
+    // target -= Y Vᴴ target, for `width` reflectors from the panel's first on.
+    const auto reflect = [&](ReflectorPanel panel, int width, const Matrices& target, int columns) {
       const Matrices v = panel.in(reduction.matrix<T>(0), reduction), y = panel.in(ys, reduction);
-      product_tiles({reduction.dtype,
-                     batch,
-                     panel.width,
-                     n,
-                     panel.rows,
-                     v.adjoint(),
-                     vectors,
-                     projections,
-                     1,
-                     {},
-                     reduction.skip},
-                    arena, stream);
-      product_tiles({reduction.dtype, batch, panel.rows, n, panel.width, y, projections, vectors,
-                     -1, vectors, reduction.skip},
-                    arena, stream);
+      const auto product = width > kTile ? product_wide : product_tiles;
+      ProductProblem project{reduction.dtype, batch,       width,  columns,
+                             panel.rows,      v.adjoint(), target, projections};
+      ProductProblem update{reduction.dtype, batch,  panel.rows, columns, width, y,
+                            projections,     target, -1,         target};
+      project.skip = update.skip = reduction.skip;
+      project.splits = greater(1, lesser(plan.splits, panel.rows / plan.least_share));
+      product(project, arena, stream);
+      product(update, arena, stream);
+    };
+    for (int q = (panels - 1) / group * group; q >= 0; q -= group) {
+      const ReflectorPanel panel(n, q), next(n, q + 1);
+      const int joined = plan.wide && q + 1 < panels ? next.width : 0;
+      if (joined) reflect(panel, panel.width, next.in(ys, reduction), joined);
+      reflect(panel, panel.width + joined, vectors, n);
     }
   });
 }

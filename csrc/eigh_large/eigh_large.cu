@@ -31,7 +31,7 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
       if (kIsComplex<T>) clear_async(problem.vectors, batch * entries * sizeof(T), stream);
       const Matrices real_parts{problem.vectors, kParts * entries, kParts, kParts * n, false};
       divide_and_conquer(reduction, values, real_parts, plan.root_lanes, arena, stream);
-      back_transform(reduction, {problem.vectors, entries, 1, n, false}, arena, stream);
+      back_transform(reduction, {problem.vectors, entries, 1, n, false}, plan.back, arena, stream);
     } else {
       bisect(reduction, values, stream);
     }

@@ -17,9 +17,16 @@ struct ReductionStage {
 // Columns beyond the first stage's size are reduced from global memory, in panels of this width.
 constexpr int kStreamedPanel = 32;
 
+struct BackTransform {
+  bool wide;  // Whether reflectors go 128 at a time, through wide products.
+  // The most parts of a projection's depth, and the least depth of each.
+  int splits, least_share;
+};
+
 struct EighPlan {
   std::vector<ReductionStage> stages;
   int root_lanes;  // For each root of a secular equation: 1, or a warp.
+  BackTransform back;
 };
 
 // The shared memory that a block of the stage needs, or 0 if it has too few threads for its rows.

@@ -59,8 +59,8 @@ void divide_and_conquer(const Reduction& reduction, void* values, const Matrices
                         int root_lanes, Arena arena, Stream stream);
 
 // vectors ← Q vectors.
-void back_transform(const Reduction& reduction, const Matrices& vectors, Arena arena,
-                    Stream stream);
+void back_transform(const Reduction& reduction, const Matrices& vectors, BackTransform plan,
+                    Arena arena, Stream stream);
 
 // Writes the eigenvalues and `info`, and all outputs of the matrices that were skipped or failed.
 void finish(const EighProblem& problem, const Reduction& reduction, const void* values,

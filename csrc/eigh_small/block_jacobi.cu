@@ -38,7 +38,7 @@ FL_DEVICE int next_position(int position, int size) {
 }
 
 // Returns the buffer that holds the result, or -1 if there is none.
-template <class T>
+template <bool kVectors, class T>
 FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
   const bool active = 2 * I < size && 2 * J < size;
@@ -84,7 +84,7 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
 #pragma unroll
       for (int k = 0; k < 4; ++k) {
         a_places[k][to * kBuffer] = x[k / 2][k % 2];
-        v_places[k][to * kBuffer] = v[k / 2][k % 2];
+        if (kVectors) v_places[k][to * kBuffer] = v[k / 2][k % 2];
       }
     }
     if (!sync_block_any(active && I != J && largest > tolerance)) return to;
@@ -92,7 +92,8 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   return -1;
 }
 
-template <class T>
+// Without kVectors nothing stores the vectors, and the compiler drops their work.
+template <class T, bool kVectors>
 FL_KERNEL(kMaxPairs* kMaxPairs, 1)
 eigh_jacobi_kernel(EighProblem problem) {
   using R = Real<T>;
@@ -124,7 +125,9 @@ eigh_jacobi_kernel(EighProblem problem) {
   coupled = sync_block_any(coupled);
 
   const R tolerance = kEpsilon<T> * kEpsilon<T> / 16;
-  const int result = !is_finite(largest) ? -1 : coupled ? diagonalize(storage, size, tolerance) : 0;
+  const int result = !is_finite(largest) ? -1
+                     : coupled           ? diagonalize<kVectors>(storage, size, tolerance)
+                                         : 0;
   const R value = result >= 0 && t < n ? real(storage.a[result](t + pad, t + pad)) : R(0);
   if (t < n) storage.values[t] = value;
   const bool failed = sync_block_any(result < 0 || !is_finite(value * scaling.up));
@@ -135,7 +138,7 @@ eigh_jacobi_kernel(EighProblem problem) {
     static_cast<R*>(problem.values)[index * n + rank] = failed ? kNan<R> : value * scaling.up;
     storage.order[rank] = t;
   }
-  if (!problem.vectors) return;
+  if (!kVectors) return;
 
   // Rounded rotations let the columns' lengths drift; their angles stay accurate.
   auto& v = storage.v[greater(result, 0)];
@@ -158,7 +161,8 @@ void eigh_block_jacobi(const EighProblem& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int threads = round_up(ceil_div(problem.n, 2) * kMaxPairs, kWarp);
-    launch(eigh_jacobi_kernel<T>, {problem.batch, threads, sizeof(Storage<T>)}, stream, problem);
+    launch(problem.vectors ? eigh_jacobi_kernel<T, true> : eigh_jacobi_kernel<T, false>,
+           {problem.batch, threads, sizeof(Storage<T>)}, stream, problem);
   });
 }
 

@@ -81,7 +81,8 @@ struct Slab {
   template <class Piece, bool kWhole, class AnyBand>
   FL_DEVICE void copy(const Matrix<T>& from, int count, int length, AnyBand band) {
     constexpr unsigned kWidth = sizeof(Piece) / sizeof(T), kAcross = kRun / kWidth;
-    const int first = threadIdx.x % kTileThreads / kAcross, offset = threadIdx.x % kAcross * kWidth;
+    const unsigned thread = kWhole ? threadIdx.x : not_hoisted(threadIdx.x);
+    const int first = thread % kTileThreads / kAcross, offset = thread % kAcross * kWidth;
     const int mine = offset < length ? count - first : 0;
     const T* address = from.address(first, offset);
 #pragma unroll

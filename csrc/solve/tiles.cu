@@ -44,7 +44,7 @@ template <class T, bool kRowMajorTriangle, bool kColumnMajorX>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
 solve_tile_kernel(SolveProblem problem, int* counters) {
   const int n = problem.n, tiles = ceil_div(n, kTile), across = ceil_div(problem.systems, kTile);
-  const Task task(problem, across, draw_ticket(counters));
+  const Task task(problem, across, counters ? draw_ticket(counters) : blockIdx.x);
   const int index = task.index, step = task.step;
   const bool upper = problem.upper;
   const int row = (upper ? tiles - 1 - step : task.skipped + step) * kTile,
@@ -76,14 +76,13 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
   solver.load_triangle(upper ? diagonal.reversed(rows) : diagonal, rows, problem.unit);
   solver.solve(rows);
   solver.x.store((upper ? out.upside_down(rows) : out).transposed(), columns, rows);
-  signal(finished);
+  if (counters) signal(finished);
 }
 
 template <class T, bool kRowMajorTriangle, bool kColumnMajorX>
 void launch_tiles(const SolveProblem& problem, Arena arena, Stream stream) {
   const int64_t strips = problem.batch * ceil_div(problem.systems, kTile);
-  int* counters = arena.take<int>(kTicketCounters + strips);
-  clear_async(counters, (kTicketCounters + strips) * sizeof(int), stream);
+  int* counters = take_counters(problem.n > kTile, strips, arena, stream);
   const size_t shared = greater(TileProduct<T, kRowMajorTriangle, kColumnMajorX>::kSharedBytes,
                                 sizeof(TileSolver<T>));
   launch(solve_tile_kernel<T, kRowMajorTriangle, kColumnMajorX>,

@@ -58,7 +58,8 @@ FL_DEVICE void substitute(const Storage<T>& storage, T (&x)[2]) {
 template <class T>
 FL_KERNEL(kThreads, sizeof(T) == 4 ? 4 : 1)
 solve_vector_kernel(SolveProblem problem, int* counters) {
-  const int ticket = draw_ticket(counters), vectors = problem.batch * problem.systems;
+  const int ticket = counters ? draw_ticket(counters) : blockIdx.x;
+  const int vectors = problem.batch * problem.systems;
   const int tiles = ceil_div(problem.n, kRows), step = ticket / vectors, vector = ticket % vectors;
   const int earlier = step < tiles ? 0 : tiles, first = (step - earlier) * kRows;
   const int rows = problem.n - first, system = vector % problem.systems;
@@ -118,15 +119,14 @@ solve_vector_kernel(SolveProblem problem, int* counters) {
     view.x.store(first + i, system, x[half], i < rows);
   }
   sync_warp();
-  if (lane_index() == 0) add_release(finished, 1);
+  if (lane_index() == 0 && counters) add_release(finished, 1);
 }
 
 }  // namespace
 
 void solve_vectors(const SolveProblem& problem, Arena arena, Stream stream) {
   const int64_t vectors = problem.batch * problem.systems;
-  int* counters = arena.take<int>(kTicketCounters + vectors);
-  clear_async(counters, (kTicketCounters + vectors) * sizeof(int), stream);
+  int* counters = take_counters(problem.n > kRows || problem.twice, vectors, arena, stream);
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int64_t tasks = vectors * ceil_div(problem.n, kRows) * (1 + problem.twice);

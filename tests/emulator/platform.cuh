@@ -43,6 +43,7 @@ inline constexpr const emulator::Index& blockIdx = emulator::block;
 inline constexpr const emulator::Index& blockDim = emulator::block_size;
 inline constexpr const emulator::Index& gridDim = emulator::grid_size;
 
+inline unsigned not_hoisted(unsigned x) { return x; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
 inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }

@@ -11,6 +11,7 @@ from torch import Tensor
 from .._backends import aten
 from .._backends.native import inverse as native_inverse
 from .._backends.native import solve as native
+from .._plan.override import torch_solves_faster
 from .._tensors import Layout, column_major, identity_like, succeeded, triangle, working_dtype
 from . import checks
 from .autograd import Derivative, save
@@ -142,13 +143,13 @@ class CholeskyInverse(Derivative):
 
 def _triangular_for_torch(
     _: bool, A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
-) -> Tensor:
-    return solve_triangular(A, B, upper, left, unitriangular)
+) -> Tensor | None:
+    return None if torch_solves_faster(A, B) else solve_triangular(A, B, upper, left, unitriangular)
 
 
 # torch gives the unread triangle of a factor a gradient, so its own formulas stay for these two.
-def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor:
-    return cholesky_solve(B, L, upper)
+def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor | None:
+    return None if torch_solves_faster(L, B) else cholesky_solve(B, L, upper)
 
 
 def _inverse_for_torch(_: bool, L: Tensor, upper: bool = False) -> Tensor:

@@ -1,6 +1,7 @@
 """Plans for eigh and eigvalsh."""
 
 import functools
+from typing import Any
 
 import torch
 
@@ -21,6 +22,18 @@ def fills(gpu: Gpu | None, input_bytes: int) -> bool:
     return gpu is None or input_bytes > 2 * gpu.multiprocessors * gpu.shared_bytes
 
 
+def _joins_panels(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
+    tiles = batch * ceil_div(n, 128) ** 2
+    return dtype is torch.float32 and gpu.warpgroups and n >= 512 and tiles >= gpu.multiprocessors
+
+
+def _back_transform(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]:
+    wide = _joins_panels(dtype, batch, n, gpu)
+    blocks = batch * ceil_div(n, 128 if wide else 64)
+    splits = (1 if wide else 2) * gpu.multiprocessors // blocks
+    return {"wide": wide, "splits": splits, "least_share": 192}
+
+
 def _plan_chunk(dtype: torch.dtype, chunk: int, n: int, target: Target, vectors: bool) -> Plan:
     stages = plan_reduction(dtype, chunk, n, target)
     steps = [f"from {n} in global memory"] * (stages[0].size < n) + list(map(str, stages))
@@ -28,7 +41,11 @@ def _plan_chunk(dtype: torch.dtype, chunk: int, n: int, target: Target, vectors:
     algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
     # A thread per secular root does the least work, but few roots then leave the GPU idle.
     root_lanes = 32 if chunk * n <= 192 * target.gpu.multiprocessors else 1
-    settings = {"stages": [stage._asdict() for stage in stages], "root_lanes": root_lanes}
+    settings: dict[str, Any] = {
+        "stages": [stage._asdict() for stage in stages],
+        "root_lanes": root_lanes,
+    }
+    settings["back"] = _back_transform(dtype, chunk, n, target.gpu)
     problem = {"dtype": DTYPE_CODES[dtype], "batch": chunk, "n": n, "vectors": int(vectors)}
     size = workspace_query(target, "eigh_large", **problem, **settings)
     return Plan("native", "eigh_large", algorithm, size, chunk=chunk, settings=settings)

@@ -4,15 +4,16 @@ from .plan import SMALL, Plan, ceil_div, round_up
 
 TILES = Plan("native", "solve_tiles", "64x64 tiles in dependency order, on tensor cores")
 SMALL_CONGRUENCE = Plan("native", "congruence_by_factor", "two substitutions in registers")
+FEW_VECTORS = 16
 
 
-def plan_solve(n: int, systems: int) -> Plan:
+def plan_solve(batch: int, n: int, systems: int) -> Plan:
     if n <= 4:
         return Plan("native", "solve_thread", "in registers, a thread per right-hand side")
     if n <= SMALL:
         return Plan("native", "solve_warp", "in shared memory, part of a warp per matrix")
-    # Each vector reads the triangle for itself.
-    if systems <= 3:
+    # Each vector reads the triangle for itself, but has half the latency of a tile.
+    if systems <= 3 or batch * systems <= FEW_VECTORS:
         algorithm = "64 unknowns at a time in dependency order, streaming the triangle"
         return Plan("native", "solve_vectors", algorithm)
     return TILES

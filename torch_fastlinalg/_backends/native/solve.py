@@ -13,7 +13,7 @@ _MOST_FOLDED_SYSTEMS = 2**30
 def _launch(r: Recorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
     batch, n, systems = X.shape
     shape = {"batch": batch, "n": n, "systems": systems}
-    r.launch(plan_solve(n, systems), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options)
+    r.launch(plan_solve(batch, n, systems), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options)
 
 
 def substitute(r: Recorder, T: View, B: View, X: View, **options: bool) -> None:

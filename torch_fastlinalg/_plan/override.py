@@ -1,0 +1,25 @@
+"""Where torch is faster, so that `override_torch` leaves a call to it. All are single matrices."""
+
+import torch
+from torch import Tensor
+
+from .solve import FEW_VECTORS
+
+
+def _lone_size(A: Tensor) -> int:
+    """n if A is one square matrix, and else 0."""
+    n = A.shape[-1] if A.dim() else 0
+    return n if A.numel() == n * n else 0
+
+
+def torch_factors_faster(A: Tensor) -> bool:
+    """In complex128 we reach 0.6 to 0.9 times its speed."""
+    return A.dtype is torch.complex128 and 128 < _lone_size(A) < 8192
+
+
+def torch_solves_faster(T: Tensor, B: Tensor) -> bool:
+    """A narrow chain of tiles reaches 0.4 to 0.9 times its speed, and complex128 ties at best."""
+    n = _lone_size(T)
+    if n <= 128:
+        return False
+    return FEW_VECTORS < B.numel() // n <= (8192 if T.dtype is torch.complex128 else 64)
