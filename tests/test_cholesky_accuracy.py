@@ -33,6 +33,11 @@ def test_tiles(native, dtype):
         check(n, dtype, native)
 
 
+def test_equal_updates_in_one_block(native):
+    A = families.make("brownian", 30, 128, torch.float32, native)
+    assert gates.cholesky_residual(A, fl.cholesky(A)).max() <= 4 * torch.finfo(A.dtype).eps
+
+
 @pytest.fixture
 def narrow_panels(native):
     with forced_plans.narrow_panels():
@@ -74,7 +79,7 @@ def test_huge_matrices(cuda, batch, n, family):
 @pytest.mark.xdist_group("memory")
 def test_equal_entries_at_every_size(cuda, dtype):
     for family in ("brownian", "equicorrelated", "block-correlated"):
-        for n in (128, 512, 576, 2100, 8192):
+        for n in (128, 512, 1088, 2100, 8192):
             A = families.make(family, max(1, 2**22 // n**2), n, dtype, cuda)
             assert gates.cholesky(A, fl.cholesky(A)) <= 1, (family, n)
     torch.cuda.empty_cache()

@@ -10,7 +10,7 @@ ROOT = Path(__file__).parent.parent
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/accuracy.md", "docs/compile.md"]
+    "page", ["README.md", "docs/api.md", "docs/accuracy.md", "docs/compile.md", "docs/porting.md"]
 )
 def test_the_code_runs(plain, page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

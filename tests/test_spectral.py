@@ -211,6 +211,15 @@ def test_ordinary_arguments(device):
         spectral.sqrt(A, eps=torch.ones(2, device=device))
 
 
+def test_tensors_as_parameters(plain):
+    A = planted([1, 1, 2], torch.float64, plain)
+    p, eps = A.new_tensor(-0.5).requires_grad_(), A.new_tensor([[0.5], [3]]).requires_grad_()
+    each = [spectral.power(A[i], -0.5, eps=eps[i].item()) for i in range(2)]
+    torch.testing.assert_close(spectral.power(A, p, eps=eps), torch.stack(each))
+    torch.testing.assert_close(spectral.clamp(A, eps)[1], spectral.clamp(A[1], 3))
+    assert torch.autograd.gradcheck(lambda p, eps: spectral.power(A, p, eps=eps), (p, eps))
+
+
 @pytest.mark.parametrize("n", [3, 20, 70])
 @pytest.mark.parametrize("case", CASES)
 def test_results_are_hermitian_to_the_bit(device, case, n):

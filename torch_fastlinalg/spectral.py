@@ -21,14 +21,22 @@ from ._tabulation import tabulate
 __all__ = ["apply", "clamp", "exp", "foreach_power", "log", "power", "sqrt"]
 
 
-def _number(op: str, name: str, value: Any) -> float:
-    if isinstance(value, Tensor):
-        raise refusal(f"spectral.{op}", f"{name} must be a number, not a tensor")
-    return value if type(value) is float else float(value)
+def _parameter(op: str, name: str, value: Any) -> Any:
+    """A number, or a tensor that is shaped to give each matrix one number."""
+    if not isinstance(value, Tensor):
+        return value if value is None or type(value) is float else float(value)
+    if value.numel() == 1:
+        return value.reshape(())
+    if value.shape[-1] != 1 or name == "p":
+        allowed = "a number" + ", or a tensor of shape (*batch, 1)" * (name != "p")
+        raise refusal(f"spectral.{op}", f"{name} must be {allowed}, got shape {tuple(value.shape)}")
+    return value[..., None]
 
 
 def _shifted(kind: str, A: Tensor, p: float, eps: float, relative: bool, backend: str) -> Tensor:
-    p, eps = _number(kind, "p", p), _number(kind, "eps", eps)
+    p, eps = _parameter(kind, "p", p), _parameter(kind, "eps", eps)
+    if relative and isinstance(eps, Tensor):
+        raise refusal(f"spectral.{kind}", "a relative eps must be a number, not a tensor")
     return ops.named(A, backend, kind, p, eps, relative, None, None)
 
 
@@ -60,7 +68,8 @@ def clamp(
     """`A` with its eigenvalues clamped, as by `torch.clamp`."""
     if min is None and max is None:
         raise refusal("spectral.clamp", "give min, max or both")
-    return ops.named(A, backend, "clamp", 0.0, 0.0, False, min, max)
+    low, high = _parameter("clamp", "min", min), _parameter("clamp", "max", max)
+    return ops.named(A, backend, "clamp", 0.0, 0.0, False, low, high)
 
 
 def apply(A: Tensor, f: Callable[[Tensor], Tensor], *, backend: str = "auto") -> Tensor:
@@ -93,9 +102,10 @@ def foreach_power(
         raise refusal(f"spectral.{op}", cause)
     for i, A in enumerate(matrices):
         checks.eigenproblem(f"spectral.{op}", f"matrices[{i}]", A, backend)
-    powers, eps = [_number(op, "p", x) for x in given], _number(op, "eps", eps)
+    if any(isinstance(x, Tensor) for x in (*given, eps)):
+        raise refusal(f"spectral.{op}", "p and eps must be numbers, not tensors")
 
     def of_batch(A: Tensor, option: float) -> tuple[Tensor]:
         return (power(A, option, eps=eps, relative=relative, backend=backend),)
 
-    return [F for (F,) in in_batches(matrices, powers, of_batch)]
+    return [F for (F,) in in_batches(matrices, given, of_batch)]

@@ -1,5 +1,5 @@
 // Cholesky for n ≤ 128: a block holds one matrix in registers (see cyclic.cuh), on 8×8 threads up
-// to n = 64 and on 16×16 above. Shared memory carries only the pivot column.
+// to n = 64 and on 16×16 above. Shared memory carries the latest pivot columns.
 #include "cholesky/cyclic.cuh"
 
 namespace fl {
@@ -15,10 +15,9 @@ cholesky_block_kernel(CholeskyProblem problem) {
   int info;
   for (int attempt = 0;; ++attempt) {
     matrix.load(n, a);
-    info = matrix.factor(n, jitter, shared_memory<T>());
+    info = matrix.factor(n, jitter, *shared_memory<typename decltype(matrix)::Storage>());
     if (info == 0 || attempt == problem.jitter.retries) break;
     jitter = next_jitter(problem.jitter, a, n, attempt, jitter);
-    sync_block();
   }
   matrix.store(n, Matrix<T>(problem.factor, blockIdx.x), info != 0);
   if (thread_index() == 0) report(problem, blockIdx.x, info, jitter);
@@ -31,7 +30,7 @@ void cholesky_block(const CholeskyProblem& problem, Stream stream) {
     with_size<48, 64, 96, 128>(problem.n, [&](auto size) {
       using T = decltype(scalar);
       constexpr int N = decltype(size)::value, P = N <= 64 ? 8 : 16;
-      const size_t shared = CyclicCholesky<T, P, N / P>::kScratch * sizeof(T);
+      const size_t shared = sizeof(typename CyclicCholesky<T, P, N / P>::Storage);
       launch(cholesky_block_kernel<T, P, N / P>, {problem.batch, P * P, shared}, stream, problem);
     });
   });

@@ -1,11 +1,10 @@
 // Cholesky of a diagonal tile in shared memory, which is the critical path of the tiled kernel.
 //
-// Left-looking, eight columns at a time. All threads bring the eight up to date. Then each row's
-// thread factors their 8×8 corner for itself, in registers, and solves its row with it: repeating
-// that work spares any exchange between the eight pivots.
+// Left-looking, eight columns at a time: all threads bring them up to date, and strip.cuh does the
+// rest.
 #pragma once
 
-#include "cholesky/pivot.cuh"
+#include "cholesky/strip.cuh"
 #include "core/tile.cuh"
 
 namespace fl {
@@ -27,7 +26,9 @@ struct DiagonalTile {
       update(first, jitter);
       sync_block();
       if (thread_index() < kTile) {
-        const int bad = finish(first);
+        const int row = thread_index();
+        const int bad =
+            finish_strip(updated, first, row, [&](int j, T x) { columns.at[first + j][row] = x; });
         if (info == 0 && bad <= size) info = bad;
       }
       sync_block();
@@ -61,43 +62,6 @@ struct DiagonalTile {
     for (int c = 0; c < kShare; ++c) {
       updated[offset + c][row] = row == first + offset + c ? T(real(mine[c]) + jitter) : mine[c];
     }
-  }
-
-  // Returns the order of the first bad pivot, or 0.
-  FL_DEVICE int finish(int first) {
-    const int row = thread_index();
-    T corner[kWidth][kWidth], mine[kWidth];  // [column][row]
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      mine[j] = updated[j][row];
-#pragma unroll
-      for (int i = j / Pack<T>::kSize * Pack<T>::kSize; i < kWidth; i += Pack<T>::kSize) {
-        const Pack<T> pack = load_pack(updated[j] + first + i);
-#pragma unroll
-        for (int p = 0; p < Pack<T>::kSize; ++p) corner[j][i + p] = pack.at[p];
-      }
-    }
-    int bad = 0;
-#pragma unroll
-    for (int j = 0; j < kWidth; ++j) {
-      const Real<T> pivot = real(corner[j][j]);
-      const auto scale = pivot_scale(pivot);
-      if (bad == 0 && !is_valid_pivot(pivot)) bad = first + j + 1;
-      mine[j] = mine[j] * scale;
-#pragma unroll
-      for (int i = j + 1; i < kWidth; ++i) {
-        corner[j][i] = corner[j][i] * scale;
-        mine[i] = subtract_product(mine[i], mine[j], conj(corner[j][i]));
-#pragma unroll
-        for (int k = j + 1; k <= i; ++k) {
-          corner[k][i] = subtract_product(corner[k][i], corner[j][i], conj(corner[j][k]));
-        }
-      }
-      columns.at[first + j][row] = row < first + j    ? T(0)
-                                   : row == first + j ? T(real(mine[j]))
-                                                      : mine[j];
-    }
-    return bad;
   }
 };
 

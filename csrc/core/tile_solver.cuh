@@ -97,7 +97,7 @@ class TileSolver {
     }
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) {
-      if (i % kSharers == sharer) x.at[first + i][system] = mine[i];
+      if (sharer == 0) x.at[first + i][system] = mine[i];
     }
     if (kSharers == 2) sync_warp();
   }

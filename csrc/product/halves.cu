@@ -13,7 +13,8 @@ namespace fl {
 namespace {
 
 constexpr int kThreads = 256, kSlots = 7, kAlignment = 1024;
-constexpr int kParkedSteps = 32;
+// A long sum is parked early, because it begins with a far larger entry.
+constexpr int kLongSteps = 32, kFirstParking = 4, kParkedSteps = 128;
 
 struct Ring {
   HalfBlock slots[kSlots];
@@ -113,8 +114,9 @@ product_halves_kernel(HalvesProblem problem) {
   float part[64] = {}, totals[128];
   const LongSums long_sums(totals);
   for (int item = 0; item < 3 * steps; item += 3) {
-    if (item > 0 && item % (3 * kParkedSteps) == 0)
-      long_sums.park(mine.sums[0], item == 3 * kParkedSteps);
+    if (steps > kLongSteps && item % (3 * kParkedSteps) == 3 * kFirstParking) {
+      long_sums.park(mine.sums[0], item == 3 * kFirstParking);
+    }
     const HalfBlock& columns = ring.await(item + 1);
 #pragma unroll
     for (int band = 0; band < 2; ++band) {
@@ -127,7 +129,7 @@ product_halves_kernel(HalvesProblem problem) {
       for (int e = 0; e < 64; ++e) mine.sums[band][e] -= part[e];
     }
   }
-  if (steps > kParkedSteps) long_sums.collect(mine.sums[0]);
+  if (steps > kLongSteps) long_sums.collect(mine.sums[0]);
 
   const Matrix<float> out = Matrix<float>(problem.out, index).from(first_row, first_column);
   const auto inverse = [](float scale) {

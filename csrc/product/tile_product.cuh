@@ -52,7 +52,7 @@ class TileProduct {
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
   static constexpr int kStages = 3;
   // A long sum is parked early, because it may begin with a far larger entry, and then seldom.
-  static constexpr int kLongDepth = 512, kFirstParking = 64, kParkedDepth = 1024;
+  static constexpr int kLongDepth = 1024, kFirstParking = 64, kParkedDepth = 1024;
   struct Stage {
     Slab<T, kRowMajorA> a;
     Slab<T, kColumnMajorB> b;

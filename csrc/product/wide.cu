@@ -16,7 +16,7 @@ namespace fl {
 namespace {
 
 constexpr int kSide = 2 * kTile, kThreads = 3 * kTileThreads, kAlignment = 1024;
-constexpr int kDepth = Slab<float, true>::kDepth, kParkedSteps = 32, kGroupWarps = 4;
+constexpr int kDepth = Slab<float, true>::kDepth, kParkedSteps = 32;
 // The copies run two slabs ahead of the split, and that up to two ahead of the products.
 constexpr int kAhead = 2, kStages = 3, kStagesOfA = 4;
 constexpr int kSupplierRegisters = 72, kMultiplierRegisters = 216;
@@ -34,11 +34,6 @@ struct Rings {
   Slab<float, kColumnMajorB> b[kStages][2];
   Mailbox copied, filled[kStages], emptied[kStages], turns[2];
 };
-
-FL_DEVICE void arrive_as_warp(Mailbox& mailbox) {
-  sync_warp();
-  if (lane_index() == 0) mailbox.arrive();
-}
 
 // An operand, as outer index by inner.
 template <bool kInnerContiguous>
@@ -125,12 +120,12 @@ FL_DEVICE void supply(const ProductProblem& problem, const Task& task,
     if (step >= 0) {
       const unsigned slot = unsigned(step) % kStages;
       await_copies<kAhead - 1>();
-      arrive_as_warp(rings.copied);
+      rings.copied.arrive();
       rings.copied.await(step);
       split_columns(rings.b[slot][0], rings.split[slot], 0);
       split_columns(rings.b[slot][1], rings.split[slot], kTile);
       publish_to_products();
-      arrive_as_warp(rings.filled[slot]);
+      rings.filled[slot].arrive();
     }
     // This frees the slot of A that is filled now, and that of the next split.
     static_assert(kStagesOfA - kAhead == kStages - 1 && kAhead < kStages);
@@ -149,7 +144,7 @@ FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRing
   const int group = threadIdx.x / kTileThreads;
   float sums[64] = {}, part[64] = {}, totals[64];
   const LongSums long_sums(totals);
-  if (group == 1) arrive_as_warp(rings.turns[0]);
+  if (group == 1) rings.turns[0].arrive();
 #pragma unroll 1
   for (unsigned step = 0; int(step * kDepth) < task.depth; ++step) {
     if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
@@ -157,9 +152,9 @@ FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRing
     SplitRows rows(rings.a[step % kStagesOfA][group]);
     rings.turns[group].await(step);
     rows.start_products(part, rings.split[step % kStages]);
-    arrive_as_warp(rings.turns[1 - group]);
+    rings.turns[1 - group].arrive();
     await_products(part);
-    arrive_as_warp(rings.emptied[step % kStages]);
+    rings.emptied[step % kStages].arrive();
 #pragma unroll
     for (int e = 0; e < 64; ++e) sums[e] += part[e];
   }
@@ -183,9 +178,9 @@ product_wide_kernel(ProductProblem problem) {
   if (!task.needed) return;
   auto& rings = *aligned_shared_memory<Rings<kRowMajorA, kColumnMajorB>, kAlignment>();
   if (const int i = thread_index(); i < kStages) {
-    rings.filled[i].open(kGroupWarps);
-    rings.emptied[i].open(2 * kGroupWarps);
-    (i < 2 ? rings.turns[i] : rings.copied).open(kGroupWarps);
+    rings.filled[i].open(kTileThreads);
+    rings.emptied[i].open(2 * kTileThreads);
+    (i < 2 ? rings.turns[i] : rings.copied).open(kTileThreads);
   }
   sync_block();
   if (thread_index() >= 2 * kTileThreads) {

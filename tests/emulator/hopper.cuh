@@ -43,7 +43,7 @@ class Mailbox {
 
  private:
   int bytes_;
-  unsigned char arrivals_, missing_, deliveries_;
+  unsigned arrivals_ : 10, missing_ : 10, deliveries_ : 1;
 
   void count(int bytes) {
     if ((bytes_ += bytes) != 0 || missing_) return;

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._errors import refusal
 from .._plan.eigh import plan_cusolver_eigh
 from .._target import is_capturing
+from .._tensors import diagonal
 from . import scaled
 
 # Some releases fail from about 32,000 matrices, and all index a call's elements with 32 bits.
@@ -102,6 +103,14 @@ def is_inaccurate(A: Tensor, w: Tensor, V: Tensor) -> Tensor:
     return ~((orthogonality <= limit) & (residual <= limit * torch.linalg.matrix_norm(A, 1)))
 
 
+def _polished(V: Tensor) -> Tensor:
+    """A Newton step towards orthogonality, which cuSOLVER loses where many entries are equal."""
+    product = torch.ops.fastlinalg.matmul.default
+    excess = product(V.mH, V)
+    diagonal(excess).sub_(1)
+    return V.sub_(product(V, excess), alpha=0.5)
+
+
 def eigh(op: str, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
     def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         vectors = A.mT.clone(memory_format=torch.contiguous_format).mT
@@ -112,14 +121,15 @@ def eigh(op: str, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
         if V is None:
             return values, None, status != 0
         vectors = vectors.gather(-1, order[:, None].expand_as(vectors))
-        return values, vectors, (status != 0) | is_inaccurate(A, values, vectors)
+        failed = (status != 0) | is_inaccurate(A, values, vectors)
+        return values, _polished(vectors), failed
 
     n = A.shape[-1]
     plan = plan_cusolver_eigh(A.dtype, info.numel(), n)
     if is_capturing(A) and not plan.capturable:
         raise refusal(op, f"backend 'cusolver' cannot be captured in a CUDA graph at n = {n}")
     A, w, info = A.reshape(-1, n, n), w.view(-1, n), info.view(-1)
-    count = chunk_size(A, w, V is not None, plan.workspace_bytes, copies=5)
+    count = chunk_size(A, w, V is not None, plan.workspace_bytes, copies=7)
     for first in range(0, len(A), count):
         part = slice(first, first + count)
         vectors = None if V is None else V.view(-1, n, n)[part]

@@ -146,7 +146,7 @@ def _differentiable_named(A: Tensor, backend: str, *members: Any) -> Tensor:
 def named(A: Tensor, backend: str, *members: Any) -> Tensor:
     """The function that the members of a `Function` name."""
     # A graph would be specialised to the numbers that it passes to an op, and these may vary.
-    if torch.compiler.is_dynamo_compiling():
+    if torch.compiler.is_dynamo_compiling() or any(isinstance(x, Tensor) for x in members):
         return _by_table(A, backend, Function(*members))
     return _named(A, backend, *members)
 

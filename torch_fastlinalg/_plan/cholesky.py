@@ -6,12 +6,14 @@ from .._target import Gpu
 from .plan import SMALL, Plan
 
 
-def _blocks(batch: int, rows: int, columns: int, gpu: Gpu) -> int:
+def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
     """Where the chain of diagonal tiles sets the pace, more blocks only get in its way.
 
     One block per SM takes 1.08 ms for 1x4096 and four take 1.51; for 640x512, 2.46 and 1.21.
     """
     products_per_step = batch * columns * (3 * rows - 2 * columns) // 64**2
+    if dtype is torch.complex128:  # 1x4096 takes 5.0 ms with one block and 4.2 with two.
+        products_per_step *= 2
     return gpu.multiprocessors * min(4, 1 + products_per_step // (35 * gpu.multiprocessors))
 
 
@@ -25,7 +27,7 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
 
 def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     width = _panel_width(dtype, batch, n, gpu)
-    tiling = {"blocks": _blocks(batch, n, width or n, gpu), "panel_width": width}
+    tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
     algorithm = "64x64 tiles in dependency order, on tensor cores"
     if not width:
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)

@@ -33,7 +33,8 @@ def plan_product(
     wide = _is_wide(dtype, batch, rows, columns, depth, gpu)
     side = 128 if wide else 64
     tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
-    to_fill = min(depth // 512, 2 * gpu.multiprocessors // tiles)
+    # The parts of a split take no more memory than half of an operand.
+    to_fill = min(depth // max(512, 2 * min(rows, columns)), 2 * gpu.multiprocessors // tiles)
     settings = {"splits": max(1, to_fill, ceil_div(depth, _TILE_CHAIN))}
     kernel = "product_wide" if wide else "product_tiles"
     return Plan("native", kernel, f"{side}x{side} products on tensor cores", settings=settings)
