@@ -41,7 +41,7 @@ def test_one_to_three_levels_of_merges(native, pretend, n, dtype):
     if native != "cuda" and n > 33:  # The emulator shares the families out among the dtypes.
         A = A[(DTYPES.index(dtype) + n) % 4 :: 4]
     # A small GPU takes a thread for each secular root, and a large one a warp.
-    for multiprocessors, lanes in ((2, 1), (132, 32))[: 2 if n < 100 or native == "cuda" else 1]:
+    for multiprocessors, lanes in ((1, 1), (132, 32))[: 2 if n < 100 or native == "cuda" else 1]:
         with pretend(GPUS["h100"]._replace(multiprocessors=multiprocessors)):
             assert fl.explain("eigh", A).settings["root_lanes"] == lanes
             check(A)

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ._backends.aten import wants_stock_kernels
 from ._errors import Unsupported
+from ._ops.checks import any_failed
 from ._ops.declaration import Replacement
-from ._ops.eager import is_plain
+from ._ops.eager import are_plain
 from ._ops.registry import runners
 from ._plan.plan import DTYPE_CODES
 from ._target import target_of
@@ -59,7 +60,7 @@ def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
     """Plain calls get our derivative. Tracers and subclasses must still see torch's op."""
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        results = _served(ours, arguments, options) if is_plain(arguments[: ours.tensors]) else None
+        results = _served(ours, arguments, options) if are_plain(keys) else None
         return stock.call_boxed(keys, *arguments, **options) if results is None else results
 
     return kernel
@@ -69,7 +70,7 @@ def _check_errors_kernel(stock: Any) -> Callable[..., None]:
     """`torch.linalg.cholesky` waits here, after `cholesky_ex`."""
 
     def kernel(keys: Any, info: Tensor, name: str, **options: Any) -> None:
-        if _wait or not getattr(info, "_failures_are_nan", False):
+        if (_wait or not getattr(info, "_failures_are_nan", False)) and any_failed(info):
             stock.call_boxed(keys, info, name, **options)
 
     return kernel

@@ -44,10 +44,26 @@ struct Task {
     index = ticket < batch ? ticket : (ticket - batch) / below;
     i = ticket < batch ? j : j + 1 + (ticket - batch) % below;
   }
+
+  // What follows from the task is computed again from this copy, and holds no registers meanwhile.
+  FL_DEVICE Task renewed() const {
+    Task same = *this;
+    same.index = not_hoisted(index);
+    same.i = not_hoisted(i);
+    same.j = not_hoisted(j);
+    same.round = not_hoisted(round);
+    return same;
+  }
+
+  // The chain of diagonal tiles runs through those just below the diagonal.
+  FL_DEVICE bool is_urgent() const { return i <= j + 1; }
 };
 
 struct MatrixCounters {
   int* first;
+
+  FL_DEVICE MatrixCounters(const Schedule& schedule, int index)
+      : first(schedule.counters + kTicketCounters + index * schedule.counters_per_matrix()) {}
 
   FL_DEVICE int* rounds() const { return first; }
   FL_DEVICE int& bad_pivot() const { return first[1]; }
@@ -79,13 +95,42 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
   }
 }
 
+// Waits until rows i and j have each finished that many tiles. Returns how many both are seen to
+// have.
+FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int tiles) {
+  const MatrixCounters counters(schedule, task.index);
+  const auto await = [&](int row, bool urgent) {
+    const int before = task.round * (row + 1);
+    return Progress(counters.row(row)).await(before + tiles, urgent) - before;
+  };
+  const int other = task.i > task.j ? await(task.j, false) : task.j;
+  return lesser(other, await(task.i, task.is_urgent() && tiles == task.j));
+}
+
+// Where a task's tile lies.
+template <class T>
+struct Place {
+  int row, column, rows;
+  Matrix<T> l;
+  MatrixCounters counters;
+
+  FL_DEVICE Place(const CholeskyProblem& problem, const Schedule& schedule, const Task& task)
+      : row(task.i * kTile),
+        column(task.j * kTile),
+        rows(lesser(kTile, problem.n - schedule.columns.first - row)),
+        l(Matrix<T>(problem.factor, task.index)
+              .from(schedule.columns.first, schedule.columns.first)),
+        counters(schedule, task.index) {}
+};
+
+// Leaves the tile, less the products of the earlier ones, in shared memory.
 template <class T, bool kRowMajor>
-FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule, const Task& task,
-                        MatrixCounters counters) {
-  const int first = schedule.columns.first, row = task.i * kTile, column = task.j * kTile;
-  const int rows = lesser(kTile, problem.n - first - row);
-  const int columns = lesser(kTile, problem.n - first - column);
-  const Matrix<T> l = Matrix<T>(problem.factor, task.index).from(first, first);
+FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& schedule,
+                           const Task& task) {
+  const Place<T> place(problem, schedule, task);
+  const int first = schedule.columns.first, row = place.row, column = place.column;
+  const int rows = place.rows, columns = lesser(kTile, problem.n - first - column);
+  const Matrix<T>& l = place.l;
   const Matrix<T> a = Matrix<T>(problem.a, task.index).from(first + row, first + column);
 
   // The sum starts from the entry, so that it shrinks where the products cancel that.
@@ -99,23 +144,27 @@ FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule
       mirror.store(i, j, 0, !kRowMajor || i < rows);
     }
   }
-  // The chain of diagonal tiles runs through those just below the diagonal.
-  const bool urgent = task.i <= task.j + 1;
-  Progress mine(counters.row(task.i)), other(counters.row(task.j));
-  const int my_start = task.round * (task.i + 1), other_start = task.round * (task.j + 1);
+  int ready = 0;  // The columns that both rows are known to have finished.
   sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, column, false,
                  [&](int k) {
-                   mine.await(my_start + k / kTile + 1, urgent && k + kTile >= column);
-                   if (task.i > task.j) other.await(other_start + k / kTile + 1);
+                   if (k >= ready)
+                     ready = kTile * await_rows(schedule, task.renewed(), k / kTile + 1);
                  });
 
   static_assert(sizeof(DiagonalTile<T>) <= sizeof(TileSolver<T>), "both begin with the tile");
   auto& solver = *shared_memory<TileSolver<T>>();
   sum.for_each([&](int i, int j, T x) { solver.x.at[j][i] = -x; });
+}
+
+template <class T>
+FL_DEVICE void finish_tile(const CholeskyProblem& problem, const Schedule& schedule,
+                           const Task& task) {
+  const auto [row, column, rows, l, counters] = Place<T>(problem, schedule, task);
+  auto& solver = *shared_memory<TileSolver<T>>();
   if (task.i == task.j) {
     factor_diagonal(problem, schedule, task, counters, l.from(row, row), rows);
   } else {
-    other.await(other_start + task.j + 1, urgent);
+    Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
     solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
     solver.solve(kTile);
     solver.x.store(l.from(row, column), rows, kTile);
@@ -135,13 +184,13 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
   for (int ticket;
        (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
     const Task task(schedule, problem.batch, ticket);
-    const MatrixCounters counters{schedule.counters + kTicketCounters +
-                                  task.index * schedule.counters_per_matrix()};
-    if (retrying) await_signals(counters.rounds(), task.round);
+    if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
     if (!retrying || sync_block_any(problem.info[task.index])) {
-      run_task<T, kRowMajor>(problem, schedule, task, counters);
+      update_tile<T, kRowMajor>(problem, schedule, task);
+      finish_tile<T>(problem, schedule, task.renewed());
     }
-    if (retrying && task.j == schedule.across - 1) signal(counters.rounds());
+    if (retrying && task.j == schedule.across - 1)
+      signal(MatrixCounters(schedule, task.index).rounds());
   }
 }
 

@@ -51,12 +51,15 @@ class Progress {
  public:
   FL_DEVICE explicit Progress(const int* counter) : counter_(counter) {}
 
-  FL_DEVICE void await(int wanted, bool urgent = false) {
+  // Returns the count that it has seen.
+  FL_DEVICE int await(int wanted, bool urgent = false) {
     // Acquiring empties L1 under the blocks that have work, so a long wait only peeks. That
     // costs one more trip to L2 at its end, which an urgent one saves.
     while (seen_ < wanted && (seen_ = load_acquire(counter_)) < wanted) {
+      if (urgent) spin();
       while (!urgent && load_relaxed(counter_) < wanted) spin(100);
     }
+    return seen_;
   }
 
  private:

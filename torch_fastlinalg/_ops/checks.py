@@ -94,10 +94,15 @@ def common_batch(op: str, names: str, A: Tensor, B: Tensor) -> tuple[int, ...]:
         ) from None
 
 
+def any_failed(info: Tensor) -> bool:
+    """Copying a short `info` spares the launch of a reduction."""
+    count = info.numel()
+    return bool(info if count == 1 else (info.cpu() if count <= 4096 else info).count_nonzero())
+
+
 def raise_if_failed(op: str, info: Tensor, cause: Callable[[int], str]) -> None:
     """Waits for the device, except during graph capture, where nothing can be read back."""
-    # Copying a short `info` spares the launch of a reduction.
-    if is_capturing(info) or not (info.cpu() if info.numel() <= 4096 else info).count_nonzero():
+    if is_capturing(info) or not any_failed(info):
         return
     index = tuple(info.nonzero()[0].tolist())
     where = f"batch element {index[0] if len(index) == 1 else index}: " if index else ""

@@ -25,7 +25,11 @@ _OTHER_KEYS = ~functools.reduce(
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
-def is_plain(tensors: tuple[Any, ...]) -> bool:
+def are_plain(keys: DispatchKeySet) -> bool:
+    return not keys.raw_repr() & _OTHER_KEYS
+
+
+def _is_plain(tensors: tuple[Any, ...]) -> bool:
     """No subclass, lazy view, mode, transform, tracer or tangent is involved."""
     keys = _dispatch_tls_local_include_set().raw_repr()
     for x in tensors:
@@ -61,7 +65,7 @@ def caller(
 
     def call(*arguments: Any) -> Any:
         tensors = arguments[:count]
-        if is_dynamo_compiling() or profiler._is_profiler_enabled or not is_plain(tensors):
+        if is_dynamo_compiling() or profiler._is_profiler_enabled or not _is_plain(tensors):
             return dispatch(*arguments)
         records = _records(tensors)
         if records and not record and formula:
