@@ -1,6 +1,6 @@
 """V f(w) Vᴴ and its first two derivatives, from a table of f. All are right at equal eigenvalues.
 
-See Daleckii and Krein (1965), or Bhatia, "Matrix Analysis", theorem V.3.3 and exercise V.3.9.
+The formulas are Daleckii and Krein's: see Bhatia, "Matrix Analysis", chapter V.
 """
 
 import torch

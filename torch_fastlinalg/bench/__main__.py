@@ -14,6 +14,7 @@ import torch
 import torch_fastlinalg as fl
 
 from . import families, report, timing
+from .contest import Contest
 from .contests import CONTESTS
 from .suites import SUITES, Row
 
@@ -42,13 +43,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def measure(row: Row, kernels: bool) -> report.Result:
+def _contest(row: Row) -> Contest:
     A = families.make(row.family, row.batch, row.n, row.torch_dtype, "cuda")
     torch.manual_seed(0)
-    contest = CONTESTS[row.op](A, row.systems)
+    return CONTESTS[row.op](A, row.systems)
+
+
+def _by_kernel(row: Row) -> dict[str, float]:
+    contest = _contest(row)
+    with contest.setting():
+        contest.ours()
+        return timing.by_kernel(contest.ours)
+
+
+def measure(row: Row) -> report.Result:
+    contest = _contest(row)
     with contest.setting():
         results = contest.ours()
-        split = timing.by_kernel(contest.ours) if kernels else {}
     error = contest.error(results)
     del results
     if row.eager:
@@ -63,7 +74,7 @@ def measure(row: Row, kernels: bool) -> report.Result:
             ours = timing.milliseconds(contest.ours, capturable=True)
         peers = {name: timing.milliseconds(*peer) for name, peer in contest.peers.items()}
     fastest = min(peers, key=peers.__getitem__)
-    return report.Result(row, ours, fastest, peers[fastest], error, split)
+    return report.Result(row, ours, fastest, peers[fastest], error, {})
 
 
 def _host_times() -> str:
@@ -95,8 +106,12 @@ def main() -> int:
     results = []
     for number, row in enumerate(rows, 1):
         print(f"[{number}/{len(rows)}] {row}", end="", file=sys.stderr, flush=True)
-        results.append(measure(row, options.kernels))
+        results.append(measure(row))
         print(f": {results[-1].ratio:.2f}×", file=sys.stderr)
+    # The profiler leaves every later launch slower on the host, so it runs after all timing.
+    host = _host_times() if options.host else ""
+    for result in results if options.kernels else ():
+        result.kernels_ms = _by_kernel(result.row)
 
     machine = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
     print(f"{machine}\n\n{report.table(results)}")
@@ -104,8 +119,8 @@ def main() -> int:
         if result.kernels_ms:
             parts = ", ".join(f"{name} {ms:.3g}" for name, ms in result.kernels_ms.items())
             print(f"{result.row}, ms: {parts}")
-    if options.host:
-        print(_host_times())
+    if host:
+        print(host)
     if options.json:
         document = {"machine": machine, "results": [result.as_json() for result in results]}
         options.json.write_text(json.dumps(document, indent=1))
