@@ -185,3 +185,26 @@ def test_gradients_are_hermitian_to_the_bit(device, case, n):
     )
     (grad,) = torch.autograd.grad(outputs, A, list(map(torch.randn_like, outputs)))
     assert_same(grad, grad.mH)
+
+
+@pytest.mark.parametrize("case", ["solve", "cholesky_solve", "gaussian", "matmul"])
+@pytest.mark.parametrize(
+    ("batch", "other_batch", "n", "systems"),
+    [((), (0,), 3, 2), ((0,), (), 3, 2), ((2,), (2,), 3, 0), ((2,), (2,), 0, 2), ((), (), 40, 0)],
+)
+def test_empty_operands(device, case, batch, other_batch, n, systems):
+    A = 2 * torch.eye(n, device=device).expand(*batch, n, n)
+    B = torch.ones(*other_batch, n, systems, device=device)
+    torch.testing.assert_close(*(results(function, A, B) for function in BROADCASTING[case]))
+
+
+@pytest.mark.parametrize("case", ["cholesky", "power", "inverse", *BROADCASTING])
+def test_half_input_and_inference_mode(device, case):
+    ours = (CASES | BROADCASTING)[case][0]
+    A, B = (x.bfloat16() for x in problem((2,), 4, torch.float32, device, (2,), 2))
+    found, expected = results(ours, A, B), results(ours, A.float(), B.float())
+    torch.testing.assert_close(found, expected, rtol=0.03, atol=0.03, check_dtype=False)
+    assert (found[0].dtype, found[-1].dtype) == (torch.float32, torch.bfloat16)
+    with torch.inference_mode():
+        inferred = ours(A, B)
+    assert_same(inferred, ours(A, B))
