@@ -57,3 +57,18 @@ def train(step: Callable[[], Tensor], steps: int) -> None:
         seconds.append(time.perf_counter() - start)
     milliseconds = 1000 * statistics.median(seconds)
     print(f"loss {losses[0]:.5f} -> {losses[-1]:.5f}, {milliseconds:.2f} ms a step on {DEVICE}")
+
+
+def train_in_a_graph(step: Callable[[], Tensor], args: argparse.Namespace) -> None:
+    step()  # Libraries set themselves up on their first call, which a graph cannot record.
+    if DEVICE != "cuda" or args.stock or args.eager:  # torch.linalg.eigh waits for the host.
+        return train(step, args.steps)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        loss = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return loss
+
+    train(replay, args.steps)

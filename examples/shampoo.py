@@ -1,7 +1,7 @@
 """A Shampoo-style optimizer on a deep network. On a GPU the whole step is one CUDA graph."""
 
 import torch
-from common import DEVICE, digits, options, train
+from common import DEVICE, digits, options, train_in_a_graph
 from torch import Tensor, nn
 
 import torch_fastlinalg as fl
@@ -44,16 +44,4 @@ def step() -> Tensor:
     return loss.detach()
 
 
-step()  # Libraries set themselves up on their first call, which a graph cannot record.
-if DEVICE == "cuda" and not (args.stock or args.eager):  # torch.linalg.eigh waits for the host.
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        recorded_loss = step()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return recorded_loss
-
-    train(replay, args.steps)
-else:
-    train(step, args.steps)
+train_in_a_graph(step, args)

@@ -16,10 +16,11 @@ class Draw(random.Random):
         super().__init__(seed)
         self.device, self.upper, self.dtype = device, self.random() < 0.5, self.choice(DTYPES)
         self.n = int((largest + 1) ** self.random())
+        self.rows = self.n
         self.batch = self.randint(1, max(1, min(512, entries // self.n**2)))
 
     def __str__(self):
-        return f"{self.family} {self.dtype} {self.batch}×{self.n}×{self.n}"
+        return f"{self.family} {self.dtype} {self.batch}×{self.rows}×{self.n}"
 
     def matrices(self, kinds):
         self.family = self.choice(list(kinds))
@@ -30,6 +31,16 @@ class Draw(random.Random):
         factors = 1 + torch.rand(self.batch, 1, 1, device=self.device, generator=generator)
         factors[0] = 1
         return A * factors
+
+    def rectangles(self):
+        """Half are square. Of the others, one side is log-uniform up to n."""
+        if self.random() < 0.5:
+            sides = self.n, int((self.n + 1) ** self.random())
+            self.rows, self.n = sides[::-1] if self.upper else sides
+        self.family = self.choice(list(families.RECTANGULAR))
+        shape = self.batch, self.rows, self.n
+        A = families.rectangular(self.family, shape, self.dtype, self.device, self.getrandbits(31))
+        return self.choice([A, *layouts(A)])
 
     def disguised(self, A):
         A = poison(A, self.upper)
@@ -65,4 +76,43 @@ def solve(draw):
     return gates.solve(T, B, X, torch.linalg.solve_triangular(T, B, upper=draw.upper))
 
 
-CASES = [eigh, eigvalsh, cholesky, solve]
+def subset(draw):
+    A, lo = draw.matrices(families.EIGH), draw.randrange(draw.n)
+    ends = lo, lo + int((draw.n - lo + 1) ** draw.random())
+    return gates.eigh(A, *fl.eigh_ex(draw.disguised(A), "LU"[draw.upper], subset_by_index=ends)[:2])
+
+
+def qr(draw):
+    A = draw.rectangles()
+    return gates.qr(A, *fl.qr(A, draw.choice(["reduced", "complete"])))
+
+
+def svd(draw):
+    A = draw.rectangles()
+    return gates.svd(A, *fl.svd_ex(A, draw.random() < 0.5)[:3])
+
+
+def polar(draw):
+    A = draw.rectangles()
+    special = draw.upper and draw.rows == draw.n and not A.is_complex()
+    return gates.polar(A, *fl.polar(A, special=special)[:2], special)
+
+
+def update(draw):
+    L = torch.linalg.cholesky(gates.wide(draw.matrices(["wishart"]))).to(draw.dtype)
+    source = families.Source(draw.batch, draw.n, draw.dtype, draw.device, draw.getrandbits(31))
+    V, sign = source.gaussian(draw.randint(1, 4)).to(L), draw.choice([1, -1])
+    if sign < 0:
+        V = L @ V / (1.5 * torch.linalg.matrix_norm(V, keepdim=True))
+    given = draw.disguised(L.mH if draw.upper else L)
+    updated = fl.cholesky_update(given, V, downdate=sign < 0, upper=draw.upper).L
+    return gates.cholesky_update(L, V, updated.mH if draw.upper else updated, sign)
+
+
+def pivoted(draw):
+    A, draw.upper = draw.matrices(families.CHOLESKY), False
+    L, pivots, *_ = fl.cholesky_pivoted(draw.disguised(A), int((draw.n + 1) ** draw.random()))
+    return gates.cholesky_pivoted(A, L, pivots)
+
+
+CASES = [eigh, eigvalsh, cholesky, solve, subset, qr, svd, polar, update, pivoted]

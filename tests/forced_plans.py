@@ -7,17 +7,21 @@ import torch
 
 from torch_fastlinalg._backends.native import inverse
 from torch_fastlinalg._ops.registry import forget_plans
-from torch_fastlinalg._plan import cholesky, eigh, products
-from torch_fastlinalg._plan.reduction import Residency, Stage
+from torch_fastlinalg._plan import cholesky, eigh, products, qr
+from torch_fastlinalg._plan.reduction import Stage
+from torch_fastlinalg._plan.reflectors import Reflecting
 
-BLOCK, CLUSTER, GRID = Residency
-# With so few threads, rows overflow from registers into shared memory.
-STAGES = {
-    "shared": [Stage(100, BLOCK, 1, 128, 1), Stage(32, BLOCK, 1, 32, 1)],
-    "cluster": [Stage(100, CLUSTER, 7, 64, 1), Stage(60, CLUSTER, 2, 32, 1)],
-    "grid": [Stage(100, GRID, 35, 32, 2), Stage(88, GRID, 3, 64, 4), Stage(8, BLOCK, 1, 64, 1)],
-    "streamed": [Stage(67, BLOCK, 1, 128, 1)],
-}
+STAGE_KINDS = ("overflowing", "teams", "streamed")
+
+
+def stages_of(kind, dtype):
+    """A matrix size and its stages. In the first kind, rows overflow into shared memory."""
+    n = {4: 170, 8: 126, 16: 78}[dtype.itemsize]
+    return {
+        "overflowing": (n, [(n, 64, 1, 1, 60000), (60, 256, 1, 1, 0), (30, 64, 1, 1, 0)]),
+        "teams": (70, [(70, 256, 5, 1, 0), (67, 256, 2, 2, 0), (60, 256, 1, 1, 0)]),
+        "streamed": (131, [(67, 256, 1, 1, 0)]),
+    }[kind]
 
 
 @contextlib.contextmanager
@@ -31,10 +35,11 @@ def replanned(module, **changes):
 
 
 @contextlib.contextmanager
-def stages(kind):
+def stages(kind, dtype):
     """Gives the matrix size that goes with the stages."""
-    with replanned(eigh, plan_reduction=lambda *_: tuple(STAGES[kind])):
-        yield 163 if kind == "streamed" else 100
+    n, chosen = stages_of(kind, dtype)
+    with replanned(eigh, plan_reduction=lambda *_: tuple(map(Stage._make, chosen))):
+        yield n
 
 
 def workspace_limit(limit):
@@ -48,11 +53,31 @@ def wide_products():
     return replanned(products, _is_wide=wide)
 
 
-def joined_panels():
-    def back(dtype, batch, n, gpu):
-        return {"wide": gpu.warpgroups and dtype is torch.float32, "splits": 2, "least_share": 40}
+@contextlib.contextmanager
+def reflector_panels(width=96):
+    def plan(dtype, batch, rows, columns, gpu):
+        wide = gpu.warpgroups and dtype is torch.float32
+        return Reflecting(width=width, wide=wide, blocks=8, least_share=40)
 
-    return replanned(eigh, _back_transform=back)
+    with replanned(eigh, plan_reflecting=plan), replanned(qr, plan_reflecting=plan):
+        yield
+
+
+def qr_panels(width, team, strip_rows):
+    paneling = qr._Paneling(0, width, team)
+    return replanned(qr, _paneling=lambda *_: paneling, _strip_rows=lambda _: strip_rows)
+
+
+def pivoting_team(team):
+    return replanned(cholesky, _pivoting_team=lambda *_: team)
+
+
+def merges(root_lanes, wide_from=0):
+    def plan(dtype, batch, n, gpu):
+        wide = gpu.warpgroups and dtype.to_real() is torch.float32
+        return {"leaf": 32, "root_lanes": root_lanes, "wide_from": wide_from * wide}
+
+    return replanned(eigh, _merging=plan)
 
 
 def small_leaves():

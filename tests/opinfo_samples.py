@@ -15,18 +15,23 @@ def comparable(op, result):
     if op == "eigh":
         w, V = result
         return w, (V * w[..., None, :]) @ V.mH
-    return tuple(result) if op == "cholesky_ex" else result
+    if op == "svd":
+        U, S, Vh = result
+        n = S.shape[-1]
+        return S, (U[..., :n] * S[..., None, :]) @ Vh[..., :n, :], U.mH @ U, Vh @ Vh.mH
+    return tuple(result) if isinstance(result, tuple) else result
 
 
 def main(place):
     count = 0
-    for op in ("eigh", "eigvalsh", "cholesky", "cholesky_ex", "solve_triangular"):
-        (info,) = (info for info in op_db if info.name == f"linalg.{op}")
+    for op in ["eigh", "eigvalsh", "cholesky", "cholesky_ex", "solve_triangular", "qr", "geqrf", "svd", "svdvals"]:
+        source = "qr" if op == "geqrf" else op
+        (info,) = (info for info in op_db if info.name == f"linalg.{source}")
         for dtype in DTYPES:
             for sample in info.sample_inputs("cuda" if place == "cuda" else "cpu", dtype):
                 ours, theirs = (
                     comparable(op, getattr(lib, op)(sample.input, *sample.args, **sample.kwargs))
-                    for lib in (fl, torch.linalg)
+                    for lib in (fl, torch if op == "geqrf" else torch.linalg)
                 )
                 tolerance = 2000 * torch.finfo(dtype).eps
                 torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)

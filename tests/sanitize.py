@@ -57,10 +57,38 @@ def long_products(dtype):
     for side in (3, 40):
         A = torch.randn(side, 1100, dtype=dtype).cuda()
         fl.matmul(A, A.mH)
-    with forced_plans.wide_products(), forced_plans.small_leaves(), forced_plans.joined_panels():
+    with forced_plans.wide_products(), forced_plans.small_leaves(), forced_plans.reflector_panels():
         eigh(matrices(140, dtype))
         fl.matmul(A, A.mH)
         fl.cholesky_inverse(matrices(140, dtype)[:1])
+
+
+def rectangles(A):
+    for B in (A, A[..., ::2], A[:, ::2]):
+        fl.qr(B, "complete"), fl.geqrf(B), fl.svd_ex(B), fl.svdvals(B)
+    assert not fl.polar(A, special=not A.is_complex()).info.cpu().any()
+
+
+def partial(A):
+    fl.eigh_ex(A, subset_by_index=(-1, None))
+    for down in (False, True):
+        fl.cholesky_update(A, A[..., :2] / 2, downdate=down, upper=down)
+    for team in (1, 2):
+        with forced_plans.pivoting_team(team):
+            fl.cholesky_pivoted(A, 9)
+
+
+def qr_panels(dtype):
+    A = matrices(90, dtype)[:2]
+    for width, team in ((8, 1), (16, 3)):
+        with forced_plans.qr_panels(width, team, 30), forced_plans.reflector_panels(32):
+            fl.qr(A[..., :70]), fl.geqrf(A[:, :40])
+
+
+def merges(dtype):
+    for lanes in (1, 32):
+        with forced_plans.merges(lanes, wide_from=32):
+            eigh(matrices(75, dtype))
 
 
 def every_op(n, dtype):
@@ -69,6 +97,8 @@ def every_op(n, dtype):
     cholesky(A)
     products(A)
     gradients(A)
+    rectangles(A)
+    partial(A)
     if n > 4:
         # On a GPU this small, three matrices are a full batch.
         with pretending(GPUS["h100"]._replace(multiprocessors=int(n > 32))):
@@ -76,7 +106,7 @@ def every_op(n, dtype):
 
 
 def reduction(kind, dtype):
-    with forced_plans.stages(kind) as n:
+    with forced_plans.stages(kind, dtype) as n:
         assert not fl.eigh_ex(matrices(n, dtype)[:2]).info.cpu().any()
 
 
@@ -89,9 +119,11 @@ def panels(dtype):
 PARTS = {
     "small": lambda dtype: [every_op(n, dtype) for n in (1, 2, 3, 4, 7, 13, 31)],
     "tiles": lambda dtype: every_op(70, dtype),
-    "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131)],
-    "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGES],
+    "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131, 150)],
+    "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGE_KINDS],
     "panels": panels,
+    "qr": qr_panels,
+    "merges": merges,
     "products": long_products,
 }
 

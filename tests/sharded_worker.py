@@ -26,6 +26,14 @@ CASES = {
     "matmul": lambda A, B: fl.matmul(B, A),
     "shared-factor": lambda A, B: fl.inv_quad_logdet(B, A).inv_quad,
     "spectral": lambda A, B: fl.spectral.log(A),
+    "eigh-subset": lambda A, B: fl.eigh(A, subset_by_index=(1, 3)),
+    "qr": lambda A, B: fl.qr(A),
+    "qr-r": lambda A, B: fl.qr(A, "r").R,
+    "svd": lambda A, B: fl.svd_ex(A),
+    "svdvals": lambda A, B: fl.svdvals(A),
+    "polar": lambda A, B: fl.polar(A),
+    "cholesky_update": lambda A, B: fl.cholesky_update(A, B),
+    "cholesky_pivoted": lambda A, B: fl.cholesky_pivoted(A, 2),
 }
 
 

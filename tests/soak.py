@@ -10,8 +10,9 @@ from collections import Counter
 import draws
 import torch
 
-# eigvalsh's reference is slow, so it gets a smaller share.
-ROTATION = [draws.eigh, draws.cholesky, draws.eigh, draws.solve] * 3 + [draws.eigvalsh]
+# The references of eigvalsh and polar are slow, so they get a smaller share.
+ROTATION = [case for case in draws.CASES * 2 if case not in (draws.eigvalsh, draws.polar)]
+ROTATION += [draws.eigh, draws.eigh, draws.cholesky, draws.eigvalsh, draws.polar]
 
 
 def work(options, worker):
@@ -26,7 +27,7 @@ def work(options, worker):
         if not error <= 1:
             print(f"MISS: seed {seed}, {name} {draw}: {error:.2f} times the gate", flush=True)
         counts[name, "all"] += draw.batch
-        counts[name, "large"] += draw.batch * (draw.n > 32)
+        counts[name, "large"] += draw.batch * (max(draw.rows, draw.n) > 32)
         counts[name, "missed"] += not error <= 1
         worst[name] = max(worst[name], error)
         if time.monotonic() > deadline:

@@ -10,13 +10,14 @@ import torch
 
 from torch_fastlinalg._ops.registry import forget_plans
 from torch_fastlinalg._target import Gpu, Target, target_of, targets
+from torch_fastlinalg.bench import families
 
 DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
 
 GPUS = {
-    "h100": Gpu(132, 232448, (132, 66, 39, 30, 22, 17, 15, 15), True),
-    "a100": Gpu(108, 166912, ()),
-    "consumer": Gpu(46, 101376, ()),
+    "h100": Gpu(132, 232448, True, 90),
+    "a100": Gpu(108, 166912, False, 80),
+    "consumer": Gpu(46, 101376, False, 86),
 }
 
 
@@ -59,8 +60,7 @@ def changed_target(device, **changes):
 def pretending(gpu):
     """Plans for `gpu` on the real one, as far as that has the resources."""
     real = target_of(torch.empty(0, device="cuda")).gpu
-    clusters = tuple(map(min, gpu.resident_clusters, real.resident_clusters))
-    possible = Gpu(*map(min, gpu[:2], real[:2]), clusters, gpu.warpgroups and real.warpgroups)
+    possible = Gpu(*map(min, gpu[:3], real[:3]), gpu.capability)
     return changed_target("cuda", gpu=possible)
 
 
@@ -72,6 +72,14 @@ def counted_runs(device):
         yield runs
 
 
+def every_rectangle(shape, dtype, device, each=1, share=1):
+    """Of each family. The emulator gets a share of them, which depends on the dtype and shape."""
+    kinds = list(families.RECTANGULAR)
+    if device != "cuda":
+        kinds = kinds[(DTYPES.index(dtype) + sum(shape)) % share :: share]
+    return torch.cat([families.rectangular(f, (each, *shape), dtype, device) for f in kinds])
+
+
 def poison(A, upper):
     """A with NaN in the triangle that an op on the `upper` or lower one must not read."""
     ones = torch.ones_like(A, dtype=torch.bool)
@@ -80,9 +88,9 @@ def poison(A, upper):
 
 def layouts(A):
     """The same values under different strides, alignments and lazy flags."""
-    n = A.shape[-1]
+    m, n = A.shape[-2:]
     yield A.mT.contiguous().mT
-    yield A.new_empty(len(A), 2 * n, 3 * n)[:, ::2, ::3].copy_(A)
+    yield A.new_empty(len(A), 2 * m, 3 * n)[:, ::2, ::3].copy_(A)
     yield A.new_empty(A.numel() + 1)[1:].view(A.shape).copy_(A)
     yield A.permute(1, 2, 0).contiguous().permute(2, 0, 1)
     yield torch._neg_view(-A)

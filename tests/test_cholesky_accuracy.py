@@ -29,7 +29,7 @@ def test_every_size_to_128(device, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_tiles(native, dtype):
-    for n in (129, 192, 257, 1000, 2049) if native == "cuda" else (129, 200):
+    for n in (129, 144, 145, 192, 257, 1000, 2049) if native == "cuda" else (129, 144, 200):
         check(n, dtype, native)
 
 

@@ -14,7 +14,7 @@ from torch_fastlinalg.bench import families
 
 ARGUMENTS = {
     "eigh": lambda A: (A, "U"),
-    "eigh_ex": lambda A: (A,),
+    "eigh_ex": lambda A: (A, "L", "auto", 0.0, -2),
     "eigvalsh": lambda A: (A,),
     "cholesky": lambda A: (A, True),
     "cholesky_ex": lambda A: (A,),
@@ -25,6 +25,14 @@ ARGUMENTS = {
     "matmul": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
     "_matrix_function": lambda A: (A, "auto", "power", -0.5, 0.1, False, None, None),
     "solve_triangular": lambda A: (A, A.detach()[0, :2].clone().requires_grad_(), True, False),
+    "qr": lambda A: (A.detach()[..., :3].clone().requires_grad_(),),
+    "geqrf": lambda A: (A.detach(),),
+    "svd": lambda A: (A.detach()[:, :3].clone().requires_grad_(),),
+    "svd_ex": lambda A: (A, False),
+    "svdvals": lambda A: (A,),
+    "polar": lambda A: (A,),
+    "cholesky_update": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
+    "cholesky_pivoted": lambda A: (A, 3),
 }
 
 
@@ -49,13 +57,25 @@ def loss(A):
     return (w.log() + V[..., -1] ** 4 + fl.eigvalsh(A)).sum() + L.sin().sum() + solved.sum()
 
 
+def other_loss(A):
+    B = A[..., 1:].sin()
+    updated = fl.cholesky_update(A, B[..., :2]).L
+    results = [*fl.qr(B), *fl.svd(B, False), *fl.polar(A)[:2], fl.svdvals(B), updated]
+    results += [*fl.eigh(A, subset_by_index=(-2, None)), fl.cholesky_pivoted(A, 2).L]
+    return sum(x.cos().sum() for x in results)
+
+
+LOSSES = pytest.mark.parametrize("loss", [loss, other_loss])
+
+
 def value_and_gradient(function, A):
     A = A.detach().requires_grad_()
     value = function(A)
     return value.detach().clone(), torch.autograd.grad(value, A)[0].clone()
 
 
-def test_one_dynamic_graph_serves_all_sizes(plain):
+@LOSSES
+def test_one_dynamic_graph_serves_all_sizes(plain, loss):
     counter = CompileCounterWithBackend("inductor")
     compiled = torch.compile(loss, fullgraph=True, dynamic=True, backend=counter)
     for batch, n in ((3, 5), (4, 9), (2, 40)):
@@ -64,7 +84,8 @@ def test_one_dynamic_graph_serves_all_sizes(plain):
     assert counter.frame_count == 1
 
 
-def test_compiled_transforms(plain):
+@LOSSES
+def test_compiled_transforms(plain, loss):
     def both(A):
         return torch.func.jvp(loss, (A,), (A.cos(),)), torch.func.vmap(torch.func.grad(loss))(A)
 
@@ -73,19 +94,20 @@ def test_compiled_transforms(plain):
     torch.testing.assert_close(compiled(A), both(A))
 
 
-@pytest.mark.parametrize("function", [fl.cholesky, fl.eigvalsh])
+@pytest.mark.parametrize("function", [fl.cholesky, fl.eigvalsh, fl.svdvals])
 def test_compiled_code_raises(plain, function):
     compiled = torch.compile(lambda A: function(A), fullgraph=True)
     with pytest.raises(torch.linalg.LinAlgError, match="batch element 0"):
         compiled(torch.tensor([[[4.0, 6], [6, torch.nan]]], device=plain))
 
 
-def test_export(plain, tmp_path):
+@LOSSES
+def test_export(plain, loss, tmp_path):
     class Model(torch.nn.Module):
         def forward(self, A):
             return loss(A)
 
-    batch, n = torch.export.Dim("batch"), torch.export.Dim("n")
+    batch, n = torch.export.Dim("batch"), torch.export.Dim("n", min=4)
     program = torch.export.export(Model(), (spd(3, 5, plain),), dynamic_shapes=((batch, n, n),))
     torch.export.save(program, tmp_path / "model.pt2")
     A = spd(2, 7, plain)
@@ -128,14 +150,15 @@ def test_compiled_gradient_of_a_complex_upper_factor(plain):
 
 
 @pytest.mark.parametrize("n", [3, 20, 100, 513, 2048])
-def test_graph_replay_on_new_input(cuda, n):
+@LOSSES
+def test_graph_replay_on_new_input(cuda, loss, n):
     replay = captured(lambda A: value_and_gradient(loss, A), spd(2, n, cuda))
     for seed in (1, 2):
         A = spd(2, n, cuda, seed=seed)
         assert_same(replay(A), value_and_gradient(loss, A))
 
 
-@pytest.mark.parametrize("function", [fl.cholesky, fl.eigvalsh])
+@pytest.mark.parametrize("function", [fl.cholesky, fl.eigvalsh, fl.svdvals])
 def test_a_captured_failure_leaves_nan(cuda, function):
     A = spd(2, 40, cuda)
     replay = captured(function, A)

@@ -8,7 +8,7 @@ import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, gates
 
 # One size for each kind of kernel.
-SIZES = [3, 11, 40, 130]
+SIZES = [3, 11, 40, 146]
 OPS = {
     "eigh": lambda A, upper=False: fl.eigh_ex(A, "U" if upper else "L"),
     "cholesky": lambda A, upper=False: fl.cholesky_ex(A, upper=upper),

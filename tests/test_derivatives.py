@@ -17,6 +17,10 @@ def phase_free(w, V):
     return w, V * V[..., :1, :].conj()
 
 
+def singular_parts(U, S, Vh):
+    return S, U[..., :, None, : S.shape[-1]] * Vh.mT[..., None, :, : S.shape[-1]]
+
+
 def functions(lib, extra):
     """Each takes a general matrix with a large diagonal, and a second one."""
     return {
@@ -30,6 +34,11 @@ def functions(lib, extra):
         "solve-unit": lambda A, B: lib.solve_triangular(A, B, upper=True, unitriangular=True),
         "cholesky_solve": lambda A, B: extra.cholesky_solve(B, A[0].tril()),
         "cholesky_solve-upper": lambda A, B: extra.cholesky_solve(B[0], A.triu(), True),
+        "qr-tall": lambda A, B: tuple(lib.qr(A[..., :2])),
+        "qr-wide": lambda A, B: tuple(lib.qr(A[..., :2, :], "complete")),
+        "svd-tall": lambda A, B: singular_parts(*lib.svd(A[..., :2])),
+        "svd-wide": lambda A, B: singular_parts(*lib.svd(A[..., :2, :], False)),
+        "svdvals": lambda A, B: lib.svdvals(A),
     }
 
 
@@ -42,6 +51,20 @@ ALL = OURS | {
     "matmul": lambda A, B: fl.matmul(A[:, None], B[..., :2]),
     "cholesky_inverse": lambda A, B: fl.cholesky_inverse(A),
     "cholesky_inverse-upper": lambda A, B: fl.cholesky_inverse(A, True),
+    "qr-r": lambda A, B: fl.qr(A, "r").R,
+    "svd_ex": lambda A, B: singular_parts(*fl.svd_ex(A)[:3]),
+    "polar": lambda A, B: fl.polar(A)[:2],
+    "polar-tall": lambda A, B: fl.polar(A[..., :2])[:2],
+    "polar-wide": lambda A, B: fl.polar(A[..., :2, :])[:2],
+    "polar-special": lambda A, B: fl.polar(A.real.flip(-1), special=True)[:2],
+    "eigh-subset": lambda A, B: phase_free(*fl.eigh(hermitian(A), subset_by_index=(-2, None))),
+    "eigvalsh-subset": lambda A, B: fl.eigvalsh(hermitian(A), subset_by_index=(0, 1)),
+    "cholesky_update": lambda A, B: fl.cholesky_update(A, B[0, :, :2]).L,
+    "cholesky_downdate": lambda A, B: fl.cholesky_update(A[0], B / 2, downdate=True, upper=True).L,
+    "cholesky_pivoted": lambda A, B: fl.cholesky_pivoted(hermitian(A), 2).L,
+    "cholesky_pivoted-singular": lambda A, B: (
+        fl.cholesky_pivoted(A[..., :2] @ A[..., :2].mH, tol=1e-9).L
+    ),
     # The shift makes the matrix indefinite, so that jitter is needed.
     "jittered": lambda A, B: fl.cholesky_jittered(hermitian(A + 9 * B), jitter=20.0)[:2],
     "jittered-absolute": lambda A, B: fl.cholesky_jittered(

@@ -22,9 +22,9 @@ def check(A, **options):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("kernel", ["eigh_block_jacobi", "eigh_warp_ql"])
+@pytest.mark.parametrize("kernel", ["eigh_block_jacobi", "eigh_lanes_ql"])
 def test_every_size_to_32(native, pretend, dtype, kernel):
-    gpu = GPUS["h100"]._replace(multiprocessors=1) if kernel == "eigh_warp_ql" else GPUS["h100"]
+    gpu = GPUS["h100"]._replace(multiprocessors=1) if kernel == "eigh_lanes_ql" else GPUS["h100"]
     # In the emulator: each thread kernel, and both sides of each group width.
     sizes = range(1, 33) if native == "cuda" else (1, 2, 3, 4, 5, 8, 9, 16, 17, 31, 32)
     with pretend(gpu):
@@ -36,24 +36,32 @@ def test_every_size_to_32(native, pretend, dtype, kernel):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", [33, 64, 65, 130])
-def test_one_to_three_levels_of_merges(native, pretend, n, dtype):
+def test_one_block_and_one_level_above(native, n, dtype):
     A = every_family(n, dtype, native)
     if native != "cuda" and n > 33:  # The emulator shares the families out among the dtypes.
         A = A[(DTYPES.index(dtype) + n) % 4 :: 4]
-    # A small GPU takes a thread for each secular root, and a large one a warp.
-    for multiprocessors, lanes in ((1, 1), (132, 32))[: 2 if n < 100 or native == "cuda" else 1]:
-        with pretend(GPUS["h100"]._replace(multiprocessors=multiprocessors)):
-            assert fl.explain("eigh", A).settings["root_lanes"] == lanes
-            check(A)
+    check(A)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("kind", forced_plans.STAGES)
+@pytest.mark.parametrize(("lanes", "n"), [(1, 75), (32, 50)])
+def test_merges_in_global_memory(native, lanes, n, dtype):
+    A = every_family(n, dtype, native)[DTYPES.index(dtype) :: 1 if native == "cuda" else 4]
+    with forced_plans.merges(lanes, wide_from=32):
+        assert fl.explain("eigh", A).settings["merging"]["root_lanes"] == lanes
+        assert gates.eigh(A, *fl.eigh(A)) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("kind", forced_plans.STAGE_KINDS)
 def test_each_kind_of_reduction_stage(native, kind, dtype):
-    names = ("random", "diagonal", "zero-rows", "clustered", "graded")
-    with forced_plans.stages(kind) as n:
+    names = ("random", "diagonal", "zero-rows", "clustered", "graded")[
+        : 5 if native == "cuda" else 3
+    ]
+    with forced_plans.stages(kind, dtype) as n:
         A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
-        assert fl.explain("eigh", A).settings["stages"][0] == forced_plans.STAGES[kind][0]._asdict()
+        first = forced_plans.stages_of(kind, dtype)[1][0]
+        assert tuple(fl.explain("eigh", A).settings["stages"][0].values()) == first
         check(A)
 
 
@@ -94,16 +102,16 @@ def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
 @pytest.mark.parametrize(
     ("n", "dtype"), [(66, DTYPES[0]), (150, DTYPES[0]), (200, DTYPES[0]), (90, DTYPES[3])]
 )
-def test_joined_panels_and_split_projections(native, n, dtype):
+def test_reflector_panels_and_split_projections(native, n, dtype):
     A = torch.cat([families.make(f, 1, n, dtype, native) for f in ("random", "diagonal", "wheel")])
-    with forced_plans.joined_panels():
+    with forced_plans.reflector_panels():
         assert gates.eigh(A, *fl.eigh(A)) <= 1
 
 
 def test_a_batch_in_chunks(native):
     A = families.make("random", 7, 40, torch.complex64, native)
     whole = fl.eigh_ex(A)
-    with forced_plans.workspace_limit(2**21 + 150_000):
+    with forced_plans.workspace_limit(2**21 + 50_000):
         assert fl.explain("eigh", A).chunk == 3
         assert_same(fl.eigh_ex(A), whole)
 

@@ -13,6 +13,8 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
     ("example", "size"),
     [
         ("shampoo", 40),
+        ("soap", 40),
+        ("rigid_alignment", 50),
         ("spd_log", 4),
         ("gaussian_processes", 40),
         ("kalman", 16),

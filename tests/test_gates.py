@@ -4,6 +4,7 @@ import pytest
 import torch
 from support import DTYPES, name
 
+import torch_fastlinalg as fl
 from torch_fastlinalg.bench import contests, families, gates
 
 
@@ -38,6 +39,45 @@ def test_cholesky_and_the_solves(dtype, family):
         assert gate(L, B, X, X) <= 1
         for wrong in (-X, 1000 * X, 0 * X, nudged(X, 200), X * torch.nan):
             assert gate(L, B, wrong, X) > 1
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (40, 60)], ids=str)
+def test_qr_svd_and_polar(dtype, shape):
+    A = families.rectangular("gaussian", (2, *shape), dtype)
+    Q, R = torch.linalg.qr(A)
+    assert gates.qr(A, Q, R) <= 1
+    turn = torch.eye(min(shape), dtype=dtype).flip(0)
+    for wrong in [(2 * Q, R / 2), (Q, nudged(R, 3000)), (Q @ turn, turn @ R), (Q * torch.nan, R)]:
+        assert gates.qr(A, *wrong) > 1
+    U, S, Vh = torch.linalg.svd(A, full_matrices=False)
+    assert gates.svd(A, U, S, Vh) <= 1 and gates.svdvals(A, S) <= 1
+    unsorted = U.flip(-1), S.flip(-1), Vh.flip(-2)
+    for wrong in [(2 * U, S / 2, Vh), (U, S / 2, 2 * Vh), (U, S, -Vh), (-U, -S, Vh), unsorted]:
+        assert gates.svd(A, *wrong) > 1
+    assert gates.svdvals(A, nudged(S, 300)) > 1
+    W, H, _ = fl.polar(A)
+    assert gates.polar(A, W, H) <= 1
+    for wrong in [(-W, -H), (2 * W, H / 2), (W, 1.01 * H), (W, H.triu())]:
+        assert gates.polar(A, *wrong) > 1
+
+
+def test_a_reflection_is_no_rotation():
+    A = torch.tensor([3.0, 2, -1]).diag()
+    assert gates.polar(A, torch.eye(3), A, special=True) <= 1
+    for signs in ([1.0, 1, -1], [-1.0, 1, -1]):
+        U = torch.tensor(signs).diag()
+        assert gates.polar(A, U, U @ A, special=True) > 1
+
+
+def test_updates_and_pivots(dtype):
+    A, V = families.make("wishart", 2, 20, dtype), torch.randn(2, 20, 1, dtype=dtype)
+    L, right = torch.linalg.cholesky(A), torch.linalg.cholesky(A + V @ V.mH)
+    assert gates.cholesky_update(L, V, right) <= 1
+    assert min(gates.cholesky_update(L, V, wrong) for wrong in (L, nudged(right, 300))) > 1
+    in_order, (P, pivots, *_) = torch.arange(5).expand(2, 5), fl.cholesky_pivoted(A, 5)
+    assert gates.cholesky_pivoted(A, P, pivots) <= 1
+    for wrong in [(nudged(P, 300), pivots), (L[..., :5], in_order), (P, 0 * pivots - 1)]:
+        assert gates.cholesky_pivoted(A, *wrong) > 1
 
 
 def test_a_solution_need_not_match_an_exact_one_of_torchs():

@@ -25,10 +25,11 @@ fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor
 fastlinalg::_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor
 fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L) -> (Tensor, Tensor?)
 fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening) -> Tensor
-fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto") -> Tensor
+fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
 fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? inv_quad, Tensor? logdet, bool for_A) -> (Tensor?, Tensor?)
+fastlinalg::_lyapunov(Tensor H, Tensor X) -> Tensor
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
 fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B) -> (Tensor?, Tensor?)
 fastlinalg::_matrix_function(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
@@ -38,17 +39,26 @@ fastlinalg::_refuse(Tensor x) -> Tensor
 fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left, bool unitriangular, bool for_A) -> (Tensor?, Tensor)
 fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
 fastlinalg::_spectral_slope(Tensor E, Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
+fastlinalg::_svdvals_ex(Tensor A) -> Tensor
 fastlinalg::cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor
 fastlinalg::cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto") -> (Tensor L, Tensor info)
 fastlinalg::cholesky_inverse(Tensor L, bool upper=False) -> Tensor
 fastlinalg::cholesky_jittered(Tensor A, float? jitter=None, int max_tries=6, bool relative=True, bool upper=False) -> (Tensor L, Tensor jitter, Tensor info)
+fastlinalg::cholesky_pivoted(Tensor A, int? max_rank=None, float? tol=None) -> (Tensor L, Tensor pivots, Tensor rank, Tensor info)
 fastlinalg::cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor
-fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto", float broadening=0.) -> (Tensor eigenvalues, Tensor eigenvectors)
-fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto", float broadening=0.) -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
-fastlinalg::eigvalsh(Tensor A, str UPLO="L", str backend="auto") -> Tensor
+fastlinalg::cholesky_update(Tensor L, Tensor V, bool downdate=False, bool upper=False) -> (Tensor L, Tensor info)
+fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto", float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor eigenvalues, Tensor eigenvectors)
+fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto", float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
+fastlinalg::eigvalsh(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
+fastlinalg::geqrf(Tensor A) -> (Tensor a, Tensor tau)
 fastlinalg::inv_quad_logdet(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info)
 fastlinalg::matmul(Tensor A, Tensor B) -> Tensor
-fastlinalg::solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False) -> Tensor""",
+fastlinalg::polar(Tensor A, bool special=False) -> (Tensor U, Tensor H, Tensor info)
+fastlinalg::qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)
+fastlinalg::solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False) -> Tensor
+fastlinalg::svd(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh)
+fastlinalg::svd_ex(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh, Tensor info)
+fastlinalg::svdvals(Tensor A) -> Tensor""",
     )
 
 
@@ -62,8 +72,8 @@ def test_a_printed_plan():
             str(fl.explain("eigh", shaped(640, 512))),
             """\
 backend:    native
-algorithm:  Householder reduction from 512 in a cluster of 4, from 424 in a cluster of 2, from 296 in one block, from 204 in one block, from 144 in one block, from 96 in one block; divide and conquer; blocked back-transformation
-workspace:  1869171456 bytes
+algorithm:  Householder reduction from 512 in 2x2 blocks, from 384 in one block, from 192 in one block, from 64 in one block; divide and conquer; back-transformation by panels of 128 as products
+workspace:  1869097216 bytes
 capturable: yes""",
         )
 
@@ -86,6 +96,12 @@ def test_plans():
         ("a100", "cholesky", 1, 32768),
         ("h100", "cholesky_solve", 640, 512),
         ("h100", "cholesky_inverse", 640, 512),
+        ("h100", "qr", 640, 512),
+        ("h100", "qr", 1, 4096),
+        ("h100", "svd", 10**6, 3),
+        ("h100", "polar", 256, 128),
+        ("consumer", "svdvals", 256, 128),
+        ("h100", "cholesky_pivoted", 1, 16384),
     ]:
         with emulated(GPUS[gpu]):
             lines.append(f"{gpu} {op} {batch}x{n}: {fl.explain(op, shaped(batch, n)).algorithm}")
@@ -94,11 +110,11 @@ def test_plans():
         """\
 h100 eigh 1000000x3: Jacobi in registers, a thread per matrix
 h100 eigh 20x32: parallel Jacobi, a block per matrix
-h100 eigh 4096x32: Householder and implicit QL, a row per lane
+h100 eigh 4096x32: Householder and implicit QL in a few lanes' registers
 h100 eigvalsh 1024x64: Householder reduction from 64 in one block; bisection
-h100 eigh 1x4096: Householder reduction from 4096 in global memory, from 3168 in a grid of 132, from 2376 in a grid of 132, from 832 in a grid of 132, from 596 in a cluster of 8, from 296 in a cluster of 8, from 144 in one block; divide and conquer; blocked back-transformation
-a100 eigh 640x512: Householder reduction from 512 in a grid of 4, from 476 in a grid of 3, from 392 in a grid of 2, from 276 in one block, from 192 in one block, from 128 in one block, from 84 in one block; divide and conquer; blocked back-transformation
-consumer eigh 8x2048: Householder reduction from 2048 in global memory, from 1600 in a grid of 46, from 1156 in a grid of 23, from 952 in a grid of 15, from 792 in a grid of 11, from 644 in a grid of 11, from 548 in a grid of 5, from 244 in one block; divide and conquer; blocked back-transformation
+h100 eigh 1x4096: Householder reduction from 4096 in 11x11 blocks, from 256 in one block; divide and conquer; back-transformation by panels of 256 as products
+a100 eigh 640x512: Householder reduction from 512 in 2x2 blocks, from 320 in one block, from 192 in one block, from 64 in one block; divide and conquer; back-transformation by panels of 128 as products
+consumer eigh 8x2048: Householder reduction from 2048 in global memory, from 1536 in 6x6 blocks, from 1024 in 4x4 blocks, from 768 in 3x3 blocks, from 512 in 2x2 blocks, from 320 in one block; divide and conquer; back-transformation by panels of 256 as products
 h100 cholesky 1000000x3: in registers, a thread per matrix
 h100 cholesky 4096x32: in registers, a row per lane
 h100 cholesky 256x128: in registers, a block per matrix
@@ -106,7 +122,13 @@ h100 cholesky 640x512: 64x64 tiles in dependency order, on tensor cores
 h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 512 by 64x64 tiles in dependency order, on tensor cores
 a100 cholesky 1x32768: 64x64 tiles in dependency order, on tensor cores
 h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
-h100 cholesky_inverse 640x512: 64x64 tiles in dependency order, on tensor cores; then 128x128 products on tensor cores""",
+h100 cholesky_inverse 640x512: 64x64 tiles in dependency order, on tensor cores; then 128x128 products on tensor cores
+h100 qr 640x512: Householder QR of strips in registers; Q by panels of 128 as products
+h100 qr 1x4096: Householder QR of 3072 columns in panels of 128, each in 32 blocks, then strips in registers; Q by panels of 256 as products
+h100 svd 1000000x3: one-sided Jacobi in registers, a thread per matrix
+h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 64x64 products on tensor cores; then Householder reduction from 128 in one block; divide and conquer; back-transformation by strips in registers; then 128x128 products on tensor cores; then Householder QR of strips in registers; Q by strips in registers
+consumer svdvals 256x128: eigenproblem of the Hermitian dilation; then Householder reduction from 256 in one block, from 192 in one block, from 128 in one block, from 64 in one block; bisection
+h100 cholesky_pivoted 1x16384: left-looking, a thread per row, in 64 blocks per matrix""",
     )
 
 
@@ -149,7 +171,19 @@ def test_bad_arguments():
         lambda: fl.cholesky(A.to_sparse_csr()),
         lambda: fl.spectral.foreach_power([A, A], [1]),
         lambda: fl.spectral.foreach_power([A, A.long()], 1),
-        lambda: fl.explain("qr", A),
+        lambda: fl.explain("lu", A),
+        lambda: fl.qr(A, "full"),
+        lambda: fl.qr(A[:, :1].expand(3, 2**25)),
+        lambda: fl.qr(A[:1].expand(2**17, 3), "complete"),
+        lambda: fl.geqrf(A[0]),
+        lambda: fl.svdvals(shaped(1, 16385)),
+        lambda: fl.polar(A[:2], special=True),
+        lambda: fl.eigh(A, subset_by_index=(1, 4)),
+        lambda: fl.eigvalsh(A, subset_by_index=2),
+        lambda: fl.cholesky_update(A, A[:2]),
+        lambda: fl.cholesky_update(A, A[0]),
+        lambda: fl.cholesky_pivoted(A, -1),
+        lambda: fl.cholesky_pivoted(A, tol=-1.0),
         lambda: fl.spectral.log(A[:2]),
         lambda: fl.spectral.clamp(A),
         lambda: fl.spectral.apply(A, torch.sum),
@@ -185,7 +219,19 @@ fastlinalg.eigh: broadening must be finite and not negative, got -1.0
 fastlinalg.cholesky: A must be dense, got layout torch.sparse_csr
 fastlinalg.spectral.foreach_power: p must be one number, or one for each of 2 matrices, got 1
 fastlinalg.spectral.foreach_power: matrices[1] must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
-fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', 'cholesky_solve', 'cholesky_inverse', 'solve_triangular', 'inv_quad_logdet', 'matmul', got 'qr'
+fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', 'cholesky_solve', 'cholesky_inverse', 'solve_triangular', 'inv_quad_logdet', 'cholesky_update', 'cholesky_pivoted', 'matmul', 'qr', 'geqrf', 'svd', 'svd_ex', 'svdvals', 'polar', got 'lu'
+fastlinalg.qr: mode must be one of 'reduced', 'complete', 'r', got 'full'
+fastlinalg.qr: A is 3x33554432, above the limits of 65536 on its shorter side and 16777216 on its longer
+fastlinalg.qr: A is 131072x3, above the limit of 65536 for a complete basis
+fastlinalg.geqrf: A must have at least 2 dimensions, got shape (3,)
+fastlinalg.svdvals: A is 16385x16385, above the limits of 16384 on its shorter side and 16777216 on its longer
+fastlinalg.polar: special needs real square matrices, got torch.float32 of shape (2, 3)
+fastlinalg.eigh: subset_by_index must be a range of at least one of the 3 eigenvalues, got (1, 4)
+fastlinalg.eigvalsh: subset_by_index must be a pair (lo, hi) of integers, got 2
+fastlinalg.cholesky_update: V must have as many rows as L, got shapes (2, 3) and (3, 3)
+fastlinalg.cholesky_update: V must have at least 2 dimensions, got shape (3,)
+fastlinalg.cholesky_pivoted: max_rank must be 0 to 65536, got -1
+fastlinalg.cholesky_pivoted: tol must be finite and not negative, got -1.0
 fastlinalg.spectral.log: A must be a batch of square matrices, got shape (2, 3)
 fastlinalg.spectral.clamp: give min, max or both
 fastlinalg.spectral.apply: f must give one real number for each eigenvalue, but it turned shape (3,) into torch.float64 ()
@@ -202,6 +248,8 @@ def test_failed_matrices():
         lambda: fl.eigh(A),
         lambda: fl.eigvalsh(torch.full((2, 2), 3e38)),
         lambda: fl.eigvalsh(torch.full((2, 2), 3e38, requires_grad=True)),
+        lambda: fl.svd(A),
+        lambda: fl.svdvals(torch.full((2, 2), 3e38, requires_grad=True)),
         lambda: fl.cholesky(A[1]),
         lambda: fl.cholesky_ex(-A[0, 0], check_errors=True),
         lambda: fl.eigh_generalized(A[0], A[1]),
@@ -213,6 +261,8 @@ def test_failed_matrices():
 fastlinalg.eigh: batch element (1, 2): the input holds NaN or Inf. The algorithm failed to converge
 fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge. The algorithm failed to converge
 fastlinalg.eigvalsh: no accurate result: the eigenvalues overflow, or the algorithm did not converge. The algorithm failed to converge
+fastlinalg.svd: batch element (1, 2): The algorithm failed to converge because the input matrix contained non-finite values
+fastlinalg.svdvals: no accurate result: the singular values overflow, or the algorithm failed to converge
 fastlinalg.cholesky: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf (the input is not positive-definite)
 fastlinalg.cholesky_ex: the leading minor of order 1 is not positive definite, or holds NaN or Inf (the input is not positive-definite)
 fastlinalg.eigh_generalized: in B: batch element 2: the leading minor of order 2 is not positive definite, or holds NaN or Inf (the input is not positive-definite)

@@ -26,6 +26,19 @@ def test_plans_keep_to_the_bounds(gpu, dtype):
         assert cholesky <= (1.25 * size + 64 * MIB) * (n > 32)
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("gpu", GPUS)
+def test_plans_of_qr_and_the_svd_keep_to_the_bounds(gpu, dtype):
+    shapes = [(5, 5), (17, 17), (129, 129), (513, 513), (4097, 4097), (2**18, 128), (40, 9000)]
+    for batch, shape in itertools.product((1, 7, 6400, 10**6), shapes):
+        A = torch.empty((), dtype=dtype).expand(batch, *shape)
+        if A.nbytes > 2**36:
+            continue
+        with emulated(GPUS[gpu]):
+            for op, factor in {"qr": 4, "svd": 24, "polar": 26}.items():
+                assert fl.explain(op, A).workspace_bytes <= factor * A.nbytes + 64 * MIB, A.shape
+
+
 @pytest.mark.parametrize(("batch", "n"), [(40960, 32), (200_000, 33), (6400, 512), (1, 8192)])
 @pytest.mark.parametrize(("function", "factor"), [(fl.eigh_ex, 4), (fl.cholesky_jittered, 1.25)])
 @pytest.mark.xdist_group("memory")

@@ -60,6 +60,19 @@ def test_out_arguments(A, launches):
     assert_same((w, V, L, info), (*fl.eigh(A), *fl.cholesky_ex(A, upper=True)))
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_qr_and_svd_in_every_form(A, launches, compiled):
+    def calls(lib, A):
+        return *lib.qr(A, "complete"), *lib.qr(A, "r"), *lib.svd(A), lib.svdvals(A)
+
+    A = A[..., :4]
+    with fl.override_torch():
+        results = (torch.compile(calls) if compiled else calls)(torch.linalg, A)
+        outs = torch.linalg.svd(A, out=[A.new_empty(0) for _ in range(3)])
+    assert len(launches) == 5
+    assert_same((results, tuple(outs)), (calls(fl, A), tuple(fl.svd(A))))
+
+
 def test_it_lasts_until_the_last_one_is_removed(A, launches):
     outer = fl.override_torch()
     with fl.override_torch() as inner:
@@ -193,6 +206,13 @@ def pseudo_inverse(A):
     return torch.linalg.pinv(A, hermitian=True).sin().sum(), [A]
 
 
+def qr_and_svd(A):
+    B = A[..., :4]
+    U, _, Vh = torch.linalg.svd(B, full_matrices=False)
+    results = *torch.linalg.qr(B), U @ Vh, torch.linalg.svdvals(B), torch.linalg.pinv(B)
+    return sum(x.sin().sum() for x in (*results, torch.linalg.matrix_norm(B, "nuc"))), [A]
+
+
 def exact_gp(A):
     class Model(gpytorch.models.ExactGP):
         def __init__(self):
@@ -208,7 +228,7 @@ def exact_gp(A):
     return likelihood(model(x), model.train_targets), list(model.parameters())
 
 
-@pytest.mark.parametrize("client", [normal, pseudo_inverse, exact_gp])
+@pytest.mark.parametrize("client", [normal, pseudo_inverse, qr_and_svd, exact_gp])
 def test_clients_match_their_stock_run(A, launches, client):
     def run():
         loss, leaves = client(A.requires_grad_())

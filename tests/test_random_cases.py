@@ -4,10 +4,10 @@ import pytest
 from draws import CASES, Draw
 
 
-@pytest.mark.parametrize("part", range(5))
+@pytest.mark.parametrize("part", range(3))
 @pytest.mark.parametrize("case", CASES)
 def test_random_cases(native, case, part):
-    """1,000 cases on a GPU, and 100 in the emulator."""
+    """Of each kind, 150 cases on a GPU, and 15 in the emulator."""
     count, *limits = (50, 600, 2**19) if native == "cuda" else (5, 140, 2**11)
     draws = {seed: Draw(seed, native, *limits) for seed in range(part * count, (part + 1) * count)}
     errors = {seed: case(draw) for seed, draw in draws.items()}

@@ -13,13 +13,15 @@ from torch_fastlinalg.bench import families
 def everything(A):
     L = fl.cholesky_ex(A).L
     shifted = A - 0.05 * torch.eye(A.shape[-1], device=A.device)
-    solves = [fl.cholesky_solve(A[..., :systems], L) for systems in (1, 70)]
-    return *fl.eigh_ex(A), fl.eigvalsh(A), L, *fl.cholesky_jittered(shifted), *solves
+    more = [fl.cholesky_solve(A[..., :systems], L) for systems in (1, 70)]
+    more += [*fl.qr(A), *fl.geqrf(A[..., ::3]), *fl.svd_ex(A[:, :1200:4]), *fl.polar(A[:, :9, :9])]
+    more += [*fl.cholesky_update(L, A[..., :2]), *fl.cholesky_pivoted(A, 7)]
+    return *fl.eigh_ex(A), fl.eigvalsh(A), L, *fl.cholesky_jittered(shifted), *more
 
 
 def problems(device):
     """On a GPU these reach every kernel, those whose blocks wait for each other included."""
-    shapes = [(3, 3), (2, 20), (2, 131)]
+    shapes = [(3, 3), (2, 20), (2, 147)]
     if device == "cuda":
         shapes += [(5000, 20), (300, 100), (50, 400), (3, 1100), (1, 3300)]
     return [families.make("wishart", *shape, torch.float32, device) for shape in shapes]

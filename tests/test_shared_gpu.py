@@ -5,28 +5,31 @@ import torch
 from support import DTYPES
 
 import torch_fastlinalg as fl
+from torch_fastlinalg._target import target_of
 from torch_fastlinalg.bench import families, gates
 
 
 def check(A):
     pairs, L = fl.eigh_ex(A)[:2], fl.cholesky_ex(A).L
-    X = fl.cholesky_inverse(L)
+    X, factors, pivoted = fl.cholesky_inverse(L), fl.qr(A), fl.cholesky_pivoted(A, 9)
     return lambda: max(
         gates.eigh(A, *pairs),
         gates.cholesky(A, L),
+        gates.qr(A, *factors),
+        gates.cholesky_pivoted(A, *pivoted[:2]),
         gates.beside_exact(X, *(torch.cholesky_inverse(f(L)) for f in (gates.narrow, gates.wide))),
     )
 
 
 def widest_team(A):
-    return max(stage["blocks"] for stage in fl.explain("eigh", A).settings["stages"])
+    return max(stage["side"] ** 2 for stage in fl.explain("eigh", A).settings["stages"])
 
 
 def test_reserved_multiprocessors_are_left_out(native, monkeypatch):
     shape = torch.empty((), device=native).expand(1, 3000, 3000)
     whole = widest_team(shape)
-    monkeypatch.setenv("FASTLINALG_RESERVED_SMS", str(whole - 3))
-    assert widest_team(shape) == 3
+    monkeypatch.setenv("FASTLINALG_RESERVED_SMS", str(target_of(shape).gpu.multiprocessors - 5))
+    assert widest_team(shape) == 4 < whole
     assert (
         check(families.make("wishart", 1, 900 if native == "cuda" else 230, DTYPES[1], native))()
         <= 1

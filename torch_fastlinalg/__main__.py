@@ -58,7 +58,7 @@ def _report(A: Tensor) -> str:
     device = torch.cuda.get_device_name() if A.is_cuda else "the CPU; torch sees no GPU"
     runs = "ATen, with no gain in speed"
     if gpu:
-        extras = ", clusters" * bool(gpu.resident_clusters) + ", warpgroups" * gpu.warpgroups
+        extras = ", warpgroups" * gpu.warpgroups
         runs = f"our kernels, on {gpu.multiprocessors} multiprocessors{extras}"
     return (
         f"torch_fastlinalg {fl.__version__} on torch {torch.__version__}\n"

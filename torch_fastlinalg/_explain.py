@@ -18,7 +18,16 @@ from ._tensors import working_dtype
 _EIGH = ("eigh", "eigh_ex", "eigvalsh")
 _CHOLESKY = ("cholesky", "cholesky_ex", "cholesky_jittered")
 _SOLVES = ("cholesky_solve", "cholesky_inverse", "solve_triangular")
-_OPS = (*_EIGH, *_CHOLESKY, *_SOLVES, "inv_quad_logdet", "matmul")
+_ANY_SHAPE = ("matmul", "qr", "geqrf", "svd", "svd_ex", "svdvals", "polar")
+_OPS = (
+    *_EIGH,
+    *_CHOLESKY,
+    *_SOLVES,
+    "inv_quad_logdet",
+    "cholesky_update",
+    "cholesky_pivoted",
+    *_ANY_SHAPE,
+)
 
 
 def _arguments(op_name: str, A: Tensor) -> tuple[Any, ...]:
@@ -29,7 +38,10 @@ def _arguments(op_name: str, A: Tensor) -> tuple[Any, ...]:
         "cholesky_solve": (B, A),
         "solve_triangular": (A, B, False),
         "inv_quad_logdet": (A, B),
+        "cholesky_update": (A, B),
         "matmul": (A, A.mT),
+        "svd": (A, False),
+        "svd_ex": (A, False),
     }.get(op_name, (A,))
     schema = getattr(torch.ops.fastlinalg, op_name).default._schema
     return *given, *(argument.default_value for argument in schema.arguments[len(given) :])
@@ -38,14 +50,14 @@ def _arguments(op_name: str, A: Tensor) -> tuple[Any, ...]:
 def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
     """The plan that the op would run for this input. Print it, or read its fields.
 
-    For a solve, `A` is the square matrix, and the plan is that for one right-hand side. For
-    `matmul`, it is that of `A` times its transpose.
+    For a solve or an update, `A` is the square matrix, and the plan is that for one vector. For
+    `matmul`, it is that of `A` times its transpose. QR and the SVD are the reduced ones.
     """
     checks.one_of("explain", "op_name", op_name, _OPS)
     if op_name in _EIGH:
         checks.eigenproblem("explain", "A", A, backend)
     else:
-        (checks.matrices if op_name == "matmul" else checks.square)("explain", "A", A)
+        (checks.matrices if op_name in _ANY_SHAPE else checks.square)("explain", "A", A)
         checks.backend("explain", backend, A)
     if backend == "cusolver":
         dtype = working_dtype(A)

@@ -129,7 +129,7 @@ class Override:
 
 
 def override_torch(*, wait: bool = True) -> Override:
-    """Sends torch's eigh, Cholesky, triangular solves and Cholesky inverse on CUDA to our kernels.
+    """Sends torch's eigh, QR, SVD, Cholesky and the solves by its factor to our kernels, on CUDA.
 
     It applies to the whole process: to every thread, to other libraries and to compiled code.
     Without `wait`, the calls that would raise for a failed matrix leave NaN in it instead.

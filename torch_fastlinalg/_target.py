@@ -17,8 +17,13 @@ class Gpu(NamedTuple):
 
     multiprocessors: int
     shared_bytes: int  # The most that one block may use.
-    resident_clusters: tuple[int, ...]  # Of 1, 2, ... full blocks; empty without clusters.
-    warpgroups: bool = False  # Hopper's asynchronous tensor-core products.
+    warpgroups: bool  # Hopper's asynchronous tensor-core products.
+    capability: int  # Such as 90.
+
+    @property
+    def is_consumer(self) -> bool:
+        """Whether float64 has a small fraction of float32's rate, and TF32 little more than it."""
+        return self.capability not in (80, 90, 100)
 
 
 class Target(NamedTuple):
@@ -37,11 +42,6 @@ obstacles: dict[torch.device, str] = {}
 _warned: set[torch.device] = set()
 
 
-def _properties(kernels: Any, index: int, stream: int) -> Gpu:
-    multiprocessors, shared_bytes, clusters, warpgroups = kernels.device_properties(index, stream)
-    return Gpu(multiprocessors, shared_bytes, tuple(clusters), warpgroups)
-
-
 def _open(device: torch.device) -> Target:
     if device.type != "cuda" or torch.version.hip:
         raise Unsupported("the kernels are for NVIDIA GPUs")
@@ -53,7 +53,7 @@ def _open(device: torch.device) -> Target:
             "reinstall with `pip install .` and leave build isolation on."
         ) from error
     try:
-        gpu = _properties(kernels, device.index, 0)
+        gpu = Gpu(*kernels.device_properties(device.index, 0))
     except RuntimeError as error:
         major, minor = torch.cuda.get_device_capability(device)
         raise Unsupported(
@@ -101,13 +101,8 @@ def usable_multiprocessors(target: Target) -> int:
 
 def narrowed(target: Target) -> Target:
     """The target as kernels see it that need all of their blocks to run at once."""
-    count, gpu, index = usable_multiprocessors(target), target.gpu, target.device_index
-    if count >= gpu.multiprocessors:
-        return target
-    owned = _properties(target.kernels, index, target.current_stream(index)).resident_clusters
-    limits = enumerate(zip(gpu.resident_clusters, owned, strict=False), 1)
-    clusters = tuple(min(*limit, count // size) for size, limit in limits)
-    return target._replace(gpu=gpu._replace(multiprocessors=count, resident_clusters=clusters))
+    count = min(usable_multiprocessors(target), target.gpu.multiprocessors)
+    return target._replace(gpu=target.gpu._replace(multiprocessors=count))
 
 
 def gpu_of(A: Tensor) -> Gpu | None:

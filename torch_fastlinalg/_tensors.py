@@ -84,3 +84,13 @@ def succeeded(A: Tensor) -> Tensor:
 def identity_like(A: Tensor) -> Tensor:
     """Identity matrices of A's shape. Unlike `torch.eye`, this keeps A's tensor subclass."""
     return torch.ones_like(diagonal(A)).diag_embed()
+
+
+def default_tolerance(n: int, dtype: torch.dtype) -> float:
+    """Below this fraction of the largest diagonal entry, a pivot may be nothing but rounding."""
+    return n * torch.finfo(dtype).eps
+
+
+def subset_range(n: int, lo: int, hi: int | None) -> tuple[int, int]:
+    """The half-open range of eigenvalues, with negative ends counted from n."""
+    return lo + n if lo < 0 else lo, n if hi is None else hi + n if hi < 0 else hi

@@ -78,7 +78,7 @@ def apply(A: Tensor, f: Callable[[Tensor], Tensor], *, backend: str = "auto") ->
     Tensors that `f` closes over get their gradients too.
     """
     checks.eigenproblem("spectral.apply", "A", A, backend)
-    w, V, _ = eigh.eigh_ex(A.detach(), "L", backend, 0.0)
+    w, V, _ = eigh.eigh_ex(A.detach(), "L", backend, 0.0, *eigh.ALL)
     return ops.tabulated(A, V, *tabulate(f, w))
 
 

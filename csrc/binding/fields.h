@@ -8,7 +8,9 @@
 #include "eigh_small/eigh_small.h"
 #include "entrywise/entrywise.h"
 #include "product/product.h"
+#include "qr/qr.h"
 #include "solve/solve.h"
+#include "svd/svd.h"
 
 namespace fl {
 
@@ -23,11 +25,21 @@ namespace fl {
 FL_FIELDS(Matrices, data, batch_stride, row_stride, column_stride, conjugate)
 FL_FIELDS(Jitter, amounts, first, retries, relative)
 FL_FIELDS(CholeskyProblem, dtype, batch, n, a, factor, info, jitter)
-FL_FIELDS(Tiling, blocks, panel_width)
+FL_FIELDS(Tiling, blocks, panel_width, links)
+FL_FIELDS(UpdateProblem, dtype, batch, n, vectors, l, v, factor, info, downdate)
+FL_FIELDS(PivotedProblem, dtype, batch, n, width, a, factor, pivots, ranks, info, tolerance,
+          threads, team)
 FL_FIELDS(EighProblem, dtype, batch, n, a, values, vectors, info)
-FL_FIELDS(ReductionStage, size, residency, blocks, threads, teams)
-FL_FIELDS(BackTransform, wide, splits, least_share)
-FL_FIELDS(EighPlan, stages, root_lanes, back)
+FL_FIELDS(Columns, first, width)
+FL_FIELDS(ReductionStage, size, threads, side, teams, shared_bytes)
+FL_FIELDS(Merging, leaf, root_lanes, wide_from)
+FL_FIELDS(Reflecting, lanes, threads, width, wide, blocks, least_share)
+FL_FIELDS(EighPlan, wanted, stages, bisection_lanes, merging, back)
+FL_FIELDS(QrProblem, dtype, batch, rows, columns, a, r, r_rows, q, q_columns, taus)
+FL_FIELDS(QrPlan, panel_columns, panels, team, teams, shared_bytes, strips, back)
+FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info)
+FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
+FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
 FL_FIELDS(SolveProblem, dtype, batch, n, systems, triangle, b, x, upper, unit, twice)
 FL_FIELDS(ProductProblem, dtype, batch, rows, columns, depth, a, b, out, factor, addend, skip,
           a_part, b_part, result, scale, witness, diagonal, splits)
@@ -40,7 +52,11 @@ FL_FIELDS(VectorCongruence, dtype, batch, n, middle, eigenvalues, vectors, out, 
           value_seeds, broadening, notes, factors)
 FL_FIELDS(Strided, data, strides)
 FL_FIELDS(CopyProblem, dtype, dimensions, sizes, source, target, scales, witness, factor, conjugate)
-FL_FIELDS(MirrorProblem, dtype, batch, n, source, out, diagonal)
+FL_FIELDS(ScaleProblem, dtype, batch, rows, columns, source, target, target_rows, largest,
+          by_column)
+FL_FIELDS(ConvertProblem, singles, doubles, count, widens)
+FL_FIELDS(Bytes, data, count)
+FL_FIELDS(MirrorProblem, dtype, batch, n, out, diagonal)
 FL_FIELDS(SumsProblem, dtype, batch, rows, columns, source, sums, logarithms)
 
 #undef FL_FIELDS

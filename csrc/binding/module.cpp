@@ -21,14 +21,21 @@ void define(py::module_& module) {
   FL_LAUNCHER(cholesky_block);
   FL_LAUNCHER(cholesky_tiles);
   FL_LAUNCHER(cholesky_panels);
+  FL_LAUNCHER(cholesky_update);
+  FL_LAUNCHER(cholesky_pivoted);
   FL_LAUNCHER(solve_thread);
   FL_LAUNCHER(solve_warp);
   FL_LAUNCHER(solve_vectors);
   FL_LAUNCHER(solve_tiles);
   FL_LAUNCHER(eigh_thread_jacobi);
-  FL_LAUNCHER(eigh_warp_ql);
+  FL_LAUNCHER(eigh_lanes_ql);
   FL_LAUNCHER(eigh_block_jacobi);
   FL_LAUNCHER(eigh_large);
+  FL_LAUNCHER(qr_team);
+  FL_LAUNCHER(qr_large);
+  FL_LAUNCHER(svd_thread);
+  FL_LAUNCHER(svd_finish);
+  FL_LAUNCHER(orient);
   FL_LAUNCHER(product_small);
   FL_LAUNCHER(product_tiles);
   FL_LAUNCHER(product_wide);
@@ -37,22 +44,25 @@ void define(py::module_& module) {
   FL_LAUNCHER(tabulate);
   FL_LAUNCHER(weigh_pairs);
   FL_LAUNCHER(copy);
+  FL_LAUNCHER(scale);
+  FL_LAUNCHER(convert);
+  FL_LAUNCHER(clear);
   FL_LAUNCHER(mirror);
   FL_LAUNCHER(column_sums);
 
   module.def("device_properties", [](int device, uintptr_t stream) {
     const DeviceGuard guard(device);
     const DeviceProperties found = device_properties(reinterpret_cast<Stream>(stream));
-    return std::tuple(found.multiprocessors, found.shared_bytes, found.resident_clusters,
-                      found.warpgroups);
+    return std::tuple(found.multiprocessors, found.shared_bytes, found.warpgroups,
+                      found.capability);
   });
   module.def("stream_multiprocessors", [](int device, uintptr_t stream) {
     const DeviceGuard guard(device);
     return stream_multiprocessors(reinterpret_cast<Stream>(stream));
   });
-  module.def("reduction_shared_bytes", [](int dtype, int size, int residency, int blocks,
-                                          int threads) {
-    return reduction_shared_bytes(Dtype(dtype), {size, Residency(residency), blocks, threads, 1});
+  module.def("stage_shape", [](int dtype, int size, int threads, int side, int teams, int shared) {
+    const StageShape found = stage_shape(Dtype(dtype), {size, threads, side, teams, shared});
+    return std::tuple(found.most_rows, found.register_rows, found.shared_bytes);
   });
   module.attr("OFFSET_BITS") = kOffsetBits;
   module.attr("ALIGNMENT") = Arena::kAlignment;

@@ -1,5 +1,5 @@
-// Cholesky for n ≤ 128: a block holds one matrix in registers (see cyclic.cuh), on 8×8 threads up
-// to n = 64 and on 16×16 above. Shared memory carries the latest pivot columns.
+// Cholesky for n ≤ 128, or 144 in float32: a block holds one matrix in registers (see cyclic.cuh),
+// on 8×8 threads up to n = 64 and on 16×16 above. Shared memory carries the latest pivot columns.
 #include "cholesky/cyclic.cuh"
 
 namespace fl {
@@ -27,12 +27,17 @@ cholesky_block_kernel(CholeskyProblem problem) {
 
 void cholesky_block(const CholeskyProblem& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
-    with_size<48, 64, 96, 128>(problem.n, [&](auto size) {
-      using T = decltype(scalar);
+    using T = decltype(scalar);
+    const auto run = [&](auto size) {
       constexpr int N = decltype(size)::value, P = N <= 64 ? 8 : 16;
       const size_t shared = sizeof(typename CyclicCholesky<T, P, N / P>::Storage);
       launch(cholesky_block_kernel<T, P, N / P>, {problem.batch, P * P, shared}, stream, problem);
-    });
+    };
+    if constexpr (sizeof(T) == 4) {
+      with_size<48, 64, 96, 128, 144>(problem.n, run);
+    } else {
+      with_size<48, 64, 96, 128>(problem.n, run);
+    }
   });
 }
 

@@ -29,11 +29,13 @@ struct CholeskyProblem {
 
 void cholesky_thread(const CholeskyProblem& problem, Stream stream);  // n ≤ 4
 void cholesky_warp(const CholeskyProblem& problem, Stream stream);    // n ≤ 32
-void cholesky_block(const CholeskyProblem& problem, Stream stream);   // n ≤ 128
+void cholesky_block(const CholeskyProblem& problem, Stream stream);   // n ≤ 128, or 144 in float32
 
 struct Tiling {
   int blocks;       // The most that one launch over tiles uses.
   int panel_width;  // For cholesky_panels; a multiple of 256.
+  bool
+      links;  // Whether the task that finishes a row's last product also factors its diagonal tile.
 };
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
@@ -46,5 +48,39 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
 void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Tiling tiling,
                       Stream stream);
 void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
+
+// Fills the dense matrices with NaN whose `info` is not 0.
+void fill_failed(Dtype dtype, int64_t batch, int64_t entries, void* matrices, const int* info,
+                 Stream stream);
+
+// The factor of L Lᴴ ± V Vᴴ, with `info` as above. An update lets a zero pivot pass.
+struct UpdateProblem {
+  Dtype dtype;
+  int64_t batch;
+  int n, vectors;
+  Matrices l, v;
+  Matrices factor;  // Dense, in either order.
+  int* info;
+  bool downdate;
+};
+
+void cholesky_update(const UpdateProblem& problem, Arena arena, Stream stream);
+
+// A ≈ L Lᴴ for a semidefinite A, by up to `width` steps that each take the largest remaining
+// diagonal entry as their pivot. `info` is 0, or the step that met NaN, Inf or a negative entry.
+struct PivotedProblem {
+  Dtype dtype;
+  int64_t batch;
+  int n, width;
+  Matrices a;
+  void* factor;  // Dense, column-major.
+  int64_t *pivots, *ranks;
+  int* info;
+  double tolerance;  // Of a pivot, relative to the first.
+  int threads;       // Of a block, up to 512.
+  int team;          // The blocks that share a matrix. All teams must run at the same time.
+};
+
+void cholesky_pivoted(const PivotedProblem& problem, Arena arena, Stream stream);
 
 }  // namespace fl

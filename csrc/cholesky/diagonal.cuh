@@ -1,7 +1,7 @@
 // Cholesky of a diagonal tile in shared memory, which is the critical path of the tiled kernel.
 //
-// Left-looking, eight columns at a time: all threads bring them up to date, and strip.cuh does the
-// rest.
+// Left-looking, in strips of a few columns. While two warps finish a strip (strip.cuh), the other
+// two subtract all earlier strips from the next, which then lacks only the latest.
 #pragma once
 
 #include "cholesky/strip.cuh"
@@ -19,17 +19,22 @@ struct DiagonalTile {
   // Factors the lower triangle plus jitter·I, and zeroes the rest. Returns info to thread 0. Begins
   // and ends with a barrier.
   FL_DEVICE int factor(int size, Real<T> jitter) {
+    const int row = thread_index() % kTile, half = thread_index() / kTile;
     int info = 0;
     sync_block();
 #pragma unroll 1
     for (int first = 0; first < size; first += kWidth) {
-      update(first, jitter);
+      const int mine = first + half * kShare;
+      update<kShare>(mine, greater(0, first - kWidth), first, [&](int c, T x) {
+        updated[half * kShare + c][row] = row == mine + c ? T(real(x) + jitter) : x;
+      });
       sync_block();
-      if (thread_index() < kTile) {
-        const int row = thread_index();
+      if (half == 0) {
         const int bad =
             finish_strip(updated, first, row, [&](int j, T x) { columns.at[first + j][row] = x; });
         if (info == 0 && bad <= size) info = bad;
+      } else if (const int next = first + kWidth; next < size && row >= next) {
+        update<kWidth>(next, 0, first, [&](int c, T x) { columns.at[next + c][row] = x; });
       }
       sync_block();
     }
@@ -37,20 +42,22 @@ struct DiagonalTile {
   }
 
  private:
-  FL_DEVICE void update(int first, Real<T> jitter) {
-    const int row = thread_index() % kTile, offset = thread_index() / kTile * kShare;
-    T mine[kShare];
+  // Gives the thread's entries of kCount columns, less the products of those from `begin` to `end`.
+  template <int kCount, class Emit>
+  FL_DEVICE void update(int first, int begin, int end, Emit emit) const {
+    const int row = thread_index() % kTile;
+    T mine[kCount];
 #pragma unroll
-    for (int c = 0; c < kShare; ++c) mine[c] = columns.at[first + offset + c][row];
+    for (int c = 0; c < kCount; ++c) mine[c] = columns.at[first + c][row];
 #pragma unroll 1
-    for (int earlier = 0; earlier < first; earlier += kWidth) {
+    for (int earlier = begin; earlier < end; earlier += kWidth) {
 #pragma unroll
       for (int j = 0; j < kWidth; ++j) {
         const T* column = columns.at[earlier + j];
         const T left = column[row];
 #pragma unroll
-        for (int c = 0; c < kShare; c += Pack<T>::kSize) {
-          const Pack<T> right = load_pack(column + first + offset + c);
+        for (int c = 0; c < kCount; c += Pack<T>::kSize) {
+          const Pack<T> right = load_pack(column + first + c);
 #pragma unroll
           for (int p = 0; p < Pack<T>::kSize; ++p) {
             mine[c + p] = subtract_product(mine[c + p], left, conj(right.at[p]));
@@ -59,9 +66,7 @@ struct DiagonalTile {
       }
     }
 #pragma unroll
-    for (int c = 0; c < kShare; ++c) {
-      updated[offset + c][row] = row == first + offset + c ? T(real(mine[c]) + jitter) : mine[c];
-    }
+    for (int c = 0; c < kCount; ++c) emit(c, mine[c]);
   }
 };
 

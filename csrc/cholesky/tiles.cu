@@ -1,9 +1,13 @@
 // Cholesky above n = 128: one launch of tasks, each of which finishes a 64×64 tile of the factor.
 //
 // Task (i, j) subtracts the products of the earlier tiles of rows i and j as those become ready,
-// and then factors its tile or solves against tile (j, j). Tasks of later columns start early and
-// wait only for their last products, which gives look-ahead to few large matrices and plain
-// left-looking order to a full batch. A bad pivot spreads NaN, but every task still signals.
+// and then solves against tile (j, j). Tasks of later columns start early and wait only for their
+// last products, which gives look-ahead to few large matrices and plain left-looking order to a
+// full batch. A bad pivot spreads NaN, but every task still signals.
+//
+// Few matrices are bound by the chain of diagonal tiles, so there each link of it is one task:
+// (j + 1, j) goes on to factor tile (j + 1, j + 1). Task (i, i) then only prepares that tile, by
+// subtracting all products but the last.
 #include "cholesky/diagonal.cuh"
 #include "core/dataflow.cuh"
 #include "core/tile_solver.cuh"
@@ -12,7 +16,7 @@
 namespace fl {
 namespace {
 
-constexpr int kFillThreads = 256, kFilledColumns = 256;
+constexpr int kIdleThread = 2 * kWarp;  // Its warp has no part in the product of a diagonal tile.
 
 struct Schedule {
   Columns columns;
@@ -21,17 +25,18 @@ struct Schedule {
   int first_attempt, attempts;
   int* counters;  // The tickets, then each matrix's MatrixCounters.
 
-  FL_HOST_DEVICE int counters_per_matrix() const { return down + 2; }
+  FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 2; }
   FL_HOST_DEVICE int tiles_before(int column) const {
     return column * down - column * (column - 1) / 2;
   }
 };
 
+template <bool kLinks>
 struct Task {
   int index, i, j;
   int round;  // The attempts that this launch has made before.
 
-  // Column by column: every matrix's diagonal tile, and then each matrix's tiles below it.
+  // Column by column: every matrix's next diagonal tile, and then each matrix's tiles below.
   FL_DEVICE Task(const Schedule& schedule, int batch, int ticket) : round(ticket / schedule.tasks) {
     ticket -= round * schedule.tasks;
     const int tiles = ticket / batch;
@@ -42,6 +47,7 @@ struct Task {
     ticket -= schedule.tiles_before(j) * batch;
     const int below = schedule.down - j - 1;
     index = ticket < batch ? ticket : (ticket - batch) / below;
+    if (kLinks && ticket < batch && j > 0) ++j;
     i = ticket < batch ? j : j + 1 + (ticket - batch) % below;
   }
 
@@ -55,8 +61,16 @@ struct Task {
     return same;
   }
 
-  // The chain of diagonal tiles runs through those just below the diagonal.
-  FL_DEVICE bool is_urgent() const { return i <= j + 1; }
+  // The chain of diagonal tiles waits for those near the diagonal.
+  FL_DEVICE bool is_urgent() const { return i <= j + 2; }
+  FL_DEVICE bool is_link(const Schedule& schedule) const {
+    return kLinks && i == j + 1 && i < schedule.across;
+  }
+  FL_DEVICE bool factors(const Schedule& schedule) const {
+    return kLinks ? i == 0 || is_link(schedule) : i == j;
+  }
+  // The earlier tiles of its rows whose products it subtracts.
+  FL_DEVICE int depth() const { return kLinks && i == j ? greater(0, j - 1) : j; }
 };
 
 struct MatrixCounters {
@@ -68,35 +82,14 @@ struct MatrixCounters {
   FL_DEVICE int* rounds() const { return first; }
   FL_DEVICE int& bad_pivot() const { return first[1]; }
   // Row i finishes i + 1 tiles in each round, from left to right.
-  FL_DEVICE int* row(int i) const { return first + 2 + i; }
+  FL_DEVICE int* row(int i) const { return first + 2 + 2 * i; }
+  // The rounds in which tile (i, i) has been prepared.
+  FL_DEVICE int* prepared(int i) const { return row(i) + 1; }
 };
-
-template <class T>
-FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& schedule,
-                               const Task& task, MatrixCounters counters, const Matrix<T>& out,
-                               int size) {
-  const int attempt = schedule.first_attempt + task.round;
-  Real<T> jitter = 0;
-  for (int before = 0; before < attempt; ++before) {
-    jitter =
-        next_jitter(problem.jitter, Matrix<T>(problem.a, task.index), problem.n, before, jitter);
-  }
-  auto& tile = *shared_memory<DiagonalTile<T>>();
-  int info = tile.factor(size, jitter);
-  tile.columns.store(out, size, size);
-  if (thread_index() != 0) return;
-
-  if (info) info += schedule.columns.first + task.j * kTile;
-  if (task.j > 0 && counters.bad_pivot()) info = counters.bad_pivot();
-  counters.bad_pivot() = info;
-  if (task.j < schedule.across - 1) return;
-  if (schedule.columns.first == 0 || problem.info[task.index] == 0) {
-    report(problem, task.index, info, jitter);
-  }
-}
 
 // Waits until rows i and j have each finished that many tiles. Returns how many both are seen to
 // have.
+template <class Task>
 FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int tiles) {
   const MatrixCounters counters(schedule, task.index);
   const auto await = [&](int row, bool urgent) {
@@ -104,7 +97,7 @@ FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int tiles) 
     return Progress(counters.row(row)).await(before + tiles, urgent) - before;
   };
   const int other = task.i > task.j ? await(task.j, false) : task.j;
-  return lesser(other, await(task.i, task.is_urgent() && tiles == task.j));
+  return lesser(other, await(task.i, task.is_urgent() && tiles == task.depth()));
 }
 
 // Where a task's tile lies.
@@ -114,6 +107,7 @@ struct Place {
   Matrix<T> l;
   MatrixCounters counters;
 
+  template <class Task>
   FL_DEVICE Place(const CholeskyProblem& problem, const Schedule& schedule, const Task& task)
       : row(task.i * kTile),
         column(task.j * kTile),
@@ -124,7 +118,7 @@ struct Place {
 };
 
 // Leaves the tile, less the products of the earlier ones, in shared memory.
-template <class T, bool kRowMajor>
+template <class T, bool kRowMajor, class Task>
 FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& schedule,
                            const Task& task) {
   const Place<T> place(problem, schedule, task);
@@ -145,8 +139,8 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
     }
   }
   int ready = 0;  // The columns that both rows are known to have finished.
-  sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, column, false,
-                 [&](int k) {
+  sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, task.depth() * kTile,
+                 false, [&](int k) {
                    if (k >= ready)
                      ready = kTile * await_rows(schedule, task.renewed(), k / kTile + 1);
                  });
@@ -156,24 +150,77 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
   sum.for_each([&](int i, int j, T x) { solver.x.at[j][i] = -x; });
 }
 
-template <class T>
-FL_DEVICE void finish_tile(const CholeskyProblem& problem, const Schedule& schedule,
-                           const Task& task) {
+// Solves the tile in shared memory. A link leaves the next diagonal tile there instead.
+template <class T, class Task>
+FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedule,
+                          const Task& task) {
   const auto [row, column, rows, l, counters] = Place<T>(problem, schedule, task);
   auto& solver = *shared_memory<TileSolver<T>>();
-  if (task.i == task.j) {
-    factor_diagonal(problem, schedule, task, counters, l.from(row, row), rows);
-  } else {
-    Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
-    solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
-    solver.solve(kTile);
-    solver.x.store(l.from(row, column), rows, kTile);
+  const bool link = task.is_link(schedule);
+  TileProduct<T, true, true> next;
+  if (link) {
+    const int first = schedule.columns.first;
+    if (task.i > 1) Progress(counters.prepared(task.i)).await(task.round + 1, true);
+    const Matrix<T> source = task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first);
+    next.subtract(source.from(row, row), rows, rows, true);
   }
-  signal(counters.row(task.i));
+  Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
+  solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
+  solver.solve(kTile);
+  solver.x.store(l.from(row, column), rows, kTile);
+  signal(counters.row(task.i), kIdleThread);
+  if (!link) return;
+  next.skip_upper_quarter(true);
+  next.add_gram(solver.x);
+  sync_block();
+  next.for_each([&](int i, int j, T x) { solver.x.at[j][i] = -x; });
 }
 
-template <class T, bool kRowMajor>
-FL_KERNEL(kTileThreads, kTileBlocks<T>)
+// Factors tile (i, i), which is in shared memory.
+template <class T, class Task>
+FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& schedule,
+                               const Task& task) {
+  const Place<T> place(problem, schedule, task);
+  const Matrix<T> out = place.l.from(place.row, place.row);
+  const int attempt = schedule.first_attempt + task.round;
+  Real<T> jitter = 0;
+  for (int before = 0; before < attempt; ++before) {
+    jitter =
+        next_jitter(problem.jitter, Matrix<T>(problem.a, task.index), problem.n, before, jitter);
+  }
+  auto& tile = *shared_memory<DiagonalTile<T>>();
+  int info = tile.factor(place.rows, jitter);
+  tile.columns.store(out, place.rows, place.rows);
+  if (thread_index() == 0) {
+    if (info) info += schedule.columns.first + place.row;
+    if (task.i > 0 && place.counters.bad_pivot()) info = place.counters.bad_pivot();
+    place.counters.bad_pivot() = info;
+    if (task.i == schedule.across - 1 &&
+        (schedule.columns.first == 0 || problem.info[task.index] == 0)) {
+      report(problem, task.index, info, jitter);
+    }
+  }
+  signal(place.counters.row(task.i));
+}
+
+template <class T, bool kRowMajor, class Task>
+FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule,
+                        const Task& task) {
+  update_tile<T, kRowMajor>(problem, schedule, task);
+  if (task.i > task.j) {
+    solve_tile<T>(problem, schedule, task.renewed());
+  } else if (!task.factors(schedule)) {
+    const Place<T> place(problem, schedule, task.renewed());
+    sync_block();
+    shared_memory<TileColumns<T>>()->store(place.l.from(place.row, place.row), place.rows,
+                                           place.rows);
+    signal(place.counters.prepared(task.i));
+  }
+  if (task.factors(schedule)) factor_diagonal<T>(problem, schedule, task.renewed());
+}
+
+template <class T, bool kRowMajor, bool kLinks>
+FL_KERNEL(kTileThreads, kLinks ? 2 : kTileBlocks<T>)
 cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
   const bool retrying = schedule.first_attempt > 0;
   if (retrying) {
@@ -183,26 +230,15 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
   }
   for (int ticket;
        (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
-    const Task task(schedule, problem.batch, ticket);
+    const Task<kLinks> task(schedule, problem.batch, ticket);
+    if (task.j == schedule.across) continue;
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
     if (!retrying || sync_block_any(problem.info[task.index])) {
-      update_tile<T, kRowMajor>(problem, schedule, task);
-      finish_tile<T>(problem, schedule, task.renewed());
+      run_task<T, kRowMajor>(problem, schedule, task);
     }
-    if (retrying && task.j == schedule.across - 1)
+    if (retrying && task.factors(schedule) && task.i == schedule.across - 1) {
       signal(MatrixCounters(schedule, task.index).rounds());
-  }
-}
-
-template <class T>
-FL_KERNEL(kFillThreads, 1)
-fill_failed_kernel(CholeskyProblem problem) {
-  const int n = problem.n, parts = ceil_div(n, kFilledColumns);
-  const int index = blockIdx.x / parts, first = blockIdx.x % parts * kFilledColumns;
-  if (problem.info[index] == 0) return;
-  T* part = Matrix<T>(problem.factor, index).data + int64_t(first) * n;
-  for (int i = thread_index(); i < lesser(kFilledColumns, n - first) * n; i += kFillThreads) {
-    part[i] = not_a_number<T>();
+    }
   }
 }
 
@@ -225,8 +261,10 @@ void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_
     const size_t shared =
         greater(TileProduct<T, true, true>::kSharedBytes,
                 greater(TileProduct<T, false, false>::kSharedBytes, sizeof(TileSolver<T>)));
-    launch(problem.factor.column_stride == 1 ? cholesky_tile_kernel<T, true>
-                                             : cholesky_tile_kernel<T, false>,
+    // A row-major factor is rare enough to do without links.
+    launch(problem.factor.column_stride == 1 ? cholesky_tile_kernel<T, true, false>
+           : tiling.links                    ? cholesky_tile_kernel<T, false, true>
+                                             : cholesky_tile_kernel<T, false, false>,
            {lesser<int64_t>(tasks, tiling.blocks), kTileThreads, shared}, stream, problem,
            schedule);
   });
@@ -243,10 +281,8 @@ void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tilin
   if (problem.jitter.retries) {
     launch_attempts(problem, {0, problem.n}, 1, problem.jitter.retries, arena, tiling, stream);
   }
-  with_scalar(problem.dtype, [&](auto scalar) {
-    launch(fill_failed_kernel<decltype(scalar)>,
-           {problem.batch * ceil_div(problem.n, kFilledColumns), kFillThreads}, stream, problem);
-  });
+  fill_failed(problem.dtype, problem.batch, int64_t(problem.n) * problem.n, problem.factor.data,
+              problem.info, stream);
 }
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {

@@ -31,31 +31,61 @@ FL_DEVICE Complex<R> shuffle_xor(Complex<R> x, int mask) {
 }
 
 // A group is an aligned run of `width` lanes, a power of two. Each lane gets its group's result.
-template <class T>
-FL_DEVICE T group_sum(T x, int width = kWarp) {
+template <class T, class Combine>
+FL_DEVICE T group_reduce(T x, int width, Combine combine) {
 #pragma unroll
   for (int step = kWarp / 2; step > 0; step /= 2) {
-    if (step < width) x = x + shuffle_xor(x, step);
+    if (step < width) x = combine(x, shuffle_xor(x, step));
   }
   return x;
 }
 
-template <class R>
-FL_DEVICE R group_product(R x, int width) {
-#pragma unroll
-  for (int step = kWarp / 2; step > 0; step /= 2) {
-    if (step < width) x *= shuffle_xor(x, step);
-  }
-  return x;
+template <class T>
+FL_DEVICE T group_sum(T x, int width = kWarp) {
+  return group_reduce(x, width, [](T a, T b) { return a + b; });
 }
 
 template <class R>
 FL_DEVICE R group_max(R x, int width = kWarp) {
+  return group_reduce(x, width, [](R a, R b) { return fmax(a, b); });
+}
+
+FL_DEVICE int group_min(int x, int width = kWarp) {
+  return group_reduce(x, width, [](int a, int b) { return lesser(a, b); });
+}
+
+// Several sums at once, whose exchanges overlap.
+template <class T, int kCount>
+FL_DEVICE void group_sums(T (&x)[kCount], int width) {
 #pragma unroll
-  for (int step = kWarp / 2; step > 0; step /= 2) {
-    if (step < width) x = fmax(x, shuffle_xor(x, step));
+  for (int step = 1; step < kWarp; step *= 2) {
+    if (step >= width) return;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) x[i] = x[i] + shuffle_xor(x[i], step);
   }
-  return x;
+}
+
+// Sums each x[i] over the lanes that differ in the bits kHighest down to kLowest, and gives each
+// lane one of the sums: the one whose i is the leading bits of those. Each exchange halves what a
+// lane carries, so this takes few more than one sum would.
+template <int kHighest, int kLowest, class T, int kCount>
+FL_DEVICE T scattered_sum(const T (&x)[kCount]) {
+  if constexpr (kCount == 1) {
+    T sum = x[0];
+#pragma unroll
+    for (int step = kHighest; step >= kLowest; step /= 2) sum = sum + shuffle_xor(sum, step);
+    return sum;
+  } else {
+    static_assert(kHighest >= kLowest && kCount % 2 == 0);
+    const bool upper = threadIdx.x & kHighest;
+    T kept[kCount / 2];
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      const T low = x[i], high = x[i + kCount / 2];
+      kept[i] = (upper ? high : low) + shuffle_xor(upper ? low : high, kHighest);
+    }
+    return scattered_sum<kHighest / 2, kLowest>(kept);
+  }
 }
 
 // Bit i is the vote of the group's lane i.

@@ -32,10 +32,11 @@ FL_DEVICE int draw_ticket(int* tickets) {
   return ticket;
 }
 
-// Tells other blocks that everything this block has written so far is there.
-FL_DEVICE void signal(int* counter) {
+// Tells other blocks that everything this block has written so far is there. The sender's warp
+// waits for those writes.
+FL_DEVICE void signal(int* counter, int sender = 0) {
   sync_block();
-  if (thread_index() == 0) add_release(counter, 1);
+  if (thread_index() == sender) add_release(counter, 1);
 }
 
 // Holds the block until `counter` reaches `wanted`, and makes what the signallers wrote visible.

@@ -12,11 +12,15 @@ struct Reflector {
   R beta;
   T tau, scale;
 
-  // `rest` is the squared norm of x without alpha. A negligible one gives H = I: the trailing block
-  // of a low-rank matrix decays towards underflow, where a reflector would not be orthogonal.
+  // `rest` is the squared norm of x without alpha. As in LAPACK, H = I if x is a real multiple of
+  // e. So it is for a negligible x: the trailing block of a low-rank matrix decays towards
+  // underflow, where a reflector would not be orthogonal.
   FL_DEVICE Reflector(T alpha, R rest) : beta(real(alpha)), tau(0), scale(0) {
-    if (rest + imag(alpha) * imag(alpha) <= kNegligibleSquare<T>) return;
-    beta = -copysign(root(rest + squared(alpha)), real(alpha));
+    const R whole = rest + squared(alpha);
+    if (rest + imag(alpha) * imag(alpha) < kSmallestNormal<R> || whole <= kNegligibleSquare<T>) {
+      return;
+    }
+    beta = -copysign(root(whole), real(alpha));
     const T pivot = alpha - T(beta);
     tau = from_parts<T>(divide(-real(pivot), beta), divide(-imag(pivot), beta));
     if constexpr (kIsComplex<T>) {

@@ -17,24 +17,18 @@ inline const Stream kRehearsal = reinterpret_cast<Stream>(-1);
 
 constexpr int kWarp = 32;
 
-// Which blocks of a launch are guaranteed to run at the same time.
-enum class Residency { kBlock, kCluster, kGrid };
-
 struct Launch {
   int64_t blocks;
   int threads;
   size_t shared_bytes = 0;
-  Residency residency = Residency::kBlock;
-  int cluster_size = 1;
+  bool cooperative = false;  // Whether all blocks must run at the same time.
 };
 
 struct DeviceProperties {
   int multiprocessors;
   int shared_bytes;  // The most that one block may use.
-  // Entry c - 1 counts the clusters of c full-sized blocks that fit at once. Empty without
-  // clusters.
-  std::vector<int> resident_clusters;
-  bool warpgroups;  // Whether the code for this device has warpgroup products.
+  bool warpgroups;   // Whether the code for this device has warpgroup products.
+  int capability;    // Such as 90.
 };
 
 inline void require(bool condition, const char* message) {

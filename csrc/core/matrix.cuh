@@ -96,6 +96,10 @@ struct Matrix {
     return {address(n - 1, n - 1), -row_step, -column_step, conjugate};
   }
   FL_DEVICE bool row_major() const { return std::abs(column_step) < std::abs(row_step); }
+  // Whether 16-byte accesses can run down the columns, from any row that is a multiple of a pack.
+  FL_DEVICE bool has_packed_columns() const {
+    return row_step == sizeof(T) && (column_step | reinterpret_cast<uintptr_t>(data)) % 16 == 0;
+  }
 
  private:
   FL_DEVICE Matrix(T* first, int down, int across, bool conjugated)

@@ -4,7 +4,7 @@
 // way in every kernel. The chosen one is then raised to the largest, which makes the rule exact.
 #pragma once
 
-#include "core/scalar.cuh"
+#include "core/collective.cuh"
 
 namespace fl {
 
@@ -30,9 +30,9 @@ struct Phase {
   FL_DEVICE T peak() const { return kIsComplex<T> ? root(largest) : largest; }
 };
 
-// For one thread, which reaches entry i of a unit vector as at(i).
+// For one thread, which reaches entry i of a unit vector as at(i). Returns the factor.
 template <int kUnroll, class At>
-FL_DEVICE void fix_phase(int n, At at) {
+FL_DEVICE auto fix_phase(int n, At at) {
   using T = std::decay_t<decltype(at(0))>;
   Phase<T> phase;
 #pragma unroll(kUnroll)
@@ -48,6 +48,31 @@ FL_DEVICE void fix_phase(int n, At at) {
   const T factor = phase.factor(chosen), peak = phase.peak();
 #pragma unroll(kUnroll)
   for (int i = 0; i < n; ++i) at(i) = i == place ? peak : at(i) * factor;
+  return factor;
+}
+
+// For a group of lanes and a dense vector in global memory, which is in L1 after the first pass.
+// Returns the factor. A group without a vector passes n = 0.
+template <class T>
+FL_DEVICE T fix_phase_by_group(T* vector, int n, int lanes = kWarp) {
+  const int lane = threadIdx.x & (lanes - 1);
+  Phase<T> mine;
+#pragma unroll 8
+  for (int i = lane; i < n; i += lanes) mine.see(vector[i]);
+  const Phase<T> phase{group_max(mine.largest, lanes)};
+  int place = n - 1;
+#pragma unroll 8
+  for (int i = lane; i < n; i += lanes)
+    place = phase.qualifies(vector[i]) ? lesser(place, i) : place;
+  place = group_min(place, lanes);
+  const T factor = phase.factor(load_global(vector + place, n > 0));
+  sync_warp();
+  if (kIsComplex<T> || real(factor) < 0) {
+#pragma unroll 8
+    for (int i = lane; i < n; i += lanes) vector[i] = vector[i] * factor;
+  }
+  if (n > 0 && lane == (place & (lanes - 1))) vector[place] = phase.peak();
+  return factor;
 }
 
 }  // namespace fl

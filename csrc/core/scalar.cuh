@@ -100,6 +100,19 @@ FL_DEVICE T not_a_number() {
   return from_parts<T>(kNan<T>, kNan<T>);
 }
 
+// A choice that also works lane by lane, for the CPU's vectors.
+template <class T>
+FL_DEVICE T select(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+
+template <class T>
+FL_DEVICE void swap_if(bool condition, T& x, T& y) {
+  const T old = x;
+  x = condition ? y : x;
+  y = condition ? old : y;
+}
+
 // c + a b, in fused operations.
 template <class T>
 FL_DEVICE T add_product(T c, T a, T b) {
@@ -226,6 +239,19 @@ struct Scaling {
     }
   }
 };
+
+// These order non-negative numbers as integers, and keep their exponents and infinity.
+FL_DEVICE int leading_bits(float x) { return __float_as_uint(x); }
+FL_DEVICE int leading_bits(double x) { return __double_as_longlong(x) >> 32; }
+
+template <class R>
+FL_DEVICE R from_leading_bits(int bits) {
+  if constexpr (sizeof(R) == 4) {
+    return __uint_as_float(bits);
+  } else {
+    return __longlong_as_double(int64_t(bits) << 32);
+  }
+}
 
 // As many scalars as one 16-byte access moves.
 template <class T>

@@ -1,4 +1,4 @@
-// The algebra of matrices of up to N×N, for a team of one thread (N = 4) or N lanes (8, 16 or 32).
+// The algebra of matrices of up to N×N, for a team of one thread (N ≤ 4) or N lanes (8, 16 or 32).
 //
 // A matrix is `Held` in the team's registers, a column for each lane. The team also has one `left`
 // matrix that all of its lanes can read, and multiplies or solves by that. With several lanes it
@@ -190,6 +190,12 @@ class Team {
     }
   }
 
+  // The same for a column-major batch.
+  FL_DEVICE void store_columns(void* batch, int rows, int columns, Held x) {
+    sync_warp();
+    store_dense(static_cast<T*>(batch), columns, rows, transposed(x, false));
+  }
+
   // Writes Xᴴ to a dense, column-major batch, or else `filler` if it is to be replaced.
   FL_DEVICE void store_adjoint(void* batch, int n, Held x, bool replaced, T filler) {
     for_each(x, [&](int, int, T& entry) { entry = replaced ? filler : conj(entry); });
@@ -227,6 +233,11 @@ class Team {
   }
 
   FL_DEVICE Held transposed(Held x, bool conjugate) {
+    if constexpr (kLanes == 1) {
+      const Held old = x;
+      for_each(x, [&](int i, int j, T& entry) { entry = conj_if(conjugate, old.at[i][j]); });
+      return x;
+    }
     put_rows(x);
     sync();
 #pragma unroll

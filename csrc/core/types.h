@@ -44,6 +44,10 @@ void with_scalar(Dtype dtype, Body body) {
   }
 }
 
+inline int size_of(Dtype dtype) {
+  return dtype == Dtype::kFloat32 ? 4 : dtype == Dtype::kComplex128 ? 16 : 8;
+}
+
 // Calls `body` with the first of the ascending kSizes that holds n, as an integral constant.
 template <int... kSizes, class Body>
 void with_size(int n, Body body) {
@@ -60,6 +64,11 @@ struct Matrices {
 
   FL_HOST_DEVICE Matrices adjoint() const {
     return {data, batch_stride, column_stride, row_stride, !conjugate};
+  }
+  template <class T>
+  FL_HOST_DEVICE Matrices from(int64_t i, int64_t j) const {
+    return {static_cast<T*>(data) + i * row_stride + j * column_stride, batch_stride, row_stride,
+            column_stride, conjugate};
   }
 };
 

@@ -6,87 +6,59 @@
 
 namespace fl {
 
-// ---- Clusters ----
+// ---- Barriers in shared memory ----
 
 #if __CUDA_ARCH__ >= 900
-#define FL_CLUSTER_ASM(...) asm volatile(__VA_ARGS__)
+#define FL_MAILBOX_ASM(...) asm volatile(__VA_ARGS__)
 #else
-#define FL_CLUSTER_ASM(...) __trap()
+#define FL_MAILBOX_ASM(...) __trap()
 #endif
 
-FL_DEVICE void sync_cluster() {
-  FL_CLUSTER_ASM("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" :: : "memory");
-}
-
-#define FL_AWAIT(scope)                                 \
-  FL_CLUSTER_ASM(                                       \
-      "{.reg .pred done;\n"                             \
-      "again: mbarrier.try_wait.parity.acquire." scope  \
-      ".shared::cta.b64 done, [%0], %1;\n"              \
-      "@!done bra again;}" ::"r"(shared_address(this)), \
-      "r"(delivery & 1) : "memory")
-
-// A delivery is complete when its arrivals and the bytes that they expect have come. Unlike a
-// cluster barrier, it does not wait for earlier stores to global memory.
+// A delivery is complete when its arrivals and the bytes that they expect have come.
 class Mailbox {
  public:
   // By one thread, before a barrier of all who use it.
   FL_DEVICE void open(int arrivals = 1) {
-    FL_CLUSTER_ASM(
+    FL_MAILBOX_ASM(
         "mbarrier.init.shared::cta.b64 [%0], %1;\nfence.mbarrier_init.release.cluster;" ::"r"(
             shared_address(this)),
         "r"(arrivals) : "memory");
   }
 
   FL_DEVICE void arrive() {
-    FL_CLUSTER_ASM(
+    FL_MAILBOX_ASM(
         "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
   // An arrival that announces bytes.
   FL_DEVICE void expect(int bytes) {
-    FL_CLUSTER_ASM(
+    FL_MAILBOX_ASM(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(this)),
         "r"(bytes) : "memory");
   }
 
-  // Writes to `slot` in block `rank`, and counts that in its copy of this mailbox.
-  template <class T>
-  FL_DEVICE void post(int rank, T* slot, T message) {
-    static_assert(sizeof(T) % 8 == 0);
-    uint64_t words[sizeof(T) / 8];
-    memcpy(words, &message, sizeof(T));
-#pragma unroll
-    for (int i = 0; i < sizeof(T) / 8; ++i) {
-      FL_CLUSTER_ASM(
-          "{.reg .b32 to, box;\n"
-          "mapa.shared::cluster.u32 to, %0, %2;\n"
-          "mapa.shared::cluster.u32 box, %1, %2;\n"
-          "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b64 [to], %3, [box];}" ::"r"(
-              shared_address(slot) + 8 * i),
-          "r"(shared_address(this)), "r"(rank), "l"(words[i]) : "memory");
-    }
-  }
-
   // Has the copy engine bring `bytes`, and counts them here.
   FL_DEVICE void fetch(void* shared, const void* global, int bytes) {
-    FL_CLUSTER_ASM(
+    FL_MAILBOX_ASM(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
             "r"(shared_address(shared)),
         "l"(global), "r"(bytes), "r"(shared_address(this)) : "memory");
   }
 
   // Deliveries count from 0.
-  FL_DEVICE void await(int delivery) { FL_AWAIT("cta"); }
-  // For what other blocks post. This also empties L1.
-  FL_DEVICE void await_posts(int delivery) { FL_AWAIT("cluster"); }
+  FL_DEVICE void await(int delivery) {
+    FL_MAILBOX_ASM(
+        "{.reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.acquire.cta.shared::cta.b64 done, [%0], %1;\n"
+        "@!done bra again;}" ::"r"(shared_address(this)),
+        "r"(delivery & 1) : "memory");
+  }
 
  private:
   uint64_t state_;
 };
 
-#undef FL_AWAIT
-#undef FL_CLUSTER_ASM
+#undef FL_MAILBOX_ASM
 
 // ---- Products by a warpgroup, which is four aligned warps. They exist on Hopper only. ----
 

@@ -53,27 +53,17 @@ inline int allow_all_shared_memory(const void* kernel) {
   return bytes;
 }
 
-inline cudaLaunchConfig_t configure(const Launch& shape, Stream stream,
-                                    cudaLaunchAttribute* attribute) {
-  require(shape.blocks <= INT32_MAX, "too many blocks for one launch");
-  if (shape.residency == Residency::kCluster) {
-    attribute->id = cudaLaunchAttributeClusterDimension;
-    attribute->val.clusterDim = {unsigned(shape.cluster_size), 1, 1};
-  } else {
-    attribute->id = cudaLaunchAttributeCooperative;
-    attribute->val.cooperative = 1;
-  }
-  return {dim3(shape.blocks),   dim3(shape.threads), shape.shared_bytes,
-          cudaStream_t(stream), attribute,           shape.residency != Residency::kBlock};
-}
-
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
             Arguments... arguments) {
   if (shape.blocks == 0 || stream == kRehearsal) return;
   if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory((const void*)kernel);
+  require(shape.blocks <= INT32_MAX, "too many blocks for one launch");
   cudaLaunchAttribute attribute;
-  const cudaLaunchConfig_t config = configure(shape, stream, &attribute);
+  attribute.id = cudaLaunchAttributeCooperative;
+  attribute.val.cooperative = 1;
+  const cudaLaunchConfig_t config{dim3(shape.blocks),   dim3(shape.threads), shape.shared_bytes,
+                                  cudaStream_t(stream), &attribute,          shape.cooperative};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
@@ -180,9 +170,31 @@ FL_DEVICE void store_global(T* address, T value, bool valid) {
   }
 }
 
-#undef FL_IF
-
 // ---- Between blocks ----
+
+// Sixteen bytes that are written and read as one, past L1.
+struct alignas(16) Parcel {
+  uint64_t low, high;
+};
+
+// Leaves `parcel` as it is unless `valid`.
+FL_DEVICE void load_relaxed(Parcel& parcel, const Parcel* address, bool valid) {
+  asm volatile(
+      "{.reg .pred p; .reg .b128 x; setp.ne.s32 p, %3, 0; mov.b128 x, {%0, %1};\n"
+      "@p ld.relaxed.gpu.global.b128 x, [%2]; mov.b128 {%0, %1}, x;}"
+      : "+l"(parcel.low), "+l"(parcel.high)
+      : "l"(address), "r"(int(valid))
+      : "memory");
+}
+
+FL_DEVICE void store_relaxed(Parcel* address, Parcel parcel) {
+  asm volatile(
+      "{.reg .b128 x; mov.b128 x, {%1, %2}; st.relaxed.gpu.global.b128 [%0], x;}" ::"l"(address),
+      "l"(parcel.low), "l"(parcel.high)
+      : "memory");
+}
+
+#undef FL_IF
 
 FL_DEVICE int load_acquire(const int* flag) {
   int value;

@@ -6,8 +6,6 @@
 namespace fl {
 namespace {
 
-constexpr int kLargestPortableCluster = 8;
-
 // The probe's launch bound tells the host whether the code that the driver chose is for sm_90a. Its
 // version numbers cannot: they are the same for plain compute_90, compiled just in time.
 constexpr int kThreadsWithWarpgroups = 512;
@@ -52,16 +50,11 @@ DeviceProperties device_properties(Stream stream) {
   properties.multiprocessors = stream_multiprocessors(stream);
   properties.shared_bytes = allow_all_shared_memory(kernel);
   properties.warpgroups = code.maxThreadsPerBlock == kThreadsWithWarpgroups;
-
-  // A Hopper GPU that runs code compiled for an older one has no cluster instructions.
-  for (int size = 1; code.ptxVersion >= 90 && size <= kLargestPortableCluster; ++size) {
-    cudaLaunchAttribute attribute;
-    const Launch shape{size, 512, size_t(properties.shared_bytes), Residency::kCluster, size};
-    const cudaLaunchConfig_t config = configure(shape, stream, &attribute);
-    int clusters;
-    check(cudaOccupancyMaxActiveClusters(&clusters, kernel, &config));
-    properties.resident_clusters.push_back(clusters);
-  }
+  int device, major, minor;
+  check(cudaGetDevice(&device));
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, device));
+  properties.capability = 10 * major + minor;
   return properties;
 }
 

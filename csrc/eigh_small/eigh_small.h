@@ -6,7 +6,7 @@
 namespace fl {
 
 void eigh_thread_jacobi(const EighProblem& problem, Stream stream);  // n ≤ 4
-void eigh_warp_ql(const EighProblem& problem, Stream stream);        // n ≤ 32
+void eigh_lanes_ql(const EighProblem& problem, Stream stream);       // n ≤ 32
 void eigh_block_jacobi(const EighProblem& problem, Stream stream);   // n ≤ 32
 
 }  // namespace fl

@@ -37,4 +37,14 @@ struct Rotation {
   FL_DEVICE void apply_left(T& x, T& y) const { Rotation{c, conj(s), shift}.apply_right(x, y); }
 };
 
+// Removes the drift that rounded rotations leave in a unit vector's length, by one Newton step.
+template <class T, int N>
+FL_DEVICE void renormalize(T (&vector)[N]) {
+  Real<T> excess = -1;
+#pragma unroll
+  for (int i = 0; i < N; ++i) excess += squared(vector[i]);
+#pragma unroll
+  for (int i = 0; i < N; ++i) vector[i] = vector[i] - vector[i] * (excess / 2);
+}
+
 }  // namespace fl

@@ -78,25 +78,6 @@ struct SmallEigensystem {
     return false;
   }
 
-  // Removes the drift that rounded rotations leave in the lengths, by one Newton step.
-  FL_DEVICE void normalize() {
-#pragma unroll
-    for (int j = 0; j < N; ++j) {
-      R excess = -1;
-#pragma unroll
-      for (int i = 0; i < N; ++i) excess += squared(vectors[j][i]);
-#pragma unroll
-      for (int i = 0; i < N; ++i) vectors[j][i] = vectors[j][i] - vectors[j][i] * (excess / 2);
-    }
-  }
-
-  template <class U>
-  FL_DEVICE static void swap_if(bool condition, U& x, U& y) {
-    const U old = x;
-    x = condition ? y : x;
-    y = condition ? old : y;
-  }
-
   FL_DEVICE void sort() {
 #pragma unroll
     for (int pass = 0; pass < N; ++pass) {
@@ -122,7 +103,8 @@ eigh_thread_kernel(EighProblem problem) {
   const Scaling<R> scaling(largest);
   system.scale(scaling.down);
   int info = !is_finite(largest) ? kNotFinite : system.diagonalize() ? kSolved : kInaccurate;
-  system.normalize();
+#pragma unroll
+  for (int j = 0; j < N; ++j) renormalize(system.vectors[j]);
   system.sort();
   const R extreme = fmax(fabs(system.diagonal[0]), fabs(system.diagonal[N - 1]));
   if (info == kSolved && !is_finite(extreme * scaling.up)) info = kInaccurate;

@@ -27,13 +27,44 @@ struct CopyProblem {
 
 void copy(const CopyProblem& problem, Stream stream);
 
-// out = source + sourceᴴ. Given a `diagonal`, it instead completes the Hermitian matrix in `out`
-// from that dense vector and the entries below the diagonal.
+// A copy in which each matrix, or each column, has a largest magnitude in [1, 2).
+struct ScaleProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices source, target;
+  int target_rows;  // Those beyond the source's become zero.
+  int* largest;     // Receives the leading bits of each largest magnitude.
+  bool by_column;
+};
+
+void scale(const ScaleProblem& problem, Stream stream);
+
+// Between dense arrays of real numbers.
+struct ConvertProblem {
+  float* singles;
+  double* doubles;
+  int64_t count;
+  bool widens;
+};
+
+void convert(const ConvertProblem& problem, Stream stream);
+
+struct Bytes {
+  void* data;
+  int64_t count;
+};
+
+inline void clear(const Bytes& bytes, Stream stream) {
+  clear_async(bytes.data, bytes.count, stream);
+}
+
+// Completes the Hermitian matrix in `out` from the dense `diagonal` and the entries below it.
 struct MirrorProblem {
   Dtype dtype;
   int64_t batch;
   int n;
-  Matrices source, out;
+  Matrices out;
   const void* diagonal;
 };
 

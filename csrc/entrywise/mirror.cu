@@ -10,10 +10,8 @@ FL_KERNEL(PairedSquares<T>::kThreads, 4)
 mirror_kernel(MirrorProblem problem) {
   const PairedSquares<T> squares(problem.n);
   const T* diagonal = static_cast<const T*>(problem.diagonal) + squares.index * problem.n;
-  squares.rewrite(Matrix<T>(problem.source, squares.index), Matrix<T>(problem.out, squares.index),
-                  !problem.diagonal, [&](int i, int j, T x, T mirrored) {
-                    return problem.diagonal && i == j ? diagonal[i] : x + mirrored;
-                  });
+  const Matrix<T> out(problem.out, squares.index);
+  squares.rewrite(out, out, false, [&](int i, int j, T x, T) { return i == j ? diagonal[i] : x; });
 }
 
 }  // namespace

@@ -51,9 +51,7 @@ struct Slab {
 
   // Whether 16-byte copies can fetch source(outer, inner), at any multiple of kDepth.
   FL_DEVICE static bool is_aligned(const Matrix<T>& source) {
-    const Matrix<T> from = kInnerContiguous ? source : source.transposed();
-    return from.column_step == sizeof(T) &&
-           (from.row_step | reinterpret_cast<uintptr_t>(from.data)) % 16 == 0;
+    return (kInnerContiguous ? source.transposed() : source).has_packed_columns();
   }
 
   // Starts to copy source(outer, inner) for outer < outers and inner < inners, within the band;

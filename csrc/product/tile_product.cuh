@@ -101,7 +101,7 @@ class TileProduct {
       if (depth > kLongDepth && (k & (kParkedDepth - 1)) == kFirstParking) {
         long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
       }
-      if (k >= 0 && needed) multiply(ring[ready], a.conjugate, b.conjugate);
+      if (k >= 0 && needed) multiply(ring[ready].a, ring[ready].b, a.conjugate, b.conjugate);
       filling = ready;
       ready = ready == kStages - 1 ? 0 : ready + 1;
     }
@@ -112,6 +112,15 @@ class TileProduct {
   FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
                             int depth) {
     accumulate(a, b, rows, columns, depth, false, [](int) {});
+  }
+
+  // Adds X Xᴴ, for a tile in shared memory.
+  FL_DEVICE void add_gram(const TileColumns<T>& x) {
+#pragma unroll 1
+    for (int first = 0; first < kTile && !idle_; first += kDepth) {
+      const auto slab = [&](int i, int k) { return x.at[first + k][i]; };
+      multiply(slab, slab, false, true);
+    }
   }
 
   // For a tile on the diagonal, of which only the lower triangle is wanted.
@@ -181,7 +190,9 @@ class TileProduct {
     }
   }
 
-  FL_DEVICE void multiply(const Stage& stage, bool conjugate_a, bool conjugate_b) {
+  // Both operands give kDepth entries as operand(outer, inner).
+  template <class A, class B>
+  FL_DEVICE void multiply(const A& left, const B& right, bool conjugate_a, bool conjugate_b) {
     // The fragments that are multiplied together: a real and an imaginary part, or two of doubles.
     constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
     constexpr int kStep = kIsComplex<T> ? 8 : 8 * kCount;
@@ -192,7 +203,7 @@ class TileProduct {
 #pragma unroll
       for (int i = 0; i < 8 * kCount; ++i) {
         const int c = i / 8, m = i / 4 % 2, e = i % 4;
-        const T x = stage.a(first_row() + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4);
+        const T x = left(first_row() + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4);
         a[m][c].set(e, kIsComplex<T> && c ? imag(conj_if(conjugate_a, x)) : real(x));
       }
 #pragma unroll
@@ -202,7 +213,7 @@ class TileProduct {
         for (int i = 0; i < 2 * kCount; ++i) {
           const int c = i / 2, e = i % 2;
           const T x =
-              conj_if(conjugate_b, stage.b(first_column() + 8 * n + g, k + c * kNext + t + 4 * e));
+              conj_if(conjugate_b, right(first_column() + 8 * n + g, k + c * kNext + t + 4 * e));
           b[0][c].set(e, kIsComplex<T> && c ? -imag(x) : real(x));
           if constexpr (kIsComplex<T>) b[1][c].set(e, c ? real(x) : imag(x));
         }

@@ -8,10 +8,9 @@
 
 PYBIND11_MODULE(_emulator_controls, module) {
   using emulator::settings;
-  module.def("set_device",
-             [](int multiprocessors, int shared_bytes, std::vector<int> clusters, bool warpgroups) {
-               settings.device = {multiprocessors, shared_bytes, clusters, warpgroups};
-             });
+  module.def("set_device", [](int multiprocessors, int shared, bool warpgroups, int capability) {
+    settings.device = {multiprocessors, shared, warpgroups, capability};
+  });
   module.def("seed", [](unsigned seed) { settings.seed = seed; });
   module.def("drop_barrier", [](std::string site) { settings.dropped_barrier = site; });
   module.def("take_barriers", [] { return std::exchange(settings.barriers, {}); });

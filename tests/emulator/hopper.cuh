@@ -7,9 +7,7 @@
 
 namespace fl {
 
-// ---- Clusters ----
-
-using emulator::sync_cluster;
+// ---- Barriers in shared memory ----
 
 class Mailbox {
  public:
@@ -30,16 +28,9 @@ class Mailbox {
     count(-bytes);
   }
 
-  template <class T>
-  void post(int rank, T* slot, T message) {
-    *static_cast<T*>(emulator::in_cluster_block(slot, rank)) = message;
-    static_cast<Mailbox*>(emulator::in_cluster_block(this, rank))->count(-int(sizeof(T)));
-  }
-
   void await(int delivery) {
     while (deliveries_ % 2 == delivery % 2) spin();
   }
-  void await_posts(int delivery) { await(delivery); }
 
  private:
   int bytes_;

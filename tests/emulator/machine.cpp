@@ -64,7 +64,6 @@ struct Fiber {
 std::deque<Fiber> pool;
 std::deque<Fiber*> runnable;
 std::vector<Block> blocks;
-Barrier cluster_barrier;
 Fiber* current;
 jmp_buf host;
 const std::function<void()>* body;
@@ -143,7 +142,6 @@ void run_together(const fl::Launch& shape, const unsigned* indices, size_t count
   unfinished = count * shape.threads;
   while (pool.size() < unfinished) add_fiber();
   blocks.assign(count, {});
-  cluster_barrier = {unfinished, {}};
   for (size_t b = 0; b < count; ++b) {
     blocks[b].index = indices[b];
     blocks[b].barrier.expected = shape.threads;
@@ -191,11 +189,7 @@ void run(const fl::Launch& shape, const std::function<void()>& kernel) {
   std::vector<unsigned> order(shape.blocks);
   std::iota(order.begin(), order.end(), 0);
   size_t together = kOverlap;
-  if (shape.residency == fl::Residency::kCluster) {
-    together = shape.cluster_size;
-    fl::require(together <= device.resident_clusters.size() && order.size() % together == 0,
-                "invalid cluster size");
-  } else if (shape.residency == fl::Residency::kGrid) {
+  if (shape.cooperative) {
     together = order.size();
     fl::require(shape.blocks <= device.multiprocessors, "too many blocks to run together");
   } else {
@@ -208,10 +202,6 @@ void run(const fl::Launch& shape, const std::function<void()>& kernel) {
 
 void* shared_memory() { return current->block->shared.data(); }
 
-void* in_cluster_block(void* address, int rank) {
-  return blocks[rank].shared.data() + (static_cast<char*>(address) - current->block->shared.data());
-}
-
 bool sync_block(bool vote, const char* file, int line) {
   if (thread.x == 0 || !settings.dropped_barrier.empty()) {
     const std::string site = std::strrchr(file, '/') + 1 + (":" + std::to_string(line));
@@ -220,8 +210,6 @@ bool sync_block(bool vote, const char* file, int line) {
   }
   return wait_at(current->block->barrier, vote);
 }
-
-void sync_cluster() { wait_at(cluster_barrier); }
 
 void spin() {
   if (++idle_spins > 100 * unfinished) fail("deadlock: threads poll a flag that nothing sets");

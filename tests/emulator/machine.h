@@ -29,9 +29,7 @@ extern Index thread, block, block_size, grid_size;
 void run(const fl::Launch& shape, const std::function<void()>& kernel);
 
 void* shared_memory();
-void* in_cluster_block(void* address, int rank);
 bool sync_block(bool vote, const char* file, int line);
-void sync_cluster();
 void spin();
 
 // Waits for the whole warp and returns what each lane gave, kSlotBytes apart.

@@ -128,7 +128,7 @@ T* advance(T* address, int count, int bytes) {
 
 template <class T>
 T load_global(const T* address, bool valid) {
-  return valid ? *address : T(0);
+  return valid ? *address : T{};
 }
 
 template <class T>
@@ -138,6 +138,14 @@ void store_global(T* address, T value, bool valid) {
 
 // ---- Between blocks ----
 
+struct alignas(16) Parcel {
+  uint64_t low, high;
+};
+
+inline void load_relaxed(Parcel& parcel, const Parcel* address, bool valid) {
+  if (valid) parcel = *address;
+}
+inline void store_relaxed(Parcel* address, Parcel parcel) { *address = parcel; }
 inline int load_acquire(const int* flag) { return *flag; }
 inline void add_release(int* flag, int amount) { *flag += amount; }
 inline int load_relaxed(const int* flag) { return *flag; }

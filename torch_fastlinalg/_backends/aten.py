@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._tensors import diagonal, hermitian_from_lower, per_matrix
+from .._tensors import diagonal, hermitian_from_lower, per_matrix, subset_range
 from . import cusolver, scaled
 from .jitter import Jitter
 
@@ -21,7 +21,7 @@ wants_stock_kernels = ContextVar("wants_stock_kernels", default=False)
 
 
 @contextlib.contextmanager
-def _stock_kernels() -> Iterator[None]:
+def stock_kernels() -> Iterator[None]:
     token = wants_stock_kernels.set(True)
     try:
         yield
@@ -29,14 +29,22 @@ def _stock_kernels() -> Iterator[None]:
         wants_stock_kernels.reset(token)
 
 
-def _widened(A: Tensor) -> Tensor:
+def widened(A: Tensor) -> Tensor:
     """Double precision where the device has it. No flag or autocast region lowers that again."""
     return A.to(torch.promote_types(A.dtype, torch.float64)) if not A.is_mps else A
 
 
-@_stock_kernels()
-def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, backend: str, *_: float) -> None:
-    (w, V, info), A = results, A.mH if UPLO in "Uu" else A
+@stock_kernels()
+def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, backend: str, *options: Any) -> None:
+    (w, V, info), n = results, A.shape[-1]
+    if w.shape[-1] < n:
+        whole: Any = [w.new_empty(A.shape[:-1]), V if V is None else V.new_empty(A.shape).mT, info]
+        eigh(op, whole, A, UPLO, backend)
+        for part, all_pairs in zip(results[:2], whole, strict=False):
+            if part is not None:
+                part.copy_(all_pairs[..., slice(*subset_range(n, *options[-2:]))])
+        return None
+    A = A.mH if UPLO in "Uu" else A
     if backend == "cusolver":
         return cusolver.eigh(op, A, w, V, info)
 
@@ -44,17 +52,17 @@ def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, backend: str, *_: fl
     def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         if V is None:
             return (
-                torch.ops.aten.linalg_eigvalsh(_widened(A)),
+                torch.ops.aten.linalg_eigvalsh(widened(A)),
                 None,
                 torch.zeros_like(info, dtype=torch.bool),
             )
-        values, vectors = torch.ops.aten.linalg_eigh(_widened(A))
+        values, vectors = torch.ops.aten.linalg_eigh(widened(A))
         return values, vectors, ~vectors.sum((-2, -1)).isfinite()
 
     scaled.eigh(solver, A, w, V, info)
 
 
-@_stock_kernels()
+@stock_kernels()
 def _factor(A: Tensor) -> tuple[Tensor, Tensor]:
     """torch's factor and info, with the NaN and infinite pivots that it lets through reported."""
     L, info = torch.ops.aten.linalg_cholesky_ex(A)
@@ -110,14 +118,14 @@ def _folded(function: Callable[[Tensor, Tensor], Tensor], T: Tensor, B: Tensor, 
 
 
 def matmul(results: list[Tensor], A: Tensor, B: Tensor, *_: bool) -> None:
-    (out,), A, B = results, _widened(A), _widened(B)
+    (out,), A, B = results, widened(A), widened(B)
     if A.shape[:-2].numel() < B.shape[:-2].numel():
         _folded(torch.matmul, A, B, out)
     else:
         _folded(torch.matmul, B.mT, A.mT, out.mT)
 
 
-@_stock_kernels()
+@stock_kernels()
 def solve_triangular(
     results: list[Tensor], A: Tensor, B: Tensor, upper: bool, left: bool, unit: bool
 ) -> None:
@@ -125,7 +133,7 @@ def solve_triangular(
     _folded(solve, *(M if left else M.mT for M in (A, B, *results)))
 
 
-@_stock_kernels()
+@stock_kernels()
 def cholesky_solve(results: list[Tensor], B: Tensor, L: Tensor, upper: bool) -> None:
     def twice(L: Tensor, B: Tensor) -> Tensor:
         solve = torch.ops.aten.linalg_solve_triangular

@@ -18,7 +18,7 @@ _MOST_MATRICES = 16384
 _MOST_ELEMENTS = 2**31 - 1
 
 
-_DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.complex64: 4, torch.complex128: 5}
+DATA_TYPES = {torch.float32: 0, torch.float64: 1, torch.complex64: 4, torch.complex128: 5}
 _handles = threading.local()  # An attribute for each device.
 
 
@@ -35,7 +35,7 @@ def _checked(function: str, *arguments: object) -> None:
         raise RuntimeError(f"torch_fastlinalg: {function} failed with status {status}")
 
 
-def _call(device: torch.device, function: str, *arguments: object) -> None:
+def call(device: torch.device, function: str, *arguments: object) -> None:
     """Calls `function(handle, *arguments)` on the device's current stream."""
     with torch.cuda.device(device):
         handle = vars(_handles).setdefault(str(device), c_void_p())
@@ -50,16 +50,16 @@ def _call(device: torch.device, function: str, *arguments: object) -> None:
 
 
 def _arguments(A: Tensor, w: Tensor, vectors: bool) -> tuple[object, ...]:
-    n, kind = c_int64(A.shape[-1]), _DATA_TYPES[A.dtype]
+    n, kind = c_int64(A.shape[-1]), DATA_TYPES[A.dtype]
     matrix, values = c_void_p(A.data_ptr()), c_void_p(w.data_ptr())
     default_options, lower = None, 0
-    return default_options, vectors, lower, n, kind, matrix, n, _DATA_TYPES[w.dtype], values, kind
+    return default_options, vectors, lower, n, kind, matrix, n, DATA_TYPES[w.dtype], values, kind
 
 
 def _workspace_bytes(A: Tensor, w: Tensor, vectors: bool, count: int) -> tuple[int, int]:
     device, host = c_size_t(), c_size_t()
     arguments = (*_arguments(A, w, vectors), byref(device), byref(host), c_int64(count))
-    _call(A.device, "cusolverDnXsyevBatched_bufferSize", *arguments)
+    call(A.device, "cusolverDnXsyevBatched_bufferSize", *arguments)
     return device.value, host.value
 
 
@@ -77,7 +77,7 @@ def syev_batched(A: Tensor, w: Tensor, status: Tensor, vectors: bool) -> None:
     """The bare call. A is column-major and is overwritten with the eigenvectors."""
     device_bytes, host_bytes = _workspace_bytes(A, w, vectors, len(A))
     workspace = A.new_empty(device_bytes, dtype=torch.uint8)
-    _call(
+    call(
         A.device,
         "cusolverDnXsyevBatched",
         *_arguments(A, w, vectors),

@@ -3,7 +3,7 @@
 import torch
 
 from .._imports import import_after
-from . import cholesky, eigh, gaussian, matmul, solve, spectral  # noqa: F401
+from . import cholesky, eigh, gaussian, matmul, partial, polar, qr, solve, spectral, svd  # noqa: F401
 
 # DTensor takes most of a second to import, which programs without it should not pay.
 if torch.distributed.is_available():

@@ -13,6 +13,7 @@ EIGH_LIMIT = 32768
 LIMIT = 65536
 # Keeps the strides of a result within what the kernels address.
 LONGEST_SIDE = 2**26
+LONGEST_FACTORED = 2**24
 
 
 def one_of(op: str, name: str, value: str, allowed: tuple[str, ...]) -> None:
@@ -43,6 +44,20 @@ def square(op: str, name: str, A: Tensor, limit: int = LIMIT) -> None:
     # Comparing a symbolic size would narrow its range; the real call checks it.
     if isinstance(n, int) and n > limit:
         raise refusal(op, f"{name} is {n}x{n}, above the limit of n = {limit}")
+
+
+def rectangular(op: str, A: Tensor, limit: int, complete: bool) -> tuple[int, int, int]:
+    """The rows, the columns and the fewer of them. `complete` asks for a square basis of either."""
+    matrices(op, "A", A)
+    rows, columns = A.shape[-2:]
+    if isinstance(rows, int) and isinstance(columns, int):
+        size = f"A is {rows}x{columns}"
+        if min(rows, columns) > limit or max(rows, columns) > LONGEST_FACTORED:
+            sides = f"{limit} on its shorter side and {LONGEST_FACTORED} on its longer"
+            raise refusal(op, f"{size}, above the limits of {sides}")
+        if complete and max(rows, columns) > LIMIT:
+            raise refusal(op, f"{size}, above the limit of {LIMIT} for a complete basis")
+    return rows, columns, torch.sym_min(rows, columns)
 
 
 def eigenproblem(op: str, name: str, A: Tensor, choice: str = "auto") -> None:

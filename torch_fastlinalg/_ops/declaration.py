@@ -39,6 +39,10 @@ class Declaration:
     unbroadcast: tuple[int, ...] = ()
     # The leading tensors of which an empty one makes all results zero. By default, all.
     deciding: int | None = None
+    # The results that are then identity matrices instead.
+    bases: tuple[int, ...] = ()
+    # Says for which arguments the formula gives the derivatives, although there is a `derivative`.
+    by_formula: Callable[..., bool] | None = None
     replaces: Replacement | None = None
 
     @property

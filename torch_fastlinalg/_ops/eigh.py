@@ -10,7 +10,7 @@ from torch import Tensor
 from .._backends import aten
 from .._backends.native import eigh as native
 from .._backends.native import spectral as native_spectral
-from .._errors import refusal
+from .._errors import refusal, renamed
 from .._tensors import (
     Layout,
     column_major,
@@ -19,6 +19,7 @@ from .._tensors import (
     hermitian_gradient,
     hermitian_part,
     identity_like,
+    subset_range,
     succeeded,
     working_dtype,
 )
@@ -28,27 +29,44 @@ from .declaration import Replacement
 from .matmul import matmul
 from .registry import define
 
-_CAUSES = {
+CAUSES = {
     1: "the input holds NaN or Inf. The algorithm failed to converge",
     2: "no accurate result: the eigenvalues overflow, or the algorithm did not converge. "
     "The algorithm failed to converge",
 }
 
 
+def _subset_size(op: str, n: int, lo: int, hi: int | None) -> int:
+    if lo == 0 and hi is None:
+        return n
+    first, end = subset_range(n, lo, hi)
+    if not 0 <= first < end <= n:
+        cause = f"subset_by_index must be a range of at least one of the {n} eigenvalues"
+        raise refusal(op, f"{cause}, got ({lo}, {hi})")
+    return end - first
+
+
 def layouts(
-    op: str, A: Tensor, UPLO: str, backend: str, broadening: float = 0.0
+    op: str,
+    A: Tensor,
+    UPLO: str,
+    backend: str,
+    broadening: float = 0.0,
+    lo: int = 0,
+    hi: int | None = None,
 ) -> tuple[Layout, Layout | None, Layout]:
     checks.eigenproblem(op, "A", A, backend)
     checks.one_of(op, "UPLO", UPLO.upper(), ("L", "U"))
     if not 0 <= broadening < math.inf:
         raise refusal(op, f"broadening must be finite and not negative, got {broadening}")
-    dtype = working_dtype(A)
-    V = None if "eigvalsh" in op else column_major(A.shape, dtype)
-    return contiguous(A.shape[:-1], dtype.to_real()), V, contiguous(A.shape[:-2], torch.int32)
+    (*batch, n, _), dtype = A.shape, working_dtype(A)
+    count = _subset_size(op, n, lo, hi)
+    V = None if "eigvalsh" in op else column_major((*batch, n, count), dtype)
+    return contiguous((*batch, count), dtype.to_real()), V, contiguous(batch, torch.int32)
 
 
 def _verdict(op: str, results: list[Tensor], *_: object) -> None:
-    checks.raise_if_failed(op, results[2], _CAUSES.__getitem__)
+    checks.raise_if_failed(op, results[2], CAUSES.__getitem__)
 
 
 def _without_failures(w: Tensor, V: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -128,41 +146,52 @@ class Eigh(Derivative):
 
 
 def _define(op: str, more: str, returns: str, **members: Any) -> Any:
+    def results(A: Tensor, UPLO: str, backend: str, *options: Any) -> Any:
+        return layouts(op, A, UPLO, backend, options[0] if more else 0.0, *options[-2:])
+
     return define(
-        f'{op}(Tensor A, str UPLO="L", str backend="auto"{more}) -> {returns}',
-        partial(layouts, op),
+        f'{op}(Tensor A, str UPLO="L", str backend="auto"{more},'
+        f" int subset_lo=0, int? subset_hi=None) -> {returns}",
+        results,
         native.eigh,
         partial(aten.eigh, op),
         verdict=None if op.endswith("_ex") else partial(_verdict, op),
+        formula=partial(_from_all_pairs, op),
         **members,
     )
 
 
-def _differentiable_eigvalsh(A: Tensor, UPLO: str, backend: str) -> Tensor:
-    try:
-        return eigh(A, UPLO, backend, 0.0)[0]
-    except RuntimeError as error:
-        error.args = (str(error).replace("fastlinalg.eigh:", "fastlinalg.eigvalsh:"),)
-        raise
+def _from_all_pairs(op: str, A: Tensor, UPLO: str, backend: str, *options: Any) -> Any:
+    """The derivatives of some eigenpairs, or of eigenvalues, need all the eigenvectors."""
+    *broadening, lo, hi = options
+    checks.eigenproblem(op, "A", A, backend)
+    count = _subset_size(op, A.shape[-1], lo, hi)
+    whole = eigh_ex if op.endswith("_ex") else eigh
+    with renamed("eigh", op):
+        w, V, *info = whole(A, UPLO, backend, *(broadening or [0.0]), *ALL)
+    if (lo, hi) != ALL:
+        w, V = (x.narrow(-1, lo, count).clone() for x in (w, V))
+    return (w, V, *info) if broadening else w
 
 
 def _for_torch(wait: bool, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
     if compute_v:
-        return (eigh if wait else eigh_ex)(A, UPLO, "auto", 0.0)[:2]
-    return (eigvalsh if wait else _eigvalsh_ex)(A, UPLO, "auto"), A.new_empty(0)
+        return (eigh if wait else eigh_ex)(A, UPLO, "auto", 0.0, *ALL)[:2]
+    return (eigvalsh if wait else _eigvalsh_ex)(A, UPLO, "auto", *ALL), A.new_empty(0)
 
 
+ALL = 0, None  # The subset of every eigenpair.
 _PAIRS = "Tensor eigenvalues, Tensor eigenvectors"
-eigh = _define(
+_define_pairs = partial(_define, derivative=Eigh, by_formula=lambda *given: given[-2:] != ALL)
+eigh = _define_pairs(
     "eigh",
     ", float broadening=0.0",
     f"({_PAIRS})",
-    derivative=Eigh,
     replaces=Replacement("_linalg_eigh", _for_torch),
 )
-eigh_ex = _define("eigh_ex", ", float broadening=0.0", f"({_PAIRS}, Tensor info)", derivative=Eigh)
-eigvalsh = _define("eigvalsh", "", "Tensor", formula=_differentiable_eigvalsh)
-_eigvalsh_ex = _define("_eigvalsh_ex", "", "Tensor", formula=lambda *given: eigh_ex(*given, 0.0)[0])
+eigh_ex = _define_pairs("eigh_ex", ", float broadening=0.0", f"({_PAIRS}, Tensor info)")
+eigvalsh = _define("eigvalsh", "", "Tensor")
+_eigvalsh_ex = _define("_eigvalsh_ex", "", "Tensor")
 _backward = define(
     "_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening) -> Tensor",
     lambda w, V, *_: (hermitian_gradient(V.shape, V.dtype),),

@@ -43,6 +43,10 @@ def _fused_or_formula(op: Any, formula: Callable[..., Any], *arguments: Any) -> 
     return op(*arguments)
 
 
+def _formula_or_record(chooses: Any, formula: Any, record: Any, run: Any, *arguments: Any) -> Any:
+    return formula(*arguments) if chooses(*arguments) else record(run, *arguments)
+
+
 def define(schema: str, *members: Any, **named_members: Any) -> Callable[..., Any]:
     """Defines `torch.ops.fastlinalg.<name>` from the members of a `Declaration`.
 
@@ -55,6 +59,8 @@ def define(schema: str, *members: Any, **named_members: Any) -> Callable[..., An
     defaults = tuple(argument.default_value for argument in op._schema.arguments)
     record = declaration.derivative and recorder(declaration.derivative, runner.tensors)
     formula = declaration.formula
+    if record and formula and declaration.by_formula:
+        record = functools.partial(_formula_or_record, declaration.by_formula, formula, record)
 
     def fake(*arguments: Any) -> Any:
         layouts = declaration.results(*arguments, *defaults[len(arguments) :])

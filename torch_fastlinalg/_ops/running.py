@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._backends.native.recorder import Recorder
 from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
-from .._tensors import WORKING_DTYPES, Layout, promoted
+from .._tensors import WORKING_DTYPES, Layout, diagonal, promoted
 from .declaration import Declaration
 
 Run = Callable[..., Any]
@@ -63,7 +63,7 @@ class Runner:
                 *(x if x is None else promoted(x.detach()) for x in given[:count]), *given[count:]
             )
         if any(x.numel() == 0 for x in tensors[: declaration.deciding]):
-            return lambda *given: self.returned([x and x.new(given[0]).zero_() for x in layouts])
+            return lambda *given: self._of_nothing(layouts, given[0])
         target = target_of(tensors[0])
         if declaration.native and "cusolver" not in arguments[count:]:
             if not target:
@@ -72,6 +72,13 @@ class Runner:
             r = self.record(target, arguments)
             return self._by_stream(target, layouts) if r.teams_up else self._native(layouts, r)
         return self._through_aten(layouts)
+
+    def _of_nothing(self, layouts: tuple[Layout | None, ...], like: Tensor) -> Any:
+        results: list[Any] = [layout and layout.new(like).zero_() for layout in layouts]
+        for i in self.declaration.bases:
+            if results[i].numel():
+                diagonal(results[i]).fill_(1)
+        return self.returned(results)
 
     def _by_stream(self, target: Target, layouts: tuple[Layout | None, ...]) -> Run:
         runs: dict[int, Run] = {}

@@ -26,7 +26,10 @@ def _strategies(runner: Runner, *arguments: Any) -> list[_Strategy]:
         inputs = [None if batch is None else placement(batch) for batch in batches]
         whole = Shard(rank + dim) if any(isinstance(p, Shard) for p in inputs) else Replicate()
         first, own = placement(batches[0] or ()), runner.declaration.unbroadcast
-        return [first if i in own else whole for i in range(runner.returns)], inputs
+        outputs = [first if i in own else whole for i in range(runner.returns)]
+        if runner.declaration.name == "qr" and "r" in arguments[1:]:  # Its Q has no batch.
+            outputs[0] = Replicate()
+        return outputs, inputs
 
     # No tensor has the first of these dimensions, so that strategy replicates all.
     return [along(dim) for dim in range(-rank - 1, 0)]

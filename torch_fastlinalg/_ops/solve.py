@@ -80,13 +80,13 @@ def _lower(L: Tensor, upper: bool) -> Tensor:
     return (L.mH if upper else L).tril()
 
 
-def _factor_gradient(L: Tensor, upper: bool, gA: Tensor) -> Tensor:
+def factor_gradient(L: Tensor, upper: bool, gA: Tensor) -> Tensor:
     """Carries the gradient of A = L Lᴴ back to the factor."""
     gL = matmul(gA + gA.mH, _lower(L, upper)).tril()
     return gL.mH if upper else gL
 
 
-def _matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
+def matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
     """The tangent of A = L Lᴴ."""
     half = matmul(_lower(dL, upper), _lower(L, upper).mH)
     return half + half.mH
@@ -99,7 +99,7 @@ def _solve_gradients(
     gB = cholesky_solve(grad.where(ok, 0), L, upper)
     if not for_L:
         return gB, None
-    return gB, _factor_gradient(L, upper, -product_unless_failed(gB, X.mH, succeeded(X), L.shape))
+    return gB, factor_gradient(L, upper, -product_unless_failed(gB, X.mH, succeeded(X), L.shape))
 
 
 class CholeskySolve(Derivative):
@@ -115,14 +115,14 @@ class CholeskySolve(Derivative):
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dB: Tensor, dL: Tensor) -> Tensor:
         L, X = saved
-        dX = cholesky_solve(dB - matmul(_matrix_tangent(L, ctx.upper, dL), X), L, ctx.upper)
+        dX = cholesky_solve(dB - matmul(matrix_tangent(L, ctx.upper, dL), X), L, ctx.upper)
         return dX.where(succeeded(X), 0)
 
 
 def _inverse_gradient(L: Tensor, X: Tensor, grad: Tensor, upper: bool) -> Tensor:
     ok, L = _usable(L, upper)
     X = X.where(ok, 0)
-    return _factor_gradient(L, upper, -matmul(X, matmul(grad.where(ok, 0), X)))
+    return factor_gradient(L, upper, -matmul(X, matmul(grad.where(ok, 0), X)))
 
 
 class CholeskyInverse(Derivative):
@@ -138,7 +138,7 @@ class CholeskyInverse(Derivative):
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dL: Tensor) -> Tensor:
         L, X = saved
-        return -matmul(X, matmul(_matrix_tangent(L, ctx.upper, dL), X)).where(succeeded(X), 0)
+        return -matmul(X, matmul(matrix_tangent(L, ctx.upper, dL), X)).where(succeeded(X), 0)
 
 
 def _triangular_for_torch(

@@ -123,7 +123,7 @@ def _named_layouts(A: Tensor, backend: str, kind: str, *_: object) -> tuple[Layo
 
 
 def _fill_named(results: list[Tensor], A: Tensor, backend: str, *f: Any) -> None:
-    w, V, _ = eigh.eigh_ex(A, "L", backend, 0.0)
+    w, V, _ = eigh.eigh_ex(A, "L", backend, 0.0, *eigh.ALL)
     for result, value in zip(
         results, (formulas.value(V, Function(*f).table(w)), w, V), strict=False
     ):
@@ -132,7 +132,7 @@ def _fill_named(results: list[Tensor], A: Tensor, backend: str, *f: Any) -> None
 
 def _by_table(A: Tensor, backend: str, f: Function) -> Tensor:
     checks.eigenproblem(f"spectral.{f.kind}", "A", A, backend)
-    w, V, _ = eigh.eigh_ex(A if f.relative else A.detach(), "L", backend, 0.0)
+    w, V, _ = eigh.eigh_ex(A if f.relative else A.detach(), "L", backend, 0.0, *eigh.ALL)
     if f.relative:  # The shift follows the largest eigenvalue, and so joins A's own change.
         A = A + (f.eps * w[..., -1:].clamp(min=0)).expand_as(w).diag_embed()
     return tabulated(A, V.detach(), *f.table(w.detach()))

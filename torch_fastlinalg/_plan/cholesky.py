@@ -3,7 +3,7 @@
 import torch
 
 from .._target import Gpu
-from .plan import SMALL, Plan
+from .plan import SMALL, Plan, ceil_div, round_up
 
 
 def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
@@ -28,6 +28,7 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
 def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     width = _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
+    tiling["links"] = tiling["blocks"] <= 2 * gpu.multiprocessors
     algorithm = "64x64 tiles in dependency order, on tensor cores"
     if not width:
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)
@@ -35,11 +36,31 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     return Plan("native", "cholesky_panels", algorithm, settings=tiling)
 
 
+def _block_limit(dtype: torch.dtype) -> int:
+    return 144 if dtype is torch.float32 else 128
+
+
 def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     if n <= 4:
         return Plan("native", "cholesky_thread", "in registers, a thread per matrix")
     if n <= SMALL:
         return Plan("native", "cholesky_warp", "in registers, a row per lane")
-    if n <= 128:
+    if n <= _block_limit(dtype):
         return Plan("native", "cholesky_block", "in registers, a block per matrix")
     return _plan_large(dtype, batch, n, gpu)
+
+
+UPDATE = Plan("native", "cholesky_update", "rotations, a lane per row, in one pass over the factor")
+
+
+def _pivoting_team(batch: int, n: int, gpu: Gpu) -> int:
+    """A team's meeting costs more than a second row for each thread."""
+    return max(1, min(gpu.multiprocessors // batch, n // 256)) if n > 1024 else 1
+
+
+def plan_pivoted(batch: int, n: int, gpu: Gpu) -> Plan:
+    team = _pivoting_team(batch, n, gpu)
+    threads = min(512, round_up(ceil_div(n, team), 32) or 32)
+    algorithm = f"left-looking, a thread per row, in {team} block{'s' * (team > 1)} per matrix"
+    settings = {"threads": threads, "team": team}
+    return Plan("native", "cholesky_pivoted", algorithm, settings=settings, teams_up=team > 1)

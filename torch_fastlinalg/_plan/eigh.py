@@ -1,6 +1,7 @@
 """Plans for eigh and eigvalsh."""
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ import torch
 from .._target import Gpu, Target
 from .plan import DTYPE_CODES, MIB, SMALL, Plan, ceil_div, workspace_query
 from .reduction import plan_reduction
+from .reflectors import plan_reflecting
 
 # cusolverDnXsyevBatched waits for the host above this size.
 CUSOLVER_CAPTURE_LIMIT = 512
@@ -22,43 +24,51 @@ def fills(gpu: Gpu | None, input_bytes: int) -> bool:
     return gpu is None or input_bytes > 2 * gpu.multiprocessors * gpu.shared_bytes
 
 
-def _joins_panels(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
-    tiles = batch * ceil_div(n, 128) ** 2
-    return dtype is torch.float32 and gpu.warpgroups and n >= 512 and tiles >= gpu.multiprocessors
-
-
-def _back_transform(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]:
-    wide = _joins_panels(dtype, batch, n, gpu)
-    blocks = batch * ceil_div(n, 128 if wide else 64)
-    splits = (1 if wide else 2) * gpu.multiprocessors // blocks
-    return {"wide": wide, "splits": splits, "least_share": 192}
-
-
-def _plan_chunk(dtype: torch.dtype, chunk: int, n: int, target: Target, vectors: bool) -> Plan:
-    stages = plan_reduction(dtype, chunk, n, target)
-    steps = [f"from {n} in global memory"] * (stages[0].size < n) + list(map(str, stages))
-    solver = "divide and conquer; blocked back-transformation" if vectors else "bisection"
-    algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
+def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]:
     # A thread per secular root does the least work, but few roots then leave the GPU idle.
-    root_lanes = 32 if chunk * n <= 192 * target.gpu.multiprocessors else 1
+    root_lanes = 32 if batch * n <= 192 * gpu.multiprocessors else 1
+    # A wide product takes a launch for each half, and pays once that fills the GPU.
+    wide_from = max(128, round(128 * math.sqrt(gpu.multiprocessors / 2 / batch)))
+    wide = dtype.to_real() is torch.float32 and gpu.warpgroups
+    return {"leaf": 128, "root_lanes": root_lanes, "wide_from": wide_from * wide}
+
+
+def _bisection_lanes(batch: int, n: int, gpu: Gpu) -> int:
+    """As many as leave each multiprocessor 512 threads, which barely slow each other."""
+    return min(32, 1 << max(0, (512 * gpu.multiprocessors // (batch * n)).bit_length() - 1))
+
+
+def _plan_chunk(
+    dtype: torch.dtype, chunk: int, n: int, target: Target, vectors: bool, wanted: range
+) -> Plan:
+    stages = plan_reduction(dtype, chunk, n, target)
+    back = plan_reflecting(dtype, chunk, n, len(wanted), target.gpu)
+    steps = [f"from {n} in global memory"] * (stages[0].size < n) + list(map(str, stages))
+    solver = f"divide and conquer; back-transformation by {back}" if vectors else "bisection"
+    algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
     settings: dict[str, Any] = {
+        "wanted": {"first": wanted.start, "width": len(wanted)},
         "stages": [stage._asdict() for stage in stages],
-        "root_lanes": root_lanes,
+        "bisection_lanes": _bisection_lanes(chunk, n, target.gpu),
+        "merging": _merging(dtype, chunk, n, target.gpu),
+        "back": back._asdict(),
     }
-    settings["back"] = _back_transform(dtype, chunk, n, target.gpu)
     problem = {"dtype": DTYPE_CODES[dtype], "batch": chunk, "n": n, "vectors": int(vectors)}
     size = workspace_query(target, "eigh_large", **problem, **settings)
-    return Plan("native", "eigh_large", algorithm, size, chunk=chunk, settings=settings)
+    teams_up = any(stage.side > 1 for stage in stages)
+    return Plan("native", "eigh_large", algorithm, size, True, chunk, settings, teams_up)
 
 
-def _plan_large(dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool) -> Plan:
+def _plan_large(
+    dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool, wanted: range
+) -> Plan:
     limit = workspace_limit(dtype, batch, n) - 2 * MIB
-    plan = _plan_chunk(dtype, batch, n, target, vectors)
+    plan = _plan_chunk(dtype, batch, n, target, vectors, wanted)
     # Chunks of 4 GiB or 32 matrices fill the GPU, so larger ones would only cost memory.
     budget = min(limit, max(4096 * MIB, 32 * plan.workspace_bytes // batch))
     while plan.workspace_bytes > budget and plan.chunk > 1:
         chunks = ceil_div(batch, max(1, plan.chunk * budget // plan.workspace_bytes))
-        plan = _plan_chunk(dtype, ceil_div(batch, chunks), n, target, vectors)
+        plan = _plan_chunk(dtype, ceil_div(batch, chunks), n, target, vectors, wanted)
     return plan
 
 
@@ -68,13 +78,24 @@ def plan_cusolver_eigh(dtype: torch.dtype, batch: int, n: int) -> Plan:
     return Plan("cusolver", "", algorithm, limit, n <= CUSOLVER_CAPTURE_LIMIT)
 
 
-@functools.lru_cache(maxsize=4096)
-def plan_eigh(dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool) -> Plan:
+def _small_kernel(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan | None:
     if n <= 4:
         return Plan("native", "eigh_thread_jacobi", "Jacobi in registers, a thread per matrix")
     if n > SMALL:
-        return _plan_large(dtype, batch, n, target, vectors)
-    # Jacobi takes 49 µs for 20×32×32 and QL 120, but QL takes little more for 1056 of them.
-    if batch * max(n, 8) <= 72 * target.gpu.multiprocessors:
+        return None
+    # For 20, 512 and 4096 matrices of 32x32, Jacobi takes 50 µs, 137 and more, the stages of large
+    # matrices 86, 84 and 286, and QL 153, 153 and 181.
+    if batch * max(n, 8) <= 72 * gpu.multiprocessors:
         return Plan("native", "eigh_block_jacobi", "parallel Jacobi, a block per matrix")
-    return Plan("native", "eigh_warp_ql", "Householder and implicit QL, a row per lane")
+    if n > 16 and batch * 32**2 <= 14 * n**2 * gpu.multiprocessors:
+        return None
+    return Plan("native", "eigh_lanes_ql", "Householder and implicit QL in a few lanes' registers")
+
+
+@functools.lru_cache(maxsize=4096)
+def plan_eigh(
+    dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool, wanted: range
+) -> Plan:
+    """Only `eigh_large` leaves out the eigenpairs that are not wanted."""
+    small = _small_kernel(dtype, batch, n, target.gpu)
+    return small or _plan_large(dtype, batch, n, target, vectors, wanted)

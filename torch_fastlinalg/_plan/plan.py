@@ -25,6 +25,7 @@ class Plan:
     capturable: bool = True
     chunk: int = 0  # The most matrices that the workspace serves at once.
     settings: dict[str, Any] = field(default_factory=dict, hash=False)  # For the launcher.
+    teams_up: bool = False  # Whether a launch needs several multiprocessors at the same time.
 
     def __str__(self) -> str:
         return (

@@ -1,107 +1,98 @@
 """Divides the Householder reduction into stages, as the matrix shrinks from one store to the next.
 
-A team of blocks holds a matrix on chip. Larger teams hold more and finish a step sooner, but fewer
-fit on the GPU and they take longer to meet. The stages are the cheapest path through a cost model.
+A team of side×side blocks holds a matrix. Larger teams hold more and finish a step sooner, but
+fewer fit on the GPU and their blocks must meet. The stages are a cost model's cheapest path.
 """
 
-import bisect
 import functools
-from enum import IntEnum
+import math
 from typing import NamedTuple
 
 import torch
 
-from .._target import Gpu, Target
+from .._target import Target
 from .plan import DTYPE_CODES, ceil_div, round_up
 
-# For the cost model: the columns of a group, and the groups that a thread keeps in registers.
-_GROUP, _REGISTER_GROUPS, _MOST_THREADS = 4, 5, 512
-
-
-class Residency(IntEnum):
-    BLOCK = 0
-    CLUSTER = 1
-    GRID = 2
-
-
-# Microseconds: a step apart from its pass over the matrix; a launch; a warp's pass over one group
-# in registers and in shared memory; and the load and store of that group.
-_STEP = {Residency.BLOCK: 0.7, Residency.CLUSTER: 1.3, Residency.GRID: 2.6}
-_LAUNCH, _REGISTER_PASS, _SHARED_PASS, _TRANSFER = 4.0, 0.009, 0.022, 0.15
+_LARGEST_SIDE = 12
+# Microseconds: a launch; a step apart from its pass; and what a team's exchange adds to that, at
+# least and for each thousand rows of the matrix.
+_LAUNCH, _STEP, _EXCHANGE, _EXCHANGE_ROWS = 4.0, 0.7, 1.3, 0.3
+# A block's pass over a million bytes in registers and in shared memory, and their first load.
+_REGISTER_PASS, _SHARED_PASS, _TRANSFER = 6.5, 9.0, 60.0
 
 
 class Stage(NamedTuple):
     size: int  # Of the matrix when the stage begins.
-    residency: Residency
-    blocks: int  # For one matrix.
     threads: int
+    side: int
     teams: int  # Matrices in flight.
+    shared_bytes: int
 
     def __str__(self) -> str:
-        team = (
-            "one block" if self.blocks == 1 else f"a {self.residency.name.lower()} of {self.blocks}"
-        )
+        team = "one block" if self.side == 1 else f"{self.side}x{self.side} blocks"
         return f"from {self.size} in {team}"
 
 
-def _fits(stage: Stage, dtype: torch.dtype, target: Target) -> bool:
-    used = target.kernels.reduction_shared_bytes(DTYPE_CODES[dtype], *stage[:4])
-    # Smaller blocks share a multiprocessor, which reserves 1 KiB for each.
-    return 0 < used <= (target.gpu.shared_bytes + 1024) * stage.threads // _MOST_THREADS - 1024
+class _Shape(NamedTuple):
+    """The rows that a block can hold, and those in registers."""
+
+    most_rows: int
+    register_rows: int
+    shared_bytes: int
 
 
-def _teams(batch: int, gpu: Gpu) -> list[Stage]:
-    sms = gpu.multiprocessors
-    teams = [Stage(0, Residency.BLOCK, 1, t, sms * _MOST_THREADS // t) for t in (64, 128, 256, 512)]
-    for blocks, count in enumerate(gpu.resident_clusters, 1):
-        if blocks > 1 and count:
-            teams.append(Stage(0, Residency.CLUSTER, blocks, _MOST_THREADS, count))
-    # A few large matrices may also do better on part of the GPU, where meeting is cheaper.
-    counts = {*range(1, min(batch, sms // 2) + 1), 2, 4}
-    for blocks in sorted({sms // count for count in counts}):
-        if blocks > max(1, len(gpu.resident_clusters)):
-            teams.append(Stage(0, Residency.GRID, blocks, _MOST_THREADS, sms // blocks))
-    return teams
+def _shape(stage: Stage, dtype: torch.dtype, target: Target) -> _Shape:
+    return _Shape(*target.kernels.stage_shape(DTYPE_CODES[dtype], *stage))
 
 
-def _microseconds(stage: Stage, stop: int, dtype: torch.dtype, batch: int, gpu: Gpu) -> float:
-    slices = stage.threads // ceil_div(stage.size * dtype.itemsize, stage.blocks * 16)
-    sharing = min(_MOST_THREADS // stage.threads, ceil_div(batch, gpu.multiprocessors))
-    warps = max(4, sharing * stage.threads // 32)
-    groups = (stage.size + stop) / (2 * _GROUP * slices) + 0.5
-    in_registers = min(groups, _REGISTER_GROUPS)
-    register_pass = _REGISTER_PASS * (2 if dtype.is_complex else 1)
-    step = warps * (in_registers * register_pass + (groups - in_registers) * _SHARED_PASS)
-    team = (stage.size - stop) * (_STEP[stage.residency] + step) + warps * groups * _TRANSFER
-    return _LAUNCH + ceil_div(batch, stage.teams) * team
+def _microseconds(stage: Stage, stop: int, dtype: torch.dtype, batch: int, target: Target) -> float:
+    shape, sms = _shape(stage, dtype, target), target.gpu.multiprocessors
+    small = stage.threads == 64
+    resident = min(8 if stage.size <= 64 else 4, stage.shared_bytes // shape.shared_bytes)
+    sharing = min(resident, ceil_div(batch, sms)) if small else 1
+
+    def megabytes(rows: float) -> float:
+        return rows * (rows + 48) / 2 * dtype.itemsize / 1e6
+
+    def step(size: float) -> float:
+        rows = size / stage.side
+        held = megabytes(min(rows, shape.register_rows))
+        work = held * _REGISTER_PASS + (megabytes(rows) - held) * _SHARED_PASS
+        work *= 2 if dtype.is_complex else 1
+        if stage.side > 1:
+            return _STEP + work + _EXCHANGE + _EXCHANGE_ROWS * size * dtype.itemsize / 4000
+        return max(_STEP + 2 * work, sharing * (work + _STEP / 5)) if small else _STEP + work
+
+    steps = sum(step(stop + (stage.size - stop) * x / 8) for x in (1, 3, 5, 7)) / 4
+    transfer = _TRANSFER * megabytes(stage.size / stage.side) * math.sqrt(stage.side)
+    waves = ceil_div(batch, stage.teams * sharing)
+    return _LAUNCH + waves * ((stage.size - stop) * steps + transfer)
 
 
 def plan_reduction(dtype: torch.dtype, batch: int, n: int, target: Target) -> tuple[Stage, ...]:
-    """The first stage is smaller than n if the matrix does not fit on chip."""
-    gpu = target.gpu
-
-    def capacity(team: Stage) -> int:
-        sizes = range(4, n + 4, 4)
-        return 4 * bisect.bisect(
-            sizes, 0, key=lambda m: not _fits(team._replace(size=m), dtype, target)
-        )
-
-    teams = {team: capacity(team) for team in _teams(batch, gpu)}
-    first = n - round_up(max(0, n - max(teams.values())), target.kernels.STREAMED_PANEL)
-    stops = sorted({1, *(size for size in teams.values() if 1 < size < first)})
+    """The first stage is smaller than n if the matrix is too large for every team."""
+    sms, shared = target.gpu.multiprocessors, target.gpu.shared_bytes
+    sides = range(1, min(_LARGEST_SIDE, math.isqrt(sms)) + 1)
+    teams = [Stage(n, 64, 1, sms, shared), *(Stage(n, 256, s, sms // s**2, shared) for s in sides)]
+    shapes = {team: _shape(team._replace(size=2**20), dtype, target) for team in teams}
+    largest = max(team.side * shape.most_rows for team, shape in shapes.items())
+    first = n - round_up(max(0, n - largest), target.kernels.STREAMED_PANEL)
+    limits = {64, *(team.side * rows for team, shape in shapes.items() for rows in shape[:2])}
+    stops = sorted({1, *(size for size in limits if size < first)})
 
     @functools.cache
     def cheapest(size: int) -> tuple[float, tuple[Stage, ...]]:
         if size == 1:
             return 0, ()
-        stages = (team._replace(size=size) for team, most in teams.items() if most >= size)
+        fitting = [
+            team._replace(size=size) for team in teams if size <= team.side * shapes[team].most_rows
+        ]
         return min(
             (
-                _microseconds(stage, stop, dtype, batch, gpu) + cheapest(stop)[0],
+                _microseconds(stage, stop, dtype, batch, target) + cheapest(stop)[0],
                 (stage, *cheapest(stop)[1]),
             )
-            for stage in stages
-            if _fits(stage, dtype, target)
+            for stage in fitting
             for stop in stops
             if stop < size
         )

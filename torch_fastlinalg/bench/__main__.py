@@ -13,16 +13,19 @@ import torch
 
 import torch_fastlinalg as fl
 
-from . import families, report, timing
+from . import families, rectangular, report, timing
 from .contest import Contest
 from .contests import CONTESTS
 from .suites import SUITES, Row
 
+_ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh")
 
-def _shape(text: str) -> tuple[int, int]:
-    if not (match := re.fullmatch(r"([1-9]\d*)x([1-9]\d*)", text)):
-        raise argparse.ArgumentTypeError(f"expected BATCHxN, such as 640x512, got {text!r}")
-    return int(match[1]), int(match[2])
+
+def _shape(text: str) -> tuple[int, int, int]:
+    """The batch, the rows if they are given, and the columns."""
+    if not (match := re.fullmatch(r"([1-9]\d*)(?:x([1-9]\d*))?x([1-9]\d*)", text)):
+        raise argparse.ArgumentTypeError(f"expected BATCHxN or BATCHxMxN, got {text!r}")
+    return int(match[1]), int(match[2] or 0), int(match[3])
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,12 +33,15 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     dtypes = ("float32", "float64", "complex64", "complex128")
     add("--suite", nargs="+", default=[], choices=SUITES, help="default: targets")
-    add("--shape", nargs="+", default=[], type=_shape, metavar="BATCHxN", help="your own shapes")
+    add("--shape", nargs="+", default=[], type=_shape, metavar="BATCHx[Mx]N", help="your own")
     add("--op", default="eigh", choices=CONTESTS, help="for --shape (default: eigh)")
     add("--dtype", default="float32", choices=dtypes, help="for --shape (default: float32)")
-    add("--family", choices=families.EIGH | families.CHOLESKY, help="for --shape")
+    add(
+        "--family", choices=sorted({*families.HERMITIAN, *families.RECTANGULAR}), help="for --shape"
+    )
     add("--systems", default=1, type=int, help="right-hand sides, for --shape (default: 1)")
     add("--eager", action="store_true", help="for --shape: time plain calls, not graph replays")
+    add("--cpu", action="store_true", help="for --shape: on the CPU")
     add("--kernels", action="store_true", help="split our time by kernel")
     add("--host", action="store_true", help="also time the host side of an eager call")
     add("--json", type=Path, metavar="FILE", help="write the results")
@@ -44,7 +50,11 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _contest(row: Row) -> Contest:
-    A = families.make(row.family, row.batch, row.n, row.torch_dtype, "cuda")
+    if row.op in rectangular.CONTESTS:
+        shape = row.batch, row.rows or row.n, row.n
+        A = families.rectangular(row.family, shape, row.torch_dtype, row.device)
+    else:
+        A = families.make(row.family, row.batch, row.n, row.torch_dtype, row.device)
     torch.manual_seed(0)
     return CONTESTS[row.op](A, row.systems)
 
@@ -72,7 +82,8 @@ def measure(row: Row) -> report.Result:
     else:
         with contest.setting():
             ours = timing.milliseconds(contest.ours, capturable=True)
-        peers = {name: timing.milliseconds(*peer) for name, peer in contest.peers.items()}
+        peers = {name: timing.milliseconds(*peer[:2]) for name, peer in contest.peers.items()}
+    peers = {name: time / contest.peers[name].share for name, time in peers.items()}
     fastest = min(peers, key=peers.__getitem__)
     return report.Result(row, ours, fastest, peers[fastest], error, {})
 
@@ -84,6 +95,24 @@ def _host_times() -> str:
     return f"Host time of an eager cholesky_ex: {ours:.1f} µs; torch: {theirs:.1f} µs"
 
 
+def _rows(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[Row]:
+    op, any_shape = options.op, options.op in rectangular.CONTESTS
+    default = "gaussian" if any_shape else "random" if op.startswith("eig") else "wishart"
+    family = options.family or default
+    if family not in (families.RECTANGULAR if any_shape else families.HERMITIAN):
+        parser.error(f"{op} has no family {family}")
+    if not any_shape and any(m not in (0, n) for _, m, n in options.shape):
+        parser.error(f"{op} needs square matrices")
+    eager = options.eager or options.cpu or op in _ALWAYS_EAGER
+    device = "cpu" if options.cpu else "cuda"
+    rows = [row for suite in options.suite for row in SUITES[suite]]
+    rows += [
+        Row(op, options.dtype, batch, n, family, None, options.systems, eager, m, device)
+        for batch, m, n in options.shape
+    ]
+    return rows or SUITES["targets"]
+
+
 def main() -> int:
     parser = _parser()
     options = parser.parse_args()
@@ -92,16 +121,10 @@ def main() -> int:
             parser.error(f"there is no folder {path.parent}")
     if options.plot and not importlib.util.find_spec("matplotlib"):
         parser.error("--plot needs matplotlib")
-    if not torch.cuda.is_available():
-        parser.error("the benchmark needs a CUDA GPU")
-    family = options.family or ("random" if options.op.startswith("eig") else "wishart")
-    rows = [row for suite in options.suite for row in SUITES[suite]]
-    eager = options.eager or options.op in ("cholesky_raising", "normal_log_prob", "exact_gp")
-    rows += [
-        Row(options.op, options.dtype, batch, n, family, None, options.systems, eager)
-        for batch, n in options.shape
-    ]
-    rows = rows or SUITES["targets"]
+    rows = _rows(parser, options)
+    on_gpu = options.host or any(row.device == "cuda" for row in rows)
+    if on_gpu and not torch.cuda.is_available():
+        parser.error("the benchmark needs a CUDA GPU, except for --suite cpu and --cpu")
 
     results = []
     for number, row in enumerate(rows, 1):
@@ -113,7 +136,8 @@ def main() -> int:
     for result in results if options.kernels else ():
         result.kernels_ms = _by_kernel(result.row)
 
-    machine = f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    machine = torch.cuda.get_device_name() if on_gpu else f"{torch.get_num_threads()} CPU threads"
+    machine += f", torch {torch.__version__}"
     print(f"{machine}\n\n{report.table(results)}")
     for result in results:
         if result.kernels_ms:

@@ -9,9 +9,9 @@ from torch import Tensor
 import torch_fastlinalg as fl
 
 from .._plan.eigh import CUSOLVER_CAPTURE_LIMIT
-from . import families, gates, steps
-from .contest import Contest, Peer
-from .peers import bare_eigh
+from . import families, gates, rectangular, steps
+from .contest import Contest, Peer, looping
+from .peers import bare_eigh, bare_potrf, bare_syevd, pivoted_cholesky
 
 # A loop of torch calls, which is also what torch.linalg.eigh is before 2.12, only competes on few
 # matrices.
@@ -23,10 +23,12 @@ def _bare_cusolver(A: Tensor, vectors: bool) -> Peer:
 
 
 def _eigh_peers(A: Tensor, vectors: bool) -> dict[str, Peer]:
-    peers = {"XsyevBatched": _bare_cusolver(A, vectors)}
     function = torch.linalg.eigh if vectors else torch.linalg.eigvalsh
-    if len(A) <= _LONGEST_LOOP:
-        peers["torch"] = Peer(lambda: function(A), False)
+    peers = {"XsyevBatched": _bare_cusolver(A, vectors)} if A.is_cuda else {}
+    if len(A) <= _LONGEST_LOOP or A.is_cpu:
+        peers["torch"] = looping(function, A, 2 if A.is_cuda and A.shape[-1] > 1024 else len(A))
+    if len(A) == 1 and A.is_cuda:
+        peers["Xsyevd"] = Peer(lambda: bare_syevd(A[0], vectors), False)
     return peers
 
 
@@ -36,6 +38,15 @@ def _eigh(A: Tensor) -> Contest:
 
 def _eigvalsh(A: Tensor) -> Contest:
     return Contest(lambda: fl.eigvalsh(A), lambda w: gates.eigvalsh(A, w), _eigh_peers(A, False))
+
+
+def _top_pairs(A: Tensor, count: int = 16) -> Contest:
+    def error(r: fl.EighEx) -> float:
+        values = gates.eigvalsh(A[:4], r.eigenvalues[:4], slice(-count, None))
+        return max(values, gates.eigh(A, *r[:2]))
+
+    subset = -min(count, A.shape[-1]), None
+    return Contest(lambda: fl.eigh_ex(A, subset_by_index=subset), error, _eigh_peers(A, True))
 
 
 def _gpt2_factors(block: int) -> list[int]:
@@ -64,7 +75,9 @@ def _foreach_gpt2(A: Tensor) -> Contest:
 
 def _cholesky(A: Tensor) -> Contest:
     peers = {"torch": Peer(lambda: torch.linalg.cholesky_ex(A), True)}
-    if 1 < len(A) <= _LONGEST_LOOP and A.shape[-1] > 32:
+    if len(A) == 1 and A.is_cuda:
+        peers["Xpotrf"] = Peer(lambda: bare_potrf(A[0]), True)
+    if A.is_cuda and 1 < len(A) <= _LONGEST_LOOP and A.shape[-1] > 32:
         peers["torch looped"] = Peer(lambda: [torch.linalg.cholesky_ex(M) for M in A], True)
     return Contest(lambda: fl.cholesky_ex(A), lambda r: gates.cholesky(A, r.L), peers)
 
@@ -72,6 +85,22 @@ def _cholesky(A: Tensor) -> Contest:
 def _cholesky_jittered(A: Tensor) -> Contest:
     peers = {"our cholesky_ex": Peer(lambda: fl.cholesky_ex(A), True)}
     return Contest(lambda: fl.cholesky_jittered(A), lambda r: gates.cholesky(A, r.L), peers)
+
+
+def _cholesky_update(A: Tensor, vectors: int) -> Contest:
+    L, V = fl.cholesky(A), torch.randn(*A.shape[:-1], vectors, dtype=A.dtype, device=A.device)
+    peers = {"torch": Peer(lambda: torch.linalg.cholesky_ex(A.baddbmm(V, V.mH)), True)}
+    return Contest(
+        lambda: fl.cholesky_update(L, V), lambda r: gates.cholesky_update(L, V, r.L), peers
+    )
+
+
+def _cholesky_pivoted(A: Tensor, rank: int = 64) -> Contest:
+    rank = min(rank, A.shape[-1])
+    peers = {"torch loop": Peer(lambda: pivoted_cholesky(A, rank), True)}
+    return Contest(
+        lambda: fl.cholesky_pivoted(A, rank), lambda r: gates.cholesky_pivoted(A, *r[:2]), peers
+    )
 
 
 def _solve(A: Tensor, columns: int) -> Contest:
@@ -105,10 +134,13 @@ CONTESTS: dict[str, Callable[[Tensor, int], Contest]] = {
     "eigh": lambda A, _: _eigh(A),
     "eigh_ex": lambda A, _: _eigh_ex(A),
     "eigvalsh": lambda A, _: _eigvalsh(A),
+    "eigh_top": lambda A, _: _top_pairs(A),
     "foreach_eigh_gpt2": lambda A, _: _foreach_gpt2(A),
     "cholesky": lambda A, _: _cholesky(A),
     "cholesky_raising": lambda A, _: _raising_cholesky(A),
     "cholesky_jittered": lambda A, _: _cholesky_jittered(A),
+    "cholesky_update": _cholesky_update,
+    "cholesky_pivoted": lambda A, _: _cholesky_pivoted(A),
     "cholesky_solve": _solve,
     "cholesky_solve_square": lambda A, _: _solve(A, A.shape[-1]),
     "shared_solve": steps.shared_solve,
@@ -122,4 +154,5 @@ CONTESTS: dict[str, Callable[[Tensor, int], Contest]] = {
     "override": steps.override,
     "normal_log_prob": steps.normal_log_prob,
     "exact_gp": steps.exact_gp,
+    **rectangular.CONTESTS,
 }

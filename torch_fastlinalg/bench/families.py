@@ -1,5 +1,6 @@
 """Named families of test matrices. Each is built in double precision and then rounded."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -15,7 +16,10 @@ class Source:
         self.generator = torch.Generator(device).manual_seed(seed)
         self.index = torch.arange(n, device=device, dtype=torch.float64)
         self.ramp = self.index / max(n - 1, 1)
-        self.distance = (self.index[:, None] - self.index).abs()
+
+    @functools.cached_property
+    def distance(self) -> Tensor:
+        return (self.index[:, None] - self.index).abs()
 
     def gaussian(self, columns: int) -> Tensor:
         shape = (self.batch, self.n, columns)
@@ -141,11 +145,58 @@ CHOLESKY: dict[str, Callable[[Source], Tensor]] = {
     "block-correlated": lambda s: _piecewise_constant(s, 3) + s.level() * (s.distance == 0),
 }
 
+HERMITIAN = EIGH | CHOLESKY
+
 
 def make(
     family: str, batch: int, n: int, dtype: torch.dtype, device: str = "cpu", seed: int = 0
 ) -> Tensor:
     """A contiguous batch of exactly Hermitian matrices."""
-    A = (EIGH | CHOLESKY)[family](Source(batch, n, dtype, device, seed))
+    A = HERMITIAN[family](Source(batch, n, dtype, device, seed))
     A = A.to(dtype).expand(batch, n, n)
     return (A + A.mH).div_(2).contiguous()
+
+
+def _low_rank(s: Source, G: Tensor) -> Tensor:
+    rank = min(G.shape[-2:]) // 3 + 1
+    return s.gaussian(rank) @ G[:, :rank]
+
+
+def _geometric(s: Source, G: Tensor) -> Tensor:
+    """Singular values over 12 decades, which no scaling of rows or columns reveals."""
+    count = min(G.shape[-2:])
+    decay = torch.logspace(0, -12, count, dtype=torch.float64, device=s.device)
+    return (s.gaussian(count) * decay) @ G[:, :count]
+
+
+def _columns(G: Tensor) -> Tensor:
+    return torch.arange(G.shape[-1], device=G.device)
+
+
+# Each reshapes a Gaussian matrix.
+RECTANGULAR: dict[str, Callable[[Source, Tensor], Tensor]] = {
+    "gaussian": lambda s, G: G,
+    "zero": lambda s, G: 0 * G,
+    "identity": lambda s, G: s.index[:, None] == _columns(G),
+    "constant": lambda s, G: s.level() + 0 * G,
+    "constant-plus-identity": lambda s, G: s.level() + (s.index[:, None] == _columns(G)),
+    "triangular": lambda s, G: G.triu(),
+    "rank-deficient": _low_rank,
+    "geometric": _geometric,
+    "graded-rows": lambda s, G: G * 10 ** (12 * s.ramp[:, None]),
+    "graded-columns": lambda s, G: G * 10 ** (-24 * _columns(G).double() / G.shape[-1]),
+    "duplicate-columns": lambda s, G: G[..., _columns(G) // 3],
+    "zero-columns": lambda s, G: G * (_columns(G) % 3 == 1),
+    "zero-rows": lambda s, G: G * (s.index[:, None] % 5 == 1),
+    "tiny": lambda s, G: G * 1e-30,
+    "huge": lambda s, G: G * 1e30,
+}
+
+
+def rectangular(
+    family: str, shape: tuple[int, int, int], dtype: torch.dtype, device: str = "cpu", seed: int = 0
+) -> Tensor:
+    batch, rows, columns = shape
+    source = Source(batch, rows, dtype, device, seed)
+    A = RECTANGULAR[family](source, source.gaussian(columns))
+    return A.to(dtype).expand(shape).contiguous()

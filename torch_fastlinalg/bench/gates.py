@@ -47,6 +47,11 @@ def _worst(error: Tensor, allowed: Tensor | float) -> float:
     return float(ratio.nan_to_num(torch.inf, torch.inf).max())
 
 
+def _orthogonality(Q: Tensor, allowed: float) -> float:
+    identity = torch.eye(Q.shape[-1], dtype=Q.dtype, device=Q.device)
+    return _worst(_norm1(residual(Q.mH, Q, identity)), allowed)
+
+
 def eigh(A: Tensor, w: Tensor, V: Tensor) -> float:
     """‖A V - V diag(w)‖₁ / (n eps ‖A‖₁) and ‖Vᴴ V - I‖₁ / (n eps), and ascending order."""
     if (w.diff() < 0).any():
@@ -55,14 +60,13 @@ def eigh(A: Tensor, w: Tensor, V: Tensor) -> float:
     unit = n * torch.finfo(V.dtype).eps
     residual_limit, orthogonality_limit = (6, 6) if n <= 32 else (2, 3)
     errors = _norm1(residual(A, V, wide(V) * w[..., None, :]))
-    identity = torch.eye(n, dtype=V.dtype, device=V.device)
     return max(
         _worst(errors, residual_limit * unit * _norm1(wide(A))),
-        _worst(_norm1(residual(V.mH, V, identity)), orthogonality_limit * unit),
+        _orthogonality(V, orthogonality_limit * unit),
     )
 
 
-def eigvalsh(A: Tensor, w: Tensor) -> float:
+def eigvalsh(A: Tensor, w: Tensor, wanted: slice = slice(None)) -> float:
     """The distance to the true eigenvalues: at most (8 + 4 √n) eps ‖A‖₂, or eigh's residual limit.
 
     The true ones are Rayleigh quotients, whose error is of second order in that of the vectors.
@@ -77,7 +81,60 @@ def eigvalsh(A: Tensor, w: Tensor) -> float:
         corrections = (V.conj() * residual(A, V, V * rough[..., None, :])).real.sum(-2)
         exact = (rough + corrections).sort().values
     limits = (8 + 4 * n**0.5) * exact.abs().amax(-1), (6 if n <= 32 else 2) * n * _norm1(A)
-    return _worst((w - exact).abs().amax(-1), torch.minimum(*limits) * torch.finfo(w.dtype).eps)
+    errors = (w - exact[..., wanted]).abs().amax(-1)
+    return _worst(errors, torch.minimum(*limits) * torch.finfo(w.dtype).eps)
+
+
+def _allowance(A: Tensor, small: int, large: int) -> float:
+    side = max(A.shape[-2:])
+    return (small if side <= 32 else large) * side * torch.finfo(A.dtype).eps
+
+
+def _reconstruction(A: Tensor, left: Tensor, right: Tensor, allowed: float) -> float:
+    return _worst(_norm1(residual(left, right, A)), allowed * _norm1(wide(A)))
+
+
+def qr(A: Tensor, Q: Tensor, R: Tensor) -> float:
+    """‖A - Q R‖₁ / ‖A‖₁ and ‖Qᴴ Q - I‖₁, in units of max(m, n) eps, and a triangular R."""
+    if R.tril(-1).any():
+        return torch.inf
+    allowed = _allowance(A, 6, 3)
+    return max(_reconstruction(A, Q, R, allowed), _orthogonality(Q, allowed))
+
+
+def svd(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> float:
+    """The same for U diag(S) Vh and both bases, and an S that descends to no less than zero."""
+    if (S.diff() > 0).any() or (S < 0).any():
+        return torch.inf
+    allowed, n = _allowance(A, 10, 4), S.shape[-1]
+    return max(
+        _reconstruction(A, wide(U[..., :n]) * S[..., None, :], Vh[..., :n, :], allowed),
+        _orthogonality(U, allowed),
+        _orthogonality(Vh.mH, allowed),
+    )
+
+
+def svdvals(A: Tensor, S: Tensor) -> float:
+    """The distance to LAPACK's values in double precision: (8 + 4 √max(m, n)) eps ‖A‖₂ at most."""
+    exact = torch.linalg.svdvals(wide(A).cpu()).to(S.device)
+    allowed = (8 + 4 * max(A.shape[-2:]) ** 0.5) * torch.finfo(S.dtype).eps
+    return _worst((S - exact).abs().amax(-1), allowed * exact[..., 0])
+
+
+def polar(A: Tensor, U: Tensor, H: Tensor, special: bool = False) -> float:
+    """The SVD's limits for U H and U. H is Hermitian, and has no sum of two eigenvalues below zero.
+
+    Unless `special` asks for det U = 1, it has no single one below zero either.
+    """
+    if (H.mH != H).any() or (special and not (torch.linalg.det(wide(U)) > 0).all()):
+        return torch.inf
+    allowed, w = _allowance(A, 10, 4), torch.linalg.eigvalsh(wide(H).cpu())
+    lowest = w[..., :2].sum(-1) * (w.shape[-1] > 1) if special else w[..., 0]
+    return max(
+        _reconstruction(A, U, H, allowed),
+        _orthogonality(U if A.shape[-2] >= A.shape[-1] else U.mH, allowed),
+        _worst(-lowest.clamp(max=0), allowed * w[..., -1].abs()),
+    )
 
 
 def cholesky_residual(A: Tensor, L: Tensor) -> Tensor:
@@ -96,6 +153,29 @@ def cholesky(A: Tensor, L: Tensor) -> float:
     theirs, info = torch.linalg.cholesky_ex(A)
     reference = cholesky_residual(A, theirs).where(info == 0, 0)
     return _beside_torch(cholesky_residual(A, L), reference, L.dtype)
+
+
+def cholesky_update(L: Tensor, V: Tensor, updated: Tensor, sign: int = 1) -> float:
+    """`beside_exact`, where torch forms L Lᴴ ± V Vᴴ and factors that."""
+    theirs, exact = (
+        torch.linalg.cholesky_ex(f(L) @ f(L).mH + sign * f(V) @ f(V).mH).L for f in (narrow, wide)
+    )
+    return beside_exact(updated, theirs, exact)
+
+
+def cholesky_pivoted(A: Tensor, L: Tensor, pivots: Tensor) -> float:
+    """L Lᴴ has A's pivot columns, and each pivot was the largest diagonal entry that remained.
+
+    Both hold to (4 + 2 √k) eps of the largest diagonal entry, for k columns.
+    """
+    used, picked = (pivots >= 0)[..., None, :], pivots.clamp(min=0)[..., None, :]
+    entries = wide(diagonal(A).real)[..., None]
+    allowed = (4 + 2 * L.shape[-1] ** 0.5) * torch.finfo(L.dtype).eps * entries.amax((-2, -1))
+    errors = residual(L, L.take_along_dim(picked.mT, -2).mH, A.take_along_dim(picked, -1)).abs()
+    squares = wide(L).abs().square()
+    remaining = entries - squares.cumsum(-1) + squares
+    excess = remaining - remaining.take_along_dim(picked, -2)
+    return _worst(errors.maximum(excess).where(used, L.abs()).amax((-2, -1)), allowed)
 
 
 def solve(A: Tensor, B: Tensor, X: Tensor, theirs: Tensor) -> float:

@@ -1,5 +1,6 @@
 """What a user would write without this library, where one torch call does not do it well."""
 
+from ctypes import byref, c_double, c_int64, c_size_t, c_void_p, create_string_buffer
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from .._backends import cusolver
 
 _WORKSPACE_BYTES = 16 * 2**30
+_LOWER = 0
 
 
 def bare_eigh(A: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:
@@ -19,6 +21,59 @@ def bare_eigh(A: Tensor, vectors: bool = True) -> tuple[Tensor, Tensor]:
     for parts in zip(V.split(count), w.split(count), status.split(count), strict=True):
         cusolver.syev_batched(*parts, vectors)
     return w, V.mT
+
+
+def _column_major(M: Tensor) -> Tensor:
+    return M.mT.clone(memory_format=torch.contiguous_format).mT
+
+
+def _typed(x: Tensor) -> tuple[Any, ...]:
+    """cuSOLVER's arguments for an array: its type, its address, and a matrix's pitch."""
+    pitch = [c_int64(len(x))] * (x.dim() == 2)
+    return cusolver.DATA_TYPES[x.dtype], c_void_p(x.data_ptr()), *pitch
+
+
+def _generic(name: str, M: Tensor, *arguments: Any, last: tuple[Any, ...] = ()) -> None:
+    """Calls a function of cuSOLVER's 64-bit interface, with the workspace that it asks for."""
+    arguments = None, *arguments, cusolver.DATA_TYPES[M.dtype]
+    device, host = c_size_t(), c_size_t()
+    cusolver.call(M.device, f"cusolverDnX{name}_bufferSize", *arguments, byref(device), byref(host))
+    room, status = M.new_empty(device.value, dtype=torch.uint8), M.new_empty(1, dtype=torch.int32)
+    arguments += c_void_p(room.data_ptr()), device, create_string_buffer(host.value), host
+    cusolver.call(M.device, f"cusolverDnX{name}", *arguments, c_void_p(status.data_ptr()), *last)
+
+
+def bare_syevd(M: Tensor, vectors: bool) -> tuple[Tensor, Tensor]:
+    V, w = _column_major(M), M.real.new_empty(len(M))
+    _generic("syevd", M, vectors, _LOWER, c_int64(len(M)), *_typed(V), *_typed(w))
+    return w, V
+
+
+def bare_potrf(M: Tensor) -> Tensor:
+    """Leaves the other triangle as it was."""
+    L = M.clone().mT  # A plain copy. The factor of a complex matrix comes out conjugated.
+    _generic("potrf", M, _LOWER, c_int64(len(M)), *_typed(L))
+    return L
+
+
+def bare_svd(M: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """cusolverDnXgesvdp, the fastest of cuSOLVER's methods above n = 32. The reduced form."""
+    A, S = _column_major(M), M.real.new_empty(min(M.shape))
+    U, V = (M.new_empty(len(S), side).mT for side in M.shape)
+    arrays = (*_typed(A), *_typed(S), *_typed(U), *_typed(V))
+    _generic("gesvdp", M, True, True, *map(c_int64, M.shape), *arrays, last=(byref(c_double()),))
+    return U, S, V.mH
+
+
+def pivoted_cholesky(A: Tensor, rank: int) -> Tensor:
+    remaining = A.diagonal(dim1=-2, dim2=-1).real.clone()
+    rows = A.new_zeros(len(A), rank, A.shape[-1])
+    for j in range(rank):
+        pivot, index = remaining[:, None].max(-1, keepdim=True)
+        known = rows[:, :j].take_along_dim(index, -1).mH @ rows[:, :j]
+        rows[:, j, None] = (A.take_along_dim(index, -2) - known) * pivot.rsqrt()
+        remaining -= rows[:, j].abs().square()
+    return rows.mH
 
 
 def eigh_gradient(w: Tensor, V: Tensor, gw: Tensor, gV: Tensor) -> Tensor:

@@ -16,6 +16,8 @@ class Row(NamedTuple):
     target: float | None = None
     systems: int = 1  # Right-hand sides.
     eager: bool = False  # Wall time of plain calls, in place of graph replays.
+    rows: int = 0  # Of a matrix that need not be square. It has n columns.
+    device: str = "cuda"
 
     @property
     def torch_dtype(self) -> torch.dtype:
@@ -23,8 +25,9 @@ class Row(NamedTuple):
 
     def __str__(self) -> str:
         systems = f" with {self.systems} columns" * (self.systems > 1)
-        shape = f"{self.batch}×{self.n}×{self.n}{systems}"
-        return f"{self.op} {self.dtype} {shape} {self.family}{' eager' * self.eager}"
+        shape = f"{self.batch}×{self.rows or self.n}×{self.n}{systems}"
+        how = " cpu" if self.device == "cpu" else " eager" * self.eager
+        return f"{self.op} {self.dtype} {shape} {self.family}{how}"
 
 
 def _targets() -> dict[str, list[Row]]:
@@ -33,7 +36,9 @@ def _targets() -> dict[str, list[Row]]:
         row = Row(
             r["op"], r["dtype"], int(r["batch"]), int(r["n"]), r["family"], float(r["target"])
         )
-        row = row._replace(systems=int(r["systems"] or 1), eager=r["group"] == "eager")
+        row = row._replace(systems=int(r["systems"] or 1), rows=int(r["rows"] or 0))
+        if r["group"] in ("eager", "cpu"):
+            row = row._replace(eager=True, device="cpu" if r["group"] == "cpu" else "cuda")
         suites.setdefault(r["group"], []).append(row)
     return suites
 
@@ -48,13 +53,15 @@ def _sweep(op: str, family: str, sizes: tuple[int, ...], elements: int) -> list[
 
 
 SUITES = _targets()
-SUITES["targets"] = [row for rows in SUITES.values() for row in rows]
+SUITES["targets"] = [row for rows in SUITES.values() for row in rows if row.device != "cpu"]
 SUITES["eigh-sweep"] = _sweep(
     "eigh", "random", (33, 48, 65, 100, 129, 200, 300, 513, 700, 1025, 1500, 2500, 4096), 2**26
 )
 SUITES["cholesky-sweep"] = _sweep(
     "cholesky", "wishart", (129, 200, 321, 513, 1000, 1537, 3000, 5001, 10000, 16384), 2**26
 )
+SUITES["qr-sweep"] = _sweep("qr", "gaussian", (8, 17, 48, 100, 257, 700, 1025, 1500, 3000), 2**25)
+SUITES["svd-sweep"] = _sweep("svd", "gaussian", (5, 12, 33, 65, 200, 700, 2000), 2**23)
 SUITES["backward"] = [
     *(
         Row("cholesky+backward", "float32", batch, n, "wishart")
@@ -81,14 +88,12 @@ SUITES["jitter"] = [
 ]
 SUITES["foreach"] = [Row("foreach_eigh_gpt2", "float32", 1, 1024, "random", 3.0)]
 SUITES["more"] = [
-    Row("eigvalsh", "float32", 640, 512, "random"),
-    Row("eigh", "float32", 1, 8192, "random"),
-    Row("eigh", "float64", 1, 4096, "random"),
+    Row("polar", "float32", 2**20, 3, "gaussian"),
+    Row("qr_refresh", "float32", 8, 768, "gaussian", 2.0, eager=True),
     Row("eigh", "complex128", 16, 512, "random"),
     *(
         Row("cholesky", dtype, 1, n, "wishart")
-        for dtype in ("float64", "complex64", "complex128")
-        for n in (512, 4096)
+        for dtype, n in (("complex64", 512), ("complex64", 4096), ("complex128", 4096))
     ),
     *(
         Row("cholesky_solve_square", "float32", batch, n, "wishart")

@@ -43,13 +43,14 @@ def milliseconds(work: Work, capturable: bool) -> float:
 
 def eager_milliseconds(works: list[tuple[Work, Callable[[], Any]]]) -> list[float]:
     """Wall times of calls in a row, each work in its own setting. The works take turns."""
+    wait = (torch.cuda if torch.cuda.is_available() else torch.cpu).synchronize
 
     def timed(work: Work, calls: int) -> float:
-        torch.cuda.synchronize()
+        wait()
         start = time.perf_counter()
         for _ in range(calls):
             work()
-        torch.cuda.synchronize()
+        wait()
         return (time.perf_counter() - start) / calls
 
     times: list[list[float]] = [[] for _ in works]

@@ -51,10 +51,7 @@ def cholesky_backward(r: Recorder, results: list[View], L: View, grad: View, upp
 
 def _column_sums(r: Recorder, X: View, sums: View, logarithms: bool = False) -> None:
     X = r.flat(X)
-    shape = dict(zip(("batch", "rows", "columns"), X.shape, strict=True))
-    r.launch(
-        "column_sums", dtype=X.dtype, **shape, source=X, sums=sums.address, logarithms=logarithms
-    )
+    r.launch("column_sums", **X.as_problem(), source=X, sums=sums.address, logarithms=logarithms)
 
 
 def gaussian(r: Recorder, results: list[View], A: View, B: View) -> None:

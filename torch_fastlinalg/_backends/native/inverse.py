@@ -83,7 +83,7 @@ def mirrored_product(r: Recorder, M: View, W: View, out: View, **options: Any) -
     adjoint_times(r, M, W, out, result=Result.LOWER_ONLY, diagonal=diagonal.address, **options)
     out = r.flat(out)
     shape = {"dtype": out.dtype, "batch": out.shape[0], "n": n}
-    r.launch("mirror", **shape, source=out, out=out, diagonal=diagonal.address)
+    r.launch("mirror", **shape, out=out, diagonal=diagonal.address)
     return diagonal
 
 

@@ -53,8 +53,7 @@ class Recorder:
     @property
     def teams_up(self) -> bool:
         """Whether a launch needs several multiprocessors at the same time."""
-        stages = (stage for plan in self.plans for stage in plan.settings.get("stages", ()))
-        return any(stage["blocks"] > 1 for stage in stages)
+        return any(plan.teams_up for plan in self.plans)
 
     def buffer(self, layout: Layout | None) -> View | None:
         """The next of the buffers whose addresses a run is given."""

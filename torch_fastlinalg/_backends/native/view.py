@@ -110,6 +110,11 @@ class View(NamedTuple):
         """The same dense memory, which holds Hermitian matrices, as column-major ones."""
         return self._replace(strides=column_major(self.shape, self.dtype).strides)
 
+    def as_problem(self) -> dict[str, Any]:
+        """The fields with which most launchers' structs begin, from a view of three dimensions."""
+        batch, rows, columns = self.shape
+        return {"dtype": self.dtype, "batch": batch, "rows": rows, "columns": columns}
+
     def as_field(self) -> dict[str, Any]:
         """The `Matrices` struct of csrc/core/types.h, from a view of three dimensions."""
         batch, row, column = self.strides

@@ -5,10 +5,8 @@
 // A, reading each tile below the diagonal once for itself and its mirror image, and by Vᴴ and Wᴴ.
 // The second combines those products into v, w and the next column.
 #include "core/collective.cuh"
-#include "core/householder.cuh"
-#include "core/matrix.cuh"
-#include "eigh_large/phases.h"
 #include "product/product.h"
+#include "tridiagonal/reduction.cuh"
 
 namespace fl {
 namespace {
@@ -25,7 +23,7 @@ struct Scratch {
   FL_HOST_DEVICE static int columns(int n) { return 3 * kStreamedPanel + 3 + ceil_div(n, kSide); }
 
   FL_DEVICE Scratch(T* all, const Reduction& reduction, int64_t index)
-      : first(all + index * columns(reduction.n) * reduction.pitch), pitch(reduction.pitch) {}
+      : first(all + index * columns(reduction.t.n) * reduction.t.pitch), pitch(reduction.t.pitch) {}
 
   // V, W and V again, so that [V W] and [W V] are both views.
   FL_DEVICE T* v(int p) const { return first + p * pitch; }
@@ -49,7 +47,7 @@ FL_DEVICE void multiply_by_panel(const Reduction& reduction, int64_t index,
   using R = Real<T>;
   constexpr int kPack = Pack<T>::kSize;
   if (c > 2 * done) return;
-  const T* x = reduction.matrix<T>(index) + int64_t(k) * reduction.pitch;
+  const T* x = reduction.rest<T>(index) + int64_t(k) * reduction.t.pitch;
   const T* column = c == 2 * done ? x : c % 2 ? scratch.w(c / 2) : scratch.v(c / 2);
   const int lane = lane_index(), whole = (k - 1) / kPack * kPack;
   T sum = 0;
@@ -73,10 +71,9 @@ FL_DEVICE void multiply_by_panel(const Reduction& reduction, int64_t index,
   scratch.dots()[c] = add_product(conj(column[k - 1]), sum, h.scale);
   if (c < 2 * done) return;
   scratch.scale() = h.scale;
-  scratch.corner() = x[k - 1 - reduction.pitch];
-  reduction.diagonal<R>(index)[k] = real(x[k]);
-  reduction.coupling<R>(index)[k - 1] = h.beta;
-  reduction.tau<T>(index)[k] = h.tau;
+  scratch.corner() = x[k - 1 - reduction.t.pitch];
+  reduction.diagonal<R>(index, k) = real(x[k]);
+  reduction.record(index, k, h);
 }
 
 template <class T>
@@ -146,13 +143,13 @@ FL_KERNEL(kThreads, sizeof(T) == 16 ? 2 : 4)
 streamed_product_kernel(Reduction reduction, T* all, int k, int done) {
   const int tiles = tile_count(k), blocks = dot_blocks(done) + tiles;
   const int index = blockIdx.x / blocks, number = blockIdx.x % blocks;
-  if (reduction.skip[index]) return;
+  if (reduction.t.skip[index]) return;
   const Scratch<T> scratch(all, reduction, index);
   if (number < dot_blocks(done)) {
     return multiply_by_panel(reduction, index, scratch, k, done, number * kWarps + warp_index());
   }
   // Alternate directions, so that each pass begins with what the last one left in L2.
-  multiply_by_tile(Matrix<T>::column_major(reduction.matrix<T>(index), reduction.pitch), scratch, k,
+  multiply_by_tile(Matrix<T>::column_major(reduction.rest<T>(index), reduction.t.pitch), scratch, k,
                    k % 2 ? number - dot_blocks(done) : blocks - 1 - number);
 }
 
@@ -168,15 +165,15 @@ template <class T>
 FL_KERNEL(kThreads, 1)
 streamed_combine_kernel(Reduction reduction, T* all, int k, int done) {
   const int index = blockIdx.x / ceil_div(k, kWarp), tiles = ceil_div(k, kSide);
-  if (reduction.skip[index]) return;
+  if (reduction.t.skip[index]) return;
   const int lane = lane_index(), wanted = blockIdx.x % ceil_div(k, kWarp) * kWarp + lane;
   const int i = lesser(wanted, k - 1), t = thread_index();
   const Scratch<T> scratch(all, reduction, index);
   const T *dots = scratch.dots(), scale = scratch.scale(), corner = scratch.corner();
-  const T tau = reduction.tau<T>(index)[k];
-  T* entry = reduction.matrix<T>(index) + int64_t(k) * reduction.pitch + i;
+  const T tau = reduction.tau<T>(index, k);
+  T* entry = reduction.rest<T>(index) + int64_t(k) * reduction.t.pitch + i;
   const bool finishes = t < kWarp && wanted < k;
-  const T x = load_global(entry, finishes), last = load_global(entry - reduction.pitch, finishes);
+  const T x = load_global(entry, finishes), last = load_global(entry - reduction.t.pitch, finishes);
   auto& storage = *shared_memory<CombineStorage<T>>();
 
   // This thread's terms of (A v)[i], of the next column's update, of (A v)[k - 1] and of vᴴ A v.
@@ -211,28 +208,29 @@ streamed_combine_kernel(Reduction reduction, T* all, int k, int done) {
     next = next + storage.sums[1][warp][lane];
   }
   const T v = i == k - 1 ? T(1) : x * scale, w = update_entry(tau, v, av + last, vav);
-  *entry = scratch.v(done)[i] = scratch.v(2 * kStreamedPanel + done)[i] = v;
+  scratch.v(done)[i] = scratch.v(2 * kStreamedPanel + done)[i] = v;
+  store_global(reduction.reflector_end<T>(index, k) - i, v, reduction.vectors);
   scratch.w(done)[i] = w;
   if (done == kStreamedPanel - 1) return;
-  entry[-reduction.pitch] =
+  entry[-reduction.t.pitch] =
       last - add_product(next + w, v, conj(update_entry(tau, T(1), last_av, vav)));
 }
 
 }  // namespace
 
 void reduce_streamed(const Reduction& reduction, int stop, Arena arena, Stream stream) {
-  require((reduction.n - stop) % kStreamedPanel == 0 && stop >= 2 * kStreamedPanel,
+  require((reduction.t.n - stop) % kStreamedPanel == 0 && stop >= 2 * kStreamedPanel,
           "the streamed columns must be whole panels, and leave two panels' width");
-  with_scalar(reduction.dtype, [&](auto scalar) {
+  with_scalar(reduction.t.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    const int64_t batch = reduction.batch, pitch = reduction.pitch;
-    const int64_t stride = Scratch<T>::columns(reduction.n) * pitch;
+    const int64_t batch = reduction.t.batch, pitch = reduction.t.pitch;
+    const int64_t stride = Scratch<T>::columns(reduction.t.n) * pitch;
     T* scratch = arena.take<T>(batch * stride);
-    const Matrices a{reduction.matrices, pitch * reduction.n, 1, pitch, false};
+    const Matrices a{reduction.rests, pitch * reduction.t.n, 1, pitch, false};
     const Matrices vw{scratch, stride, 1, pitch, false};
     const Matrices wv{scratch + kStreamedPanel * pitch, stride, 1, pitch, false};
-    for (int k = reduction.n - 1; k >= stop; --k) {
-      const int done = (reduction.n - 1 - k) % kStreamedPanel;
+    for (int k = reduction.t.n - 1; k >= stop; --k) {
+      const int done = (reduction.t.n - 1 - k) % kStreamedPanel;
       launch(streamed_product_kernel<T>,
              {batch * (dot_blocks(done) + tile_count(k)), kThreads, sizeof(ProductStorage<T>)},
              stream, reduction, scratch, k, done);
@@ -240,8 +238,8 @@ void reduce_streamed(const Reduction& reduction, int stop, Arena arena, Stream s
              {batch * ceil_div(k, kWarp), kThreads, sizeof(CombineStorage<T>)}, stream, reduction,
              scratch, k, done);
       if (done < kStreamedPanel - 1) continue;
-      product_tiles({reduction.dtype, batch, k, k, 2 * kStreamedPanel, vw, wv.adjoint(), a, -1, a,
-                     reduction.skip},
+      product_tiles({reduction.t.dtype, batch, k, k, 2 * kStreamedPanel, vw, wv.adjoint(), a, -1, a,
+                     reduction.t.skip},
                     arena, stream);
     }
   });

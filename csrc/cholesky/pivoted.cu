@@ -1,0 +1,174 @@
+// Cholesky with diagonal pivoting, left-looking: a step reads one column of A and the factor so
+// far. See Higham, "Analysis of the Cholesky decomposition of a semi-definite matrix", 1990.
+//
+// A thread has rows, and what remains of their diagonal entries. A step ends with the search for
+// the largest of those, in which the blocks of a team meet.
+#include "cholesky/cholesky.h"
+#include "core/dataflow.cuh"
+#include "core/matrix.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kMostThreads = 512;
+
+// The remaining diagonal entries of some rows.
+template <class R>
+struct Survey {
+  R largest = -kInfinity<R>;
+  R smallest = kInfinity<R>;  // -Inf for any that is not finite.
+  int row = kUnbounded;       // The first of the largest.
+
+  FL_DEVICE void see(R entry, int i) { join({entry, is_finite(entry) ? entry : -kInfinity<R>, i}); }
+
+  FL_DEVICE void join(const Survey& other) {
+    smallest = fmin(smallest, other.smallest);
+    if (other.largest > largest || (other.largest == largest && other.row < row)) {
+      largest = other.largest, row = other.row;
+    }
+  }
+
+  FL_DEVICE Survey of_warp() const {
+    const R top = group_max(largest);
+    return {top, -group_max(-smallest), group_min(largest == top ? row : kUnbounded)};
+  }
+};
+
+template <class R>
+struct Scratch {
+  R* remaining;        // For each row; +Inf once it has been a pivot.
+  Survey<R>* surveys;  // For each block of a team, in even and odd steps.
+  int* counters;
+};
+
+template <class T>
+class PivotedFactorizer {
+  using R = Real<T>;
+
+ public:
+  FL_DEVICE PivotedFactorizer(const PivotedProblem& problem, const Scratch<R>& scratch)
+      : problem_(problem),
+        scratch_(scratch),
+        index_(blockIdx.x / problem.team),
+        first_(blockIdx.x % problem.team * block_threads() + thread_index()),
+        stride_(problem.team * block_threads()),
+        a_(problem.a, index_),
+        l_(Matrix<T>::column_major(
+            static_cast<T*>(problem.factor) + index_ * problem.n * problem.width, problem.n)),
+        remaining_(scratch.remaining + index_ * problem.n) {}
+
+  FL_DEVICE void run() {
+    const int n = problem_.n;
+    Survey<R> found;
+    for (int i = first_; i < n; i += stride_) found.see(remaining_[i] = real(a_.load(i, i)), i);
+    found = of_team(found, 0);
+    const R top = fmin(fmax(found.largest, R(0)), kLargest<R>), noise = n * kEpsilon<R> * top;
+    R floor = -fmax(noise, sqrt(kEpsilon<R>) * top);
+    int rank = 0;
+    for (; found.smallest >= floor && rank < lesser(n, problem_.width); ++rank) {
+      if (!(found.largest > 0 && found.largest >= R(problem_.tolerance) * top)) break;
+      // After a pivot that may be nothing but rounding, a negative entry proves nothing.
+      if (found.largest < noise) floor = -kLargest<R>;
+      if (first_ == 0) problem_.pivots[index_ * problem_.width + rank] = found.row;
+      found = of_team(eliminate(rank, found.row, found.largest), rank + 1);
+    }
+    conclude(rank, found.smallest < floor);
+  }
+
+ private:
+  const PivotedProblem& problem_;
+  const Scratch<R>& scratch_;
+  const int64_t index_;
+  const int first_, stride_;
+  const Matrix<T> a_, l_;
+  R* const remaining_;
+
+  // Also makes visible what the team has written.
+  FL_DEVICE Survey<R> of_team(Survey<R> mine, int step) const {
+    const int team = problem_.team, warps = block_threads() / kWarp;
+    Survey<R>* parts = shared_memory<Survey<R>>() + step % 2 * warps;
+    mine = mine.of_warp();
+    if (lane_index() == 0) parts[warp_index()] = mine;
+    sync_block();
+    mine = (lane_index() < warps ? parts[lane_index()] : Survey<R>()).of_warp();
+    if (team == 1) return mine;
+    parts = scratch_.surveys + (2 * index_ + step % 2) * team;
+    int* arrived = scratch_.counters + kTicketCounters + index_;
+    if (thread_index() == 0) {
+      parts[blockIdx.x % team] = mine;
+      add_release(arrived, 1);
+    }
+    await_signals(arrived, (step + 1) * team);
+#pragma unroll 4
+    for (int member = lane_index(); member < team; member += kWarp) mine.join(parts[member]);
+    return mine.of_warp();
+  }
+
+  FL_DEVICE Survey<R> eliminate(int j, int pivot_row, R pivot) const {
+    constexpr int kAtOnce = sizeof(T) == 16 ? 8 : 16;
+    const R length = sqrt(pivot);
+    Survey<R> found;
+#pragma unroll 1
+    for (int i = first_; i < problem_.n; i += stride_) {
+      const R before = remaining_[i];
+      const bool open = before < kInfinity<R> && i != pivot_row;
+      const T entry = a_.load_hermitian(i, pivot_row, open);
+      T sum = 0;
+#pragma unroll 1
+      for (int first = 0; first < j && open; first += kAtOnce) {
+        T mine[kAtOnce], theirs[kAtOnce], part = 0;
+#pragma unroll
+        for (int k = 0; k < kAtOnce; ++k) {
+          mine[k] = l_.load(i, first + k, first + k < j);
+          theirs[k] = l_.load(pivot_row, first + k, first + k < j);
+        }
+#pragma unroll
+        for (int k = 0; k < kAtOnce; ++k) part = add_product(part, mine[k], conj(theirs[k]));
+        sum = sum + part;
+      }
+      const T x = from_parts<T>(real(entry - sum) / length, imag(entry - sum) / length);
+      l_.store(i, j, i == pivot_row ? T(length) : x);
+      remaining_[i] = open ? before - squared(x) : kInfinity<R>;
+      if (open) found.see(before - squared(x), i);
+    }
+    return found;
+  }
+
+  FL_DEVICE void conclude(int rank, bool failed) const {
+    const int kept = failed ? 0 : rank;
+    for (int i = first_; i < problem_.n; i += stride_) {
+      for (int j = kept; j < problem_.width; ++j) l_.store(i, j, failed ? not_a_number<T>() : T(0));
+    }
+    for (int j = kept + first_; j < problem_.width; j += stride_) {
+      problem_.pivots[index_ * problem_.width + j] = -1;
+    }
+    if (first_ > 0) return;
+    problem_.ranks[index_] = kept;
+    problem_.info[index_] = failed ? rank + 1 : 0;
+  }
+};
+
+template <class T>
+FL_KERNEL(kMostThreads, 1)
+cholesky_pivoted_kernel(PivotedProblem problem, Scratch<Real<T>> scratch) {
+  PivotedFactorizer<T>(problem, scratch).run();
+}
+
+}  // namespace
+
+void cholesky_pivoted(const PivotedProblem& problem, Arena arena, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    using R = Real<T>;
+    const bool shared = problem.team > 1;
+    const int64_t blocks = problem.batch * problem.team;
+    const Scratch<R> scratch{arena.take<R>(problem.batch * problem.n),
+                             arena.take<Survey<R>>(2 * shared * blocks),
+                             take_counters(shared, problem.batch, arena, stream)};
+    launch(cholesky_pivoted_kernel<T>,
+           {blocks, problem.threads, 2 * problem.threads / kWarp * sizeof(Survey<R>), shared},
+           stream, problem, scratch);
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,44 @@
+// QR up to 16×16: a thread or part of a warp holds the whole matrix in registers.
+#include "qr/in_registers.cuh"
+#include "qr/qr.h"
+
+namespace fl {
+namespace {
+
+template <class T, int N>
+FL_KERNEL((Team<T, N>::kThreads), 1)
+qr_team_kernel(QrProblem problem) {
+  using R = Real<T>;
+  Team<T, N> team(problem.batch);
+  auto a = team.load(Matrix<T>(problem.a, team.number), problem.rows, problem.columns);
+  R largest[Team<T, N>::kHeld] = {};
+  const auto of = [&](int j) -> R& { return largest[j - team.lane()]; };
+  team.for_each(a, [&](int, int j, T x) { of(j) = fmax(of(j), magnitude(x)); });
+  team.for_each(a, [&](int, int j, T& x) { x = x * Scaling(of(j)).down; });
+
+  const HeldQr<T, N> qr(a, problem.count());
+  a = qr.packed;
+  team.for_each(a, [&](int i, int j, T& x) {
+    x = i <= j ? x * Scaling(of(j)).up : problem.taus ? x : T(0);
+  });
+  team.store_columns(problem.r, problem.r_rows, problem.columns, a);
+  if (problem.q) team.store_columns(problem.q, problem.rows, problem.q_columns, qr.q());
+  if (!problem.taus || !team.active || team.lane()) return;
+  T* taus = static_cast<T*>(problem.taus) + team.number * problem.count();
+#pragma unroll
+  for (int k = 0; k < N; ++k) store_global(taus + k, qr.taus[k], k < problem.count());
+}
+
+}  // namespace
+
+void qr_team(const QrProblem& problem, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    with_size<4, 8, 16>(greater(problem.rows, problem.columns), [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int N = decltype(size)::value;
+      launch(qr_team_kernel<T, N>, Team<T, N>::shape(problem.batch), stream, problem);
+    });
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,209 @@
+// Q C for long columns: each panel of reflectors passes as three matrix products.
+//
+// A panel's product is I - V T Vᴴ, where T follows from Vᴴ V: Schreiber and Van Loan, "A
+// storage-efficient WY representation for products of Householder transformations", 1989.
+#include "core/phase.cuh"
+#include "product/product.h"
+#include "product/tile_product.cuh"
+#include "reflectors/reflectors.h"
+
+namespace fl {
+namespace {
+
+constexpr int kThreads = 128, kWidest = 256;
+
+// A block for each tile on or above the diagonal of each panel's Vᴴ V.
+template <class T>
+FL_KERNEL(kTileThreads, kTileBlocks<T>)
+panel_gram_kernel(Reflectors q, Matrices grams, int width) {
+  const int tiles = triangle_size(ceil_div(width, kTile));
+  const int index = blockIdx.x / tiles % q.batch, first = blockIdx.x / tiles / q.batch * width;
+  const auto [across, down] = triangle_position(blockIdx.x % tiles);
+  const int row = down * kTile, column = across * kTile;
+  const int count = lesser(width, q.count - first);
+  if ((q.skip && q.skip[index]) || column >= count) return;
+  const Matrix<T> v = Matrix<T>(q.vectors, index).from(first + column, first);
+  const Band stored{0, kUnbounded};
+  TileProduct<T, true, true> gram;
+  gram.accumulate(
+      v.from(0, row).adjoint(), v.from(0, column), count - row, count - column,
+      q.rows - first - column, false, [](int) {}, stored.from(row, column), stored);
+  gram.store(Matrix<T>(grams, index).from(first + row, column), count - row, count - column);
+}
+
+// A warp for a few rows i of a panel's T, where T(i, j) = -tau(j) Σ T(i, p) (Vᴴ V)(p, j) over p <
+// j.
+template <class T, int kWidth, int kRows>
+FL_KERNEL(kThreads, 1)
+panel_factor_kernel(Reflectors q, Matrices grams, Matrices factors, Columns range, int width) {
+  constexpr int kEach = kWidth / kWarp, kAhead = Pack<T>::kSize;
+  const int warps = ceil_div(range.width, kRows), lane = lane_index();
+  const int64_t index = global_warp_index() / warps;
+  if (index >= q.batch || (q.skip && q.skip[index])) return;
+  const int k = range.first + global_warp_index() % warps * kRows, i = k % width, first = k - i;
+  const int count = lesser(width, q.count - first);
+  const Matrix<T> gram = Matrix<T>(grams, index).from(first, lane), v(q.vectors, index);
+  const T* taus = static_cast<const T*>(q.taus) + index * q.tau_stride + first + lane;
+
+  T sums[kRows][kEach];
+#pragma unroll
+  for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+    for (int s = 0; s < kEach; ++s) {
+      const int j = lane + s * kWarp;
+      v.store(first + j, k + r, 0, j < i + r && i + r < count);
+      sums[r][s] = Real<T>(j == i + r ? -1 : 0);
+    }
+  }
+#pragma unroll
+  for (int s = 0; s < kEach; ++s) {
+    const int begin = s * kWarp, end = lesser(count, begin + kWarp);
+    const T tau = load_global(taus + begin, begin + lane < count);
+    // Each run of 32 terms is summed by itself.
+    T parts[kRows][kEach] = {};
+#pragma unroll 1
+    for (int p = greater(i, begin) / kAhead * kAhead; p < end; p += kAhead) {
+      T rows[kAhead][kEach];
+#pragma unroll
+      for (int e = 0; e < kAhead * kEach; ++e) {
+        const int a = e / kEach, t = e % kEach, j = t * kWarp;
+        if (t >= s)
+          rows[a][t] = gram.load(p + a, j, (t > s || p + a < j + lane) && j + lane < count);
+      }
+#pragma unroll
+      for (int e = 0; e < kAhead * kRows; ++e) {
+        const int a = e / kRows, r = e % kRows;
+        const T known = shuffle(-tau * (sums[r][s] + parts[r][s]), p + a);
+#pragma unroll
+        for (int t = s; t < kEach; ++t) parts[r][t] = add_product(parts[r][t], known, rows[a][t]);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < kRows; ++r) {
+#pragma unroll
+      for (int t = s; t < kEach; ++t) sums[r][t] = sums[r][t] + parts[r][t];
+      Matrix<T>(factors, index)
+          .store(k + r, begin + lane, -tau * sums[r][s], greater(begin + lane, i + r) < count);
+    }
+  }
+}
+
+// A warp for each column.
+template <class T>
+FL_KERNEL(kThreads, 1)
+columns_kernel(Reflectors q, Reflected c) {
+  const int64_t index = global_warp_index() / c.columns;
+  if (index >= q.batch || (q.skip && q.skip[index])) return;
+  const int j = global_warp_index() % c.columns;
+  T* column = Matrix<T>(c.matrices, index).address(0, j);
+  if (c.fix_phases) return void(fix_phase_by_group(column, q.rows));
+  for (int i = lane_index(); i < q.rows; i += kWarp) column[i] = Real<T>(i == j);
+}
+
+// Writes the identity to C, or fixes its phases.
+void pass_over_columns(const Reflectors& q, const Reflected& c, Stream stream) {
+  with_scalar(q.dtype, [&](auto scalar) {
+    launch(columns_kernel<decltype(scalar)>,
+           {ceil_div(q.batch * c.columns * kWarp, kThreads), kThreads}, stream, q, c);
+  });
+}
+
+void product(const Reflectors& q, ProductProblem problem, Reflecting plan, Arena arena,
+             Stream stream) {
+  const auto tiles = [&](int side) {
+    return q.batch * ceil_div(problem.rows, side) * ceil_div(problem.columns, side);
+  };
+  const int most = greater<int>(1, problem.depth / plan.least_share);
+  const bool wide = plan.wide && lesser(problem.rows, problem.columns) > kTile &&
+                    2 * tiles(2 * kTile) * most >= plan.blocks;
+  const int64_t wanted = wide ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
+  problem.splits = greater<int64_t>(1, lesser<int64_t>(wanted, most));
+  problem.skip = q.skip;
+  (wide ? product_wide : product_tiles)(problem, arena, stream);
+}
+
+// In one launch, unless the panels are so long and few that their depth has to be split.
+template <class T>
+void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan, Arena arena,
+                    Stream stream) {
+  const int panels = ceil_div(q.count, plan.width);
+  const int64_t blocks = q.batch * panels * triangle_size(ceil_div(plan.width, kTile));
+  if (blocks >= plan.blocks || q.rows < 4 * plan.least_share * panels) {
+    return launch(panel_gram_kernel<T>,
+                  {blocks, kTileThreads, TileProduct<T, true, true>::kSharedBytes}, stream, q,
+                  grams, plan.width);
+  }
+  for (int first = 0; first < q.count; first += plan.width) {
+    const int width = lesser(plan.width, q.count - first);
+    const Matrices v = q.vectors.from<T>(first, first);
+    ProductProblem problem{q.dtype,        q.batch,     width, width,
+                           q.rows - first, v.adjoint(), v,     grams.from<T>(first, 0)};
+    problem.a_part = Part::kUpper;
+    problem.b_part = Part::kLower;
+    product(q, problem, plan, arena, stream);
+  }
+}
+
+}  // namespace
+
+Matrices take_panel_factors(const Reflectors& q, Reflecting plan, Arena& arena) {
+  require(0 < plan.width && plan.width <= kWidest && plan.width % 4 == 0,
+          "invalid plan for panels");
+  const int64_t entries = int64_t(q.count) * plan.width;
+  return {arena.take<char>(q.batch * entries * size_of(q.dtype)), entries, plan.width, 1, false};
+}
+
+void form_panel_factors(const Reflectors& q, const Matrices& grams, const Matrices& factors,
+                        Columns range, Reflecting plan, Stream stream) {
+  with_scalar(q.dtype, [&](auto scalar) {
+    with_size<128, kWidest>(plan.width, [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int kWidth = decltype(size)::value, kRows = kWidth == kWidest ? 1
+                                                            : sizeof(T) == 16 ? 2
+                                                                              : 4;
+      launch(panel_factor_kernel<T, kWidth, kRows>,
+             {ceil_div(q.batch * ceil_div(range.width, kRows) * kWarp, kThreads), kThreads}, stream,
+             q, grams, factors, range, plan.width);
+    });
+  });
+}
+
+void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, bool adjoint,
+                      const Matrices& c, Columns columns, Reflecting plan, Arena arena,
+                      Stream stream) {
+  const int width = lesser(plan.width, q.count - first), rows = q.rows - first;
+  const auto multiply = [&](const ProductProblem& problem) {
+    product(q, problem, plan, arena, stream);
+  };
+  with_scalar(q.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    const int64_t pitch = round_up(width, 4), entries = pitch * columns.width;
+    const Matrices projected{arena.take<T>(q.batch * entries), entries, 1, pitch, false};
+    const Matrices weighted{arena.take<T>(q.batch * entries), entries, 1, pitch, false};
+    const Matrices v = q.vectors.from<T>(first, first), t = factors.from<T>(first, 0);
+    const Matrices part = c.from<T>(first, columns.first);
+    multiply({q.dtype, q.batch, width, columns.width, rows, v.adjoint(), part, projected});
+    multiply({q.dtype, q.batch, width, columns.width, width, adjoint ? t.adjoint() : t, projected,
+              weighted});
+    multiply({q.dtype, q.batch, rows, columns.width, width, v, weighted, part, -1, part});
+  });
+}
+
+void reflect(const Reflectors& q, const Reflected& c, Reflecting plan, Arena arena, Stream stream) {
+  if (plan.lanes) return reflect_strips(q, c, plan, stream);
+  const Matrices factors = take_panel_factors(q, plan, arena);
+  Arena lent = arena;
+  const Matrices grams = take_panel_factors(q, plan, lent);
+  with_scalar(q.dtype,
+              [&](auto scalar) { gram_of_panels<decltype(scalar)>(q, grams, plan, lent, stream); });
+  form_panel_factors(q, grams, factors, {0, q.count}, plan, stream);
+  if (c.identity) pass_over_columns(q, {c.matrices, c.columns, true, false}, stream);
+  for (int first = (q.count - 1) / plan.width * plan.width; first >= 0; first -= plan.width) {
+    const int untouched = c.identity ? first : 0;
+    reflect_by_panel(q, factors, first, false, c.matrices, {untouched, c.columns - untouched}, plan,
+                     arena, stream);
+  }
+  if (c.fix_phases) pass_over_columns(q, c, stream);
+}
+
+}  // namespace fl

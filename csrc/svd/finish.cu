@@ -1,0 +1,89 @@
+// The passes that turn an eigensolver's and a QR's results into an SVD, and an SVD into a rotation.
+#include "core/phase.cuh"
+#include "svd/svd.h"
+
+namespace fl {
+namespace {
+
+constexpr int kThreads = 128;
+
+template <class R>
+FL_DEVICE R scaled_value(const SvdParts& parts, int64_t place) {
+  if (parts.squares) return sqrt(fmax(-static_cast<const double*>(parts.eigenvalues)[place], 0.0));
+  return fmax(-static_cast<const R*>(parts.eigenvalues)[place], R(0));
+}
+
+// A group of lanes for each of `width` columns.
+template <class T>
+FL_KERNEL(kThreads, 1)
+svd_finish_kernel(SvdProblem problem, SvdParts parts, int width, int lanes) {
+  using R = Real<T>;
+  const int64_t number = global_thread_index() / lanes,
+                index = lesser(number / width, problem.batch - 1);
+  const int j = number % width, lane = threadIdx.x % lanes, count = problem.count();
+  const bool active = number / width == index, paired = active && j < count;
+  const R largest = from_leading_bits<R>(parts.largest[index]), up = Scaling(largest).up;
+  int info = is_finite(largest) ? parts.solved[index] : kNotFinite;
+  if (info == kSolved && !is_finite(scaled_value<R>(parts, index * count) * up)) info = kInaccurate;
+  if (paired && lane == 0) {
+    const R value = fabs(scaled_value<R>(parts, index * count + j)) * up;
+    static_cast<R*>(problem.values)[index * count + j] = info ? kNan<R> : value;
+    if (j == 0) problem.info[index] = info;
+  }
+  if (!problem.u) return;
+
+  T* u = static_cast<T*>(problem.u) + (index * problem.u_columns() + j) * problem.rows;
+  T* v = static_cast<T*>(problem.vh) + (index * problem.v_columns() + j) * problem.columns;
+  const int u_rows = active && j < problem.u_columns() ? problem.rows : 0;
+  const int v_rows = active && j < problem.v_columns() ? problem.columns : 0;
+  const T pivot =
+      load_global(static_cast<const T*>(parts.triangle) + (index * count + j) * count + j, paired);
+  const T phase = fix_phase_by_group(v, info ? 0 : v_rows, lanes);
+  const T factor = info ? not_a_number<T>() : paired ? (real(pivot) < 0 ? -phase : phase) : T(1);
+  if (real(factor) != 1 || imag(factor) != 0) {
+#pragma unroll 8
+    for (int i = lane; i < u_rows; i += lanes) u[i] = u[i] * factor;
+  }
+  if (!kIsComplex<T> && !info) return;
+#pragma unroll 8
+  for (int i = lane; i < v_rows; i += lanes) v[i] = info ? not_a_number<T>() : conj(v[i]);
+}
+
+// A thread for each matrix. Every real reflector but the identity has determinant -1.
+template <class R>
+FL_KERNEL(kThreads, 1)
+orient_kernel(Orientation problem) {
+  const int64_t index = global_thread_index(), n = problem.n;
+  if (index >= problem.batch) return;
+  const R* packed = static_cast<const R*>(problem.packed) + index * n * n;
+  const R* taus = static_cast<const R*>(problem.taus) + index * n;
+  bool reflects = false;
+#pragma unroll 8
+  for (int k = 0; k < n; ++k) reflects ^= (packed[k * (n + 1)] < 0) != (taus[k] != 0);
+  if (!reflects) return;
+  const int64_t last = index * n + n - 1;
+  static_cast<R*>(problem.values)[last] *= -1;
+#pragma unroll 8
+  for (int i = 0; i < n; ++i) static_cast<R*>(problem.u)[last * n + i] *= -1;
+}
+
+}  // namespace
+
+void svd_finish(const SvdProblem& problem, const SvdParts& parts, Stream stream) {
+  const int width = problem.u ? greater(problem.u_columns(), problem.v_columns()) : problem.count();
+  int lanes = 1;
+  while (problem.u && lanes < kWarp && 4 * lanes < greater(problem.rows, problem.columns))
+    lanes *= 2;
+  with_scalar(problem.dtype, [&](auto scalar) {
+    launch(svd_finish_kernel<decltype(scalar)>,
+           {ceil_div(problem.batch * width * lanes, kThreads), kThreads}, stream, problem, parts,
+           width, lanes);
+  });
+}
+
+void orient(const Orientation& problem, Stream stream) {
+  launch(problem.dtype == Dtype::kFloat32 ? orient_kernel<float> : orient_kernel<double>,
+         {ceil_div(problem.batch, kThreads), kThreads}, stream, problem);
+}
+
+}  // namespace fl

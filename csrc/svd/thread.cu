@@ -1,0 +1,148 @@
+// SVD up to 4×4: a thread runs one-sided Jacobi on a whole matrix in registers.
+//
+// Rotations make the columns of B V orthogonal, where B is the one of A and Aᴴ that is not wide:
+// Hestenes, "Inversion of matrices by biorthogonalization", 1958. The left vectors come from QR of
+// the sorted columns, and not from their directions, so they are a whole basis at any rank.
+#include "core/phase.cuh"
+#include "eigh_small/rotation.cuh"
+#include "qr/in_registers.cuh"
+#include "svd/svd.h"
+
+namespace fl {
+namespace {
+
+template <class T, int N>
+struct SmallSvd {
+  using R = Real<T>;
+  using Held = typename Team<T, N>::Held;
+  Held left, right;
+  R squares[N];
+
+  FL_DEVICE void measure() {
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      squares[j] = 0;
+#pragma unroll
+      for (int i = 0; i < N; ++i) squares[j] += squared(left.at[j][i]);
+    }
+  }
+
+  // Leaves columns alone whose cosine is rounding, or whose product is below that of the matrix.
+  // Returns whether another sweep might be needed.
+  FL_DEVICE bool rotate(int p, int q) {
+    constexpr R kTolerance = kEpsilon<T> * kEpsilon<T>;
+    T product = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) product = add_product(product, conj(left.at[p][i]), left.at[q][i]);
+    const R larger = fmax(squares[p], squares[q]), smaller = fmin(squares[p], squares[q]);
+    const R limit = kTolerance * fmax(larger, kTolerance) * fmax(smaller, R(1) / 16);
+    if (squared(product) <= limit / 4) return false;
+    const auto rotation = Rotation<T>::annihilating(squares[p], squares[q], product);
+    squares[p] -= rotation.shift;
+    squares[q] += rotation.shift;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      rotation.apply_right(left.at[p][i], left.at[q][i]);
+      rotation.apply_right(right.at[p][i], right.at[q][i]);
+    }
+    return squared(product) > 16 * limit;
+  }
+
+  FL_DEVICE bool orthogonalize() {
+    Team<T, N>::for_each(right, [](int i, int j, T& x) { x = R(i == j); });
+    bool unsettled = true;
+#pragma unroll 1
+    for (int sweep = 0;; ++sweep) {
+      measure();
+      if (!unsettled || sweep == kMaxSweeps) return !unsettled;
+      unsettled = false;
+#pragma unroll
+      for (int p = 0; p < N; ++p) {
+#pragma unroll
+        for (int q = p + 1; q < N; ++q) unsettled |= rotate(p, q);
+      }
+    }
+  }
+
+  // Equal columns keep their order, so the padding stays last.
+  FL_DEVICE void sort() {
+#pragma unroll
+    for (int pass = 0; pass < N; ++pass) {
+#pragma unroll
+      for (int j = pass % 2; j + 1 < N; j += 2) {
+        const bool inverted = squares[j + 1] > squares[j];
+        swap_if(inverted, squares[j], squares[j + 1]);
+#pragma unroll
+        for (int i = 0; i < N; ++i) {
+          swap_if(inverted, left.at[j][i], left.at[j + 1][i]);
+          swap_if(inverted, right.at[j][i], right.at[j + 1][i]);
+        }
+      }
+    }
+  }
+
+  FL_DEVICE void form_vectors(int count, bool wide) {
+    const HeldQr<T, N> qr(left, count);
+    left = qr.q();
+#pragma unroll
+    for (int j = 0; j < N; ++j) {
+      renormalize(right.at[j]);
+      const R sign = real(qr.packed.at[j][j]) < 0 ? -1 : 1;
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        left.at[j][i] = left.at[j][i] * sign;
+        swap_if(wide, left.at[j][i], right.at[j][i]);
+      }
+      const T factor = fix_phase<N>(N, [&](int i) -> T& { return right.at[j][i]; });
+#pragma unroll
+      for (int i = 0; i < N; ++i) left.at[j][i] = left.at[j][i] * factor;
+    }
+  }
+};
+
+template <class T, int N>
+FL_KERNEL((Team<T, N>::kThreads), 1)
+svd_thread_kernel(SvdProblem problem) {
+  using R = Real<T>;
+  const int rows = problem.rows, columns = problem.columns, count = problem.count();
+  Team<T, N> team(problem.batch);
+  const Matrix<T> a(problem.a, team.number);
+  SmallSvd<T, N> svd;
+  svd.left = team.load(rows < columns ? a.adjoint() : a, greater(rows, columns), count);
+  R largest = 0;
+  team.for_each(svd.left, [&](int, int, T x) { largest = fmax(largest, magnitude(x)); });
+  const Scaling<R> scaling(largest);
+  team.for_each(svd.left,
+                [&](int, int, T& x) { x = is_finite(largest) ? x * scaling.down : T(0); });
+  int info = !svd.orthogonalize() ? kInaccurate : is_finite(largest) ? kSolved : kNotFinite;
+  svd.sort();
+  if (info == kSolved && !is_finite(sqrt(svd.squares[0]) * scaling.up)) info = kInaccurate;
+
+  store_global(problem.info + team.number, info, team.active);
+  R* values = static_cast<R*>(problem.values) + team.number * count;
+#pragma unroll
+  for (int j = 0; j < N; ++j) {
+    store_global(values + j, info ? kNan<R> : sqrt(svd.squares[j]) * scaling.up,
+                 team.active && j < count);
+  }
+  if (!problem.u) return;
+  svd.form_vectors(count, rows < columns);
+  team.for_each(svd.left, [&](int, int, T& x) { x = info ? not_a_number<T>() : x; });
+  team.for_each(svd.right, [&](int, int, T& x) { x = info ? not_a_number<T>() : conj(x); });
+  team.store_columns(problem.u, rows, problem.u_columns(), svd.left);
+  team.store_columns(problem.vh, columns, problem.v_columns(), svd.right);
+}
+
+}  // namespace
+
+void svd_thread(const SvdProblem& problem, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    with_size<3, 4>(greater(problem.rows, problem.columns), [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int N = decltype(size)::value;
+      launch(svd_thread_kernel<T, N>, Team<T, N>::shape(problem.batch), stream, problem);
+    });
+  });
+}
+
+}  // namespace fl

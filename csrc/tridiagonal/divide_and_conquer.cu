@@ -1,0 +1,193 @@
+// Eigenvectors of a tridiagonal matrix by divide and conquer.
+//
+// Blocks solve the leaves (leaves.cu). Each level above takes a launch for each step of its merges
+// (merge.cuh), and then multiplies the halves' eigenvectors by U. The last level forms only the
+// wanted columns.
+#include "product/product.h"
+#include "product/tile_product.cuh"
+#include "tridiagonal/merge.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kThreads = 64;
+
+// Every array has the pitch of T.
+template <class R>
+struct Level {
+  Tridiagonal t;
+  int half;
+  MergeArrays<R> arrays;
+  Matrices halves;  // Their eigenvectors, side by side: n rows of `half` columns.
+  Matrices u;       // Likewise, with the wanted columns of each merge.
+  Columns wanted;
+
+  FL_HOST_DEVICE int merges() const { return ceil_div(t.n, 2 * half); }
+  FL_DEVICE Merge<R> merge(int64_t index, int row) const {
+    return {arrays.from(index * t.pitch), t.coupling<R>(index), t.n, half, row};
+  }
+};
+
+// A block for each merge.
+template <class R>
+FL_KERNEL(1024, 1)
+deflate_kernel(Level<R> level) {
+  const int64_t index = blockIdx.x / level.merges();
+  if (level.t.skip[index]) return;
+  const Merge<R> merge = level.merge(index, blockIdx.x % level.merges() * 2 * level.half);
+  const Matrix<R> halves = Matrix<R>(level.halves, index).from(merge.first, 0);
+  for (int i = thread_index(); i < merge.size; i += block_threads()) {
+    place_entry(merge, i, [&](int row, int column) { return halves.load(row, column); });
+  }
+  sync_block();
+  if (warp_index() == 0) deflate(merge);
+}
+
+// Calls body(index, merge, i) for item number `item`, where each matrix has an item per row.
+template <class R, class Body>
+FL_DEVICE void with_row(const Level<R>& level, int64_t item, Body body) {
+  const int64_t index = item / level.t.n;
+  if (index >= level.t.batch || level.t.skip[index]) return;
+  const int row = item - index * level.t.n;
+  const Merge<R> merge = level.merge(index, row);
+  body(index, merge, row - merge.first);
+}
+
+template <class R, int kLanes>
+FL_KERNEL(kThreads, 1)
+secular_kernel(Level<R> level) {
+  with_row(level, global_thread_index() / kLanes, [&](int64_t index, const Merge<R>& merge, int j) {
+    if (!find_root<kLanes>(merge, j)) level.t.status[index].unconverged = 1;
+  });
+}
+
+template <class R, int kLanes>
+FL_KERNEL(kThreads, 1)
+weight_kernel(Level<R> level) {
+  with_row(level, global_thread_index() / kLanes,
+           [&](int64_t, const Merge<R>& merge, int i) { weigh<kLanes>(merge, i); });
+}
+
+// A warp for each column of U.
+template <class R>
+FL_KERNEL(256, 1)
+vector_kernel(Level<R> level) {
+  with_row(level, global_warp_index(), [&](int64_t index, const Merge<R>& merge, int j) {
+    const int place = merge.ranks[j] - level.wanted.first;
+    if (unsigned(place) >= unsigned(level.wanted.width)) return;
+    R* column = Matrix<R>(level.u, index).address(merge.first, place);
+    const MergedVector<R, kWarp> u(merge, j);
+    if (!(u.scale() > 0 && is_finite(u.scale()))) level.t.status[index].unconverged = 1;
+#pragma unroll 4
+    for (int i = lane_index(); i < merge.size; i += kWarp) column[i] = u[i] * u.scale();
+  });
+}
+
+template <class R>
+FL_HOST_DEVICE int tiles_per_half(const Level<R>& level) {
+  return ceil_div(level.half, kTile) * ceil_div(level.wanted.width, kTile);
+}
+
+// Multiplies each half's eigenvectors by its rows of U, a block for each tile.
+template <class R>
+FL_KERNEL(kTileThreads, kTileBlocks<R>)
+merge_product_kernel(Level<R> level, Matrices merged) {
+  const int n = level.t.n, half = level.half, halves = ceil_div(n, half);
+  const int number = blockIdx.x / tiles_per_half(level), tile = blockIdx.x % tiles_per_half(level);
+  const int index = number / halves, first = number % halves * half;
+  if (level.t.skip[index]) return;
+  const int row = tile % ceil_div(half, kTile) * kTile,
+            column = tile / ceil_div(half, kTile) * kTile;
+  const int depth = lesser(half, n - first), rows = depth - row;
+  const int columns = lesser(level.merge(index, first).size, level.wanted.width) - column;
+  if (rows <= 0 || columns <= 0) return;
+
+  TileProduct<R, false, true> product;
+  product.accumulate(Matrix<R>(level.halves, index).from(first + row, 0),
+                     Matrix<R>(level.u, index).from(first, column), rows, columns, depth);
+  product.store(Matrix<R>(merged, index).from(first + row, column), rows, columns);
+}
+
+// The same by a launch for each half.
+template <class R>
+void multiply_wide(const Level<R>& level, const Matrices& merged, Arena arena, Stream stream) {
+  const int n = level.t.n, half = level.half;
+  for (int first = 0; first < n; first += half) {
+    const int depth = lesser(half, n - first);
+    const int columns = lesser(level.wanted.width, n - first / (2 * half) * 2 * half);
+    ProductProblem problem{Dtype::kFloat32,
+                           level.t.batch,
+                           depth,
+                           columns,
+                           depth,
+                           level.halves.template from<R>(first, 0),
+                           level.u.template from<R>(first, 0),
+                           merged.from<R>(first, 0)};
+    problem.skip = level.t.skip;
+    product_wide(problem, arena, stream);
+  }
+}
+
+template <class R>
+void merge_level(const Level<R>& level, const Matrices& merged, Merging plan, Arena arena,
+                 Stream stream) {
+  const int64_t batch = level.t.batch, rows = batch * level.t.n;
+  const int sorters = lesser(plan.root_lanes > 1 ? 1024 : 256, round_up(2 * level.half, kWarp));
+  launch(deflate_kernel<R>, {batch * level.merges(), sorters}, stream, level);
+  with_size<1, kWarp>(plan.root_lanes, [&](auto size) {
+    constexpr int kLanes = decltype(size)::value;
+    const Launch shape{ceil_div(rows * kLanes, kThreads), kThreads};
+    launch(secular_kernel<R, kLanes>, shape, stream, level);
+    launch(weight_kernel<R, kLanes>, shape, stream, level);
+  });
+  launch(vector_kernel<R>, {ceil_div(rows * kWarp, 256), 256}, stream, level);
+  if (plan.wide_from && level.half >= plan.wide_from && level.wanted.width > kTile) {
+    return multiply_wide(level, merged, arena, stream);
+  }
+  const int64_t tiles = batch * ceil_div(level.t.n, level.half) * tiles_per_half(level);
+  launch(merge_product_kernel<R>, {tiles, kTileThreads, TileProduct<R, false, true>::kSharedBytes},
+         stream, level, merged);
+}
+
+template <class R>
+void solve(const Tridiagonal& t, R* values, const Matrices& vectors, Columns wanted, Merging plan,
+           Arena arena, Stream stream) {
+  const int n = t.n;
+  if (n <= plan.leaf) return solve_leaves(t, n, values, vectors, wanted, stream);
+  int levels = 1;
+  while (ceil_div(n, 1 << levels) > plan.leaf) ++levels;
+  // A multiple of 4 keeps every half aligned for 16-byte copies.
+  const int leaf = round_up(ceil_div(n, 1 << levels), 4), widest = leaf << (levels - 1);
+  const int64_t pitch = t.pitch, places = t.batch * pitch;
+  const auto take_columns = [&](int count) {
+    return Matrices{arena.take<R>(places * count), pitch * count, 1, pitch, false};
+  };
+  const Matrices halves[2] = {take_columns(widest), take_columns(levels > 1 ? widest / 2 : 0)};
+  const MergeArrays<R> arrays{values,
+                              arena.take<Pole<R>>(places),
+                              arena.take<Pole<R>>(places),
+                              arena.take<Root<R>>(places),
+                              arena.take<Member<R>>(places),
+                              arena.take<Deflated<R>>(places),
+                              arena.take<int>(places),
+                              arena.take<int>(places)};
+  const Matrices u = take_columns(greater(wanted.width, levels > 1 ? widest : 0));
+
+  solve_leaves(t, leaf, values, halves[(levels - 1) % 2], {0, leaf}, stream);
+  for (int above = levels - 1, half = leaf; above >= 0; --above, half *= 2) {
+    const Level<R> level{
+        t, half, arrays, halves[above % 2], u, above ? Columns{0, 2 * half} : wanted};
+    merge_level(level, above ? halves[1 - above % 2] : vectors, plan, arena, stream);
+  }
+}
+
+}  // namespace
+
+void divide_and_conquer(const Tridiagonal& t, void* values, const Matrices& vectors, Columns wanted,
+                        Merging plan, Arena arena, Stream stream) {
+  with_scalar(t.dtype, [&](auto scalar) {
+    solve(t, static_cast<Real<decltype(scalar)>*>(values), vectors, wanted, plan, arena, stream);
+  });
+}
+
+}  // namespace fl

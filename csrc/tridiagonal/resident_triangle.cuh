@@ -1,0 +1,231 @@
+// The lower triangle of a Hermitian matrix, held by P×P threads while it is reduced.
+//
+// Thread (r, c) has the entries (r + P a, c + P b) with b ≤ a, so that all stay equally busy as the
+// matrix shrinks. Those with b = a make up whole squares on the diagonal, both triangles of them.
+// A thread works through cells of 4×4 of its entries, or 2×2 of the wider types. The first rows of
+// cells lie in registers, and the others in shared memory. The reduction removes the last rows
+// first, so the slower store empties first.
+#pragma once
+
+#include "core/collective.cuh"
+#include "core/matrix.cuh"
+
+namespace fl {
+
+// kHeld rows of cells lie in registers, of at most kMost.
+template <class T, int kGrid, int kHeldRows, int kMostRows>
+struct TriangleShape {
+  using Scalar = T;
+  static constexpr int P = kGrid, kHeld = kHeldRows, kMost = kMostRows;
+  static constexpr int kCell = sizeof(T) == 4 ? 4 : 2, kThreads = P * P, kCellRows = kCell * P;
+  // A warp has 8 values of r and 4 of c, so that many warps have parts of a row's or column's sum.
+  static constexpr int kRowParts = P / 4, kColumnParts = P / 8;
+
+  // A thread's entries of a vector that belong to one cell, or a row of its cell.
+  struct alignas(16) Run {
+    T at[kCell];
+  };
+
+  // Entry r + P (kCell A + e) is runs[A][r].at[e], which is called slot (A P + r) kCell + e.
+  struct Vector {
+    Run runs[kMost][P];
+
+    FL_DEVICE T& operator[](int slot) { return reinterpret_cast<T*>(runs)[slot]; }
+    FL_DEVICE static int slot_of(unsigned i) {
+      return i / kCellRows * kCellRows + i % P * kCell + i / P % kCell;
+    }
+    FL_DEVICE static int entry_of(unsigned slot) {
+      return slot / kCellRows * kCellRows + slot / kCell % P + slot % kCell * P;
+    }
+  };
+
+  // The pending update is A - v wᴴ - w vᴴ, and x is to be multiplied.
+  struct Vectors {
+    Vector v, w, x;
+  };
+
+  // The runs that a block keeps in shared memory for the rows of cells before this one.
+  FL_HOST_DEVICE static constexpr int runs_before(int A) {
+    return (triangle_size(A) - triangle_size(kHeld)) * kCell * kThreads;
+  }
+};
+
+template <class Shape>
+class ResidentTriangle {
+  using T = typename Shape::Scalar;
+  using Run = typename Shape::Run;
+  using Vector = typename Shape::Vector;
+  using Vectors = typename Shape::Vectors;
+  static constexpr int P = Shape::P, kCell = Shape::kCell, kHeld = Shape::kHeld,
+                       kMost = Shape::kMost;
+
+ public:
+  const int r = threadIdx.x % 8 + warp_index() % (P / 8) * 8;
+  const int c = lane_index() / 8 + warp_index() / (P / 8) * 4;
+
+  FL_DEVICE explicit ResidentTriangle(Run* shared) : shared_(shared + threadIdx.x) {}
+
+  // Calls visit(a, b, entry) for the thread's entries in the first rows of cells. With kFresh
+  // they have no values yet.
+  template <bool kFresh, class Visit>
+  FL_DEVICE void for_each(int cells, Visit visit) {
+#pragma unroll
+    for (int A = 0; A < kHeld; ++A) {
+      if (A >= cells) break;
+#pragma unroll
+      for (int a = A * kCell; a < (A + 1) * kCell; ++a) {
+#pragma unroll
+        for (int b = 0; b <= a; ++b) visit(a, b, held_[a][b]);
+      }
+    }
+#pragma unroll 1
+    for (int A = kHeld; A < cells && kMost > kHeld; ++A) {
+#pragma unroll 1
+      for (int B = 0; B <= A; ++B) {
+        Cell cell = kFresh ? Cell{} : read(A, B);
+#pragma unroll
+        for (int e = 0; e < kCell * kCell; ++e) {
+          visit(A * kCell + e / kCell, B * kCell + e % kCell, cell.rows[e / kCell].at[e % kCell]);
+        }
+        write(A, B, cell);
+      }
+    }
+  }
+
+  // What a pass gives: this warp's parts of A x, and a row of the updated matrix.
+  struct Products {
+    Vector *parts, *row;
+    int last_a;  // The rows a ≤ last_a take part.
+    bool keeps;  // Whether this thread has entries of the wanted row, which is its last.
+  };
+
+  // Applies the pending update and multiplies by x. Adds the thread's terms of xᴴ A x and, over
+  // its rows, of xᴴ x.
+  template <int kCells = kMost>
+  FL_DEVICE void pass(const Vectors& rows, const Vectors& columns, const Products& out,
+                      Real<T> (&terms)[2]) {
+    // Each number of rows has its own code without branches, which two warps need to fill a
+    // scheduler.
+    if constexpr (kCells > 1) {
+      if (out.last_a < (kCells - 1) * kCell) return pass<kCells - 1>(rows, columns, out, terms);
+    }
+    Run column_sums[kCells] = {};
+#pragma unroll
+    for (int A = kCells - 1; A >= 0; --A) {
+      RowOfCells row(*this, rows, A);
+#pragma unroll
+      for (int B = 0; B <= A; ++B) {
+        Cell cell;
+        if (A >= kHeld) cell = read(A, B);
+        row.visit(columns, B, column_sums[B], [&](int e, int f) -> T& {
+          return A < kHeld ? held_[A * kCell + e][B * kCell + f] : cell.rows[e].at[f];
+        });
+        if (A >= kHeld) write(A, B, cell);
+      }
+      row.finish(out, terms);
+      finish_columns(columns, A, column_sums[A], out, terms);
+    }
+    if (out.keeps) keep_row(kCells - 1, out.last_a, *out.row);
+  }
+
+ private:
+  struct Cell {
+    Run rows[kCell];
+  };
+
+  T held_[kHeld * kCell][kHeld * kCell];  // Only [a][b] with b ≤ a is used.
+  Run* const shared_;
+
+  FL_DEVICE Run& stored(int A, int B, int e) const {
+    return shared_[Shape::runs_before(A) + (B * kCell + e) * Shape::kThreads];
+  }
+
+  FL_DEVICE Cell read(int A, int B) const {
+    Cell cell;
+#pragma unroll
+    for (int e = 0; e < kCell; ++e) cell.rows[e] = stored(A, B, e);
+    return cell;
+  }
+
+  FL_DEVICE void write(int A, int B, const Cell& cell) const {
+#pragma unroll
+    for (int e = 0; e < kCell; ++e) stored(A, B, e) = cell.rows[e];
+  }
+
+  class RowOfCells {
+   public:
+    FL_DEVICE RowOfCells(const ResidentTriangle& owner, const Vectors& rows, int A)
+        : r_(owner.r),
+          c_(owner.c),
+          A_(A),
+          v_(rows.v.runs[A][r_]),
+          w_(rows.w.runs[A][r_]),
+          x_(rows.x.runs[A][r_]) {}
+
+    template <class Entry>
+    FL_DEVICE void visit(const Vectors& columns, int B, Run& column_sums, Entry entry) {
+      const bool triangular = B == A_;
+      const Run v = columns.v.runs[B][c_], w = columns.w.runs[B][c_], x = columns.x.runs[B][c_];
+#pragma unroll
+      for (int e = 0; e < kCell; ++e) {
+#pragma unroll
+        for (int f = 0; f < kCell; ++f) {
+          if (triangular && f > e) continue;
+          T& a = entry(e, f);
+          a = subtract_product(a, v_.at[e], conj(w.at[f]));
+          a = subtract_product(a, w_.at[e], conj(v.at[f]));
+          sums_.at[e] = add_product(sums_.at[e], a, x.at[f]);
+          if (triangular && f == e) continue;
+          column_sums.at[f] = add_product(column_sums.at[f], conj(a), x_.at[e]);
+        }
+      }
+    }
+
+    FL_DEVICE void finish(const Products& out, Real<T> (&terms)[2]) const {
+#pragma unroll
+      for (int e = 0; e < kCell; ++e) {
+        terms[0] += real_dot(x_.at[e], sums_.at[e]);
+        terms[1] += squared(x_.at[e]);
+      }
+      const T sum = scattered_sum<16, 8>(sums_.at);
+      T& place = out.parts[c_ / 4].runs[A_][r_].at[c_ % 4 / (4 / kCell)];
+      if (c_ % (4 / kCell) == 0) place = sum;
+    }
+
+   private:
+    const int r_, c_, A_;
+    const Run v_, w_, x_;
+    Run sums_ = {};
+  };
+
+  FL_DEVICE void finish_columns(const Vectors& columns, int B, const Run& sums, const Products& out,
+                                Real<T> (&terms)[2]) const {
+    const Run x = columns.x.runs[B][c];
+#pragma unroll
+    for (int f = 0; f < kCell; ++f) terms[0] += real_dot(x.at[f], sums.at[f]);
+    const T sum = scattered_sum<4, 1>(sums.at);
+    T& place = out.parts[Shape::kRowParts + r / 8].runs[B][c].at[r % 8 / (8 / kCell)];
+    if (r % (8 / kCell) == 0) place = sum;
+  }
+
+  FL_DEVICE void keep_row(int A, int wanted, Vector& row) const {
+    if (A >= kHeld) {
+#pragma unroll
+      for (int B = 0; B <= A; ++B) row.runs[B][c] = stored(A, B, wanted % kCell);
+      return;
+    }
+#pragma unroll
+    for (int a = A * kCell; a < (A + 1) * kCell; ++a) {
+      if (a != wanted) continue;
+#pragma unroll
+      for (int B = 0; B <= A; ++B) {
+        Run run = {};
+#pragma unroll
+        for (int f = 0; f < kCell && B * kCell + f <= a; ++f) run.at[f] = held_[a][B * kCell + f];
+        row.runs[B][c] = run;
+      }
+    }
+  }
+};
+
+}  // namespace fl

@@ -1,0 +1,70 @@
+// Real symmetric tridiagonal matrices T: the reduction A = Q T Qᴴ, and the eigenproblem of T.
+#pragma once
+
+#include "core/arena.h"
+
+namespace fl {
+
+// What is known of a matrix. The reduction works on it scaled to a largest entry in [1, 2).
+struct Status {
+  int largest;      // The leading bits of the largest magnitude.
+  int coupled;      // Whether any entry off the diagonal is non-zero.
+  int unconverged;  // Set by the solvers of T.
+};
+
+struct Tridiagonal {
+  Dtype dtype;  // Of A.
+  int64_t batch;
+  int n, pitch;
+  void *diagonals, *couplings;
+  Status* status;
+  int* skip;  // Non-zero for a matrix that is diagonal or not finite. It has no T.
+
+  template <class R>
+  FL_HOST_DEVICE R* diagonal(int64_t index) const {
+    return static_cast<R*>(diagonals) + index * pitch;
+  }
+  // Entry i couples i with i + 1.
+  template <class R>
+  FL_HOST_DEVICE R* coupling(int64_t index) const {
+    return static_cast<R*>(couplings) + index * pitch;
+  }
+};
+
+// One launch of the on-chip reduction. It runs until the matrix has the next stage's size.
+struct ReductionStage {
+  int size;
+  int threads;       // 64 or 256.
+  int side;          // A team of side×side blocks holds a matrix.
+  int teams;         // Matrices in flight, if side > 1.
+  int shared_bytes;  // The most that a block may use.
+};
+
+// How a stage holds its matrix: the rows that a block has room for, and those in registers.
+struct StageShape {
+  int most_rows, register_rows, shared_bytes;
+};
+StageShape stage_shape(Dtype dtype, const ReductionStage& stage);
+
+// Columns beyond the first stage's size are reduced from global memory, in panels of this width.
+constexpr int kStreamedPanel = 32;
+
+// Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
+// first is the identity. `vectors` may be null.
+void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus,
+                    const std::vector<ReductionStage>& stages, Arena arena, Stream stream);
+
+// Both solvers write the ascending eigenvalues to `values`, at the pitch of T.
+void bisect(const Tridiagonal& t, void* values, int lanes, Stream stream);
+
+struct Merging {
+  int leaf;        // The most rows that one block solves: 32, 64 or 128.
+  int root_lanes;  // For each root of a secular equation above that: 1, or a warp.
+  int wide_from;   // Halves of this size or more are multiplied by wide products. 0 for none.
+};
+
+// The real `vectors` receive the wanted eigenvectors.
+void divide_and_conquer(const Tridiagonal& t, void* values, const Matrices& vectors, Columns wanted,
+                        Merging plan, Arena arena, Stream stream);
+
+}  // namespace fl

@@ -1,0 +1,106 @@
+"""QR: the gate on every family, kernel and shape, and LAPACK's signs and packed form."""
+
+import forced_plans
+import pytest
+import torch
+from support import DTYPES, GPUS, assert_same, every_rectangle, layouts, name
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families, gates
+
+
+def check(A, modes=("reduced", "complete")):
+    for mode in modes:
+        Q, R = fl.qr(A, mode)
+        assert gates.qr(A, Q, R) <= 1, mode
+    assert_same(fl.qr(A, "r").R, R[..., : min(A.shape[-2:]), :])
+
+
+SMALL = [(1, 1), (3, 3), (4, 2), (1, 4), (5, 8), (8, 7), (16, 16), (9, 2), (17, 17), (2, 33)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_small_shapes(device, dtype):
+    for shape in [*SMALL, (32, 32), (45, 19)]:
+        check(every_rectangle(shape, dtype, device))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(70, 70), (131, 40), (37, 150), (300, 21)], ids=str)
+def test_several_strips(native, shape, dtype):
+    check(every_rectangle(shape, dtype, native, share=5), ["reduced"])
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize(
+    ("shape", "width", "team", "strip_rows"),
+    [((50, 50), 8, 1, 20), ((101, 23), 16, 3, 16), ((41, 70), 32, 2, 0), ((90, 9), 4, 9, 0)],
+    ids=str,
+)
+def test_panels(native, shape, width, team, strip_rows, dtype):
+    with forced_plans.qr_panels(width, team, strip_rows), forced_plans.reflector_panels(32):
+        A = every_rectangle(shape, dtype, native, share=5)
+        assert fl.explain("qr", A).settings["team"] == team
+        check(A)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("gpu", GPUS)
+@pytest.mark.parametrize("native", ["cuda"], indirect=True)
+def test_large_shapes(native, pretend, gpu, dtype):
+    with pretend(GPUS[gpu]):
+        for shape in [(256, 256), (513, 513), (1100, 1100), (5000, 70), (300, 2000), (70001, 5)]:
+            check(every_rectangle(shape, dtype, native), ["reduced"])
+
+
+@pytest.mark.parametrize("shape", [(4096, 4096), (262144, 128)], ids=str)
+@pytest.mark.xdist_group("memory")
+def test_huge_shapes(cuda, shape):
+    for family in families.RECTANGULAR:
+        check(families.rectangular(family, (1, *shape), torch.float32, cuda), ["reduced"])
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.parametrize("dtype", DTYPES[1::2], ids=name)
+@pytest.mark.parametrize("paneled", [False, True])
+@pytest.mark.parametrize("shape", [(3, 3), (7, 5), (6, 11), (40, 23), (20, 37)], ids=str)
+def test_the_results_are_lapacks(native, shape, paneled, dtype):
+    A = torch.cat([families.rectangular(f, (1, *shape), dtype) for f in ("gaussian", "triangular")])
+    with forced_plans.qr_panels(8, 2, 16 if paneled else 1000):
+        (packed, tau), (Q, R) = fl.geqrf(A.to(native)), fl.qr(A.to(native), "complete")
+    theirs = *torch.geqrf(A), *torch.linalg.qr(A, "complete")
+    torch.testing.assert_close((packed, tau, Q, R), theirs, check_device=False)
+    count = min(shape)
+    product = torch.linalg.householder_product(packed[..., :count], tau)
+    torch.testing.assert_close(product, Q[..., :count])
+    torch.testing.assert_close(torch.ormqr(packed[..., :count], tau, R), A.to(native))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
+@pytest.mark.parametrize("shape", [(3, 2), (9, 12), (40, 36)], ids=str)
+@pytest.mark.parametrize("strip_rows", [16, 1000])
+def test_layouts_and_a_neighbours_nan_change_nothing(native, shape, strip_rows, dtype):
+    A = families.rectangular("gaussian", (3, *shape), dtype, native)
+    with forced_plans.qr_panels(8, 2, strip_rows):
+        expected = fl.qr(A)
+        for view in layouts(A):
+            assert_same(fl.qr(view), expected)
+        A[1, 0, 0] = torch.nan
+        Q, R = fl.qr(A)
+    assert_same((Q[::2], R[::2]), tuple(x[::2] for x in expected))
+    assert R[1].isnan().any()
+
+
+@pytest.mark.parametrize("shape", [(0, 3, 2), (2, 0, 3), (2, 3, 0), (2, 1, 4, 3), (3, 4)], ids=str)
+@pytest.mark.parametrize("mode", ["reduced", "complete", "r"])
+def test_shapes_are_torchs(device, shape, mode):
+    A = torch.randn(shape, dtype=torch.float64, device=device)
+    torch.testing.assert_close(tuple(fl.qr(A, mode)), tuple(torch.linalg.qr(A, mode)))
+
+
+def test_a_failed_matrix_has_a_zero_gradient(device):
+    A = torch.randn(2, 4, 3, device=device)
+    A[1, 1, 1] = torch.nan
+    Q, R = fl.qr(A.requires_grad_())
+    (grad,) = torch.autograd.grad(Q[0].sum() + R[0].sum(), A)
+    assert grad[0].isfinite().all() and not grad[1].any()

@@ -1,0 +1,87 @@
+"""Plans for QR and the SVD."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from .._target import Gpu
+from .plan import Plan, ceil_div, round_up
+from .reflectors import LANE_BYTES, Reflecting, panels, plan_reflecting, strips
+
+# Microseconds: a panel's step, a team's exchange, and the launches that apply a panel; then a
+# block's pass over a million bytes of its slab, and the GPU's over as many of the other columns.
+_STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.5, 40.0, 10.0, 2.0
+_PANEL_SCRATCH = 12288
+
+
+class _Paneling(NamedTuple):
+    microseconds: float
+    width: int
+    team: int
+
+
+def _paneling(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> _Paneling:
+    """Wide panels pass over the other columns less often, but need more blocks to hold them."""
+    sms, count = gpu.multiprocessors, min(rows, columns)
+
+    def costed(width: int) -> _Paneling:
+        size = rows * width * dtype.itemsize
+        needed = ceil_div(size, gpu.shared_bytes - _PANEL_SCRATCH)
+        team = min(sms, max(needed, min(sms // batch, size // 2**16)))
+        slab = size / team / 1e6 * (1 if needed <= sms else 8)
+        step = _STEP + _EXCHANGE * (team > 1) + _SLAB_PASS * slab
+        update = _UPDATE + _TRAILING_PASS * batch * rows * columns * dtype.itemsize / 2e6
+        total = ceil_div(batch, sms // team) * count * step + (columns - 1) // width * update
+        return _Paneling(total, width, team)
+
+    return min(costed(width) for width in (4, 8, 16, 32, 64, 128) if width < max(2 * count, 8))
+
+
+def _strip_rows(dtype: torch.dtype) -> int:
+    return 32 * LANE_BYTES // dtype.itemsize
+
+
+def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> Reflecting:
+    return strips(dtype, batch, rows, columns, gpu)
+
+
+def plan_qr(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
+) -> Plan:
+    if max(rows, columns) <= 16:
+        return Plan("native", "qr_team", "Householder QR in the registers of a few lanes")
+    settings: dict[str, Any] = {}
+    steps, paneled, team = [], 0, 1
+    if (excess := rows - _strip_rows(dtype)) > 0:
+        _, width, team = _paneling(dtype, batch, rows, columns, gpu)
+        paneled = min(rows, columns, round_up(excess, width))
+        settings = {
+            "panel_columns": paneled,
+            "panels": panels(dtype, rows, gpu)._replace(width=width)._asdict(),
+            "team": team,
+            "teams": gpu.multiprocessors // team,
+            "shared_bytes": gpu.shared_bytes,
+        }
+        steps.append(f"{paneled} columns in panels of {width}, each in {team} blocks")
+    if paneled < min(rows, columns):
+        settings["strips"] = _strips(dtype, batch, rows - paneled, columns - paneled, gpu)._asdict()
+        steps.append("strips in registers")
+    algorithm = f"Householder QR of {', then '.join(steps)}"
+    if q_columns:
+        back = plan_reflecting(dtype, batch, rows, q_columns, gpu)
+        settings["back"] = back._asdict()
+        algorithm += f"; Q by {back}"
+    return Plan("native", "qr_large", algorithm, settings=settings, teams_up=team > 1)
+
+
+SVD_THREAD = Plan("native", "svd_thread", "one-sided Jacobi in registers, a thread per matrix")
+SVD_BY_GRAM = Plan("native", "scale", "eigenproblem of the Gram matrix in double precision")
+SVD_BY_DILATION = Plan("native", "scale", "eigenproblem of the Hermitian dilation")
+
+
+def plan_svd(dtype: torch.dtype, rows: int, columns: int, gpu: Gpu) -> Plan:
+    """Squaring costs half of the digits, which single precision can borrow from double."""
+    if max(rows, columns) <= 4:
+        return SVD_THREAD
+    single = dtype.to_real() is torch.float32
+    return SVD_BY_GRAM if single and not gpu.is_consumer else SVD_BY_DILATION

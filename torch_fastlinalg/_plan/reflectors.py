@@ -1,0 +1,53 @@
+"""Plans for multiplying by a product of reflectors: see csrc/reflectors/reflectors.h."""
+
+from typing import NamedTuple
+
+import torch
+
+from .._target import Gpu
+from .plan import ceil_div, round_up
+
+# A lane of a strip holds 128 bytes of each of 4 columns.
+LANE_BYTES, GROUP_COLUMNS = 128, 4
+
+
+class Reflecting(NamedTuple):
+    lanes: int = 0
+    threads: int = 0
+    width: int = 0
+    wide: bool = False
+    blocks: int = 0
+    least_share: int = 192
+
+    def __str__(self) -> str:
+        return "strips in registers" if self.lanes else f"panels of {self.width} as products"
+
+
+def least_lanes(dtype: torch.dtype, rows: int) -> int:
+    return 1 << (ceil_div(rows * dtype.itemsize, LANE_BYTES) - 1).bit_length()
+
+
+def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> Reflecting:
+    """More lanes than a column needs shorten each step, while there are schedulers to spare."""
+    lanes, groups = least_lanes(dtype, rows), ceil_div(columns, GROUP_COLUMNS)
+    most = min(32, 4 * lanes)
+    while lanes < most and (
+        2 * groups * lanes <= 32 or batch * groups * lanes <= 64 * gpu.multiprocessors
+    ):
+        lanes *= 2
+    return Reflecting(lanes, min(128, round_up(groups * lanes, 32)))
+
+
+def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
+    wide = dtype is torch.float32 and gpu.warpgroups
+    return Reflecting(width=256 if rows >= 2048 else 128, wide=wide, blocks=gpu.multiprocessors)
+
+
+def plan_reflecting(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu
+) -> Reflecting:
+    """Strips take half the time of panels for 64x256, and twice their time for 60x1024."""
+    short = rows <= (256 if dtype is torch.float32 else 128)
+    if least_lanes(dtype, rows) <= 32 and (short or columns <= 32 or gpu.is_consumer):
+        return strips(dtype, batch, rows, columns, gpu)
+    return panels(dtype, rows, gpu)
