@@ -3,8 +3,6 @@
 import contextlib
 from unittest import mock
 
-import torch
-
 from torch_fastlinalg._backends.native import inverse
 from torch_fastlinalg._ops.registry import forget_plans
 from torch_fastlinalg._plan import cholesky, eigh, products, qr
@@ -19,7 +17,10 @@ def stages_of(kind, dtype):
     n = {4: 170, 8: 126, 16: 78}[dtype.itemsize]
     return {
         "overflowing": (n, [(n, 64, 1, 1, 60000), (60, 256, 1, 1, 0), (30, 64, 1, 1, 0)]),
-        "teams": (70, [(70, 256, 5, 1, 0), (67, 256, 2, 2, 0), (60, 256, 1, 1, 0)]),
+        "teams": (
+            70,
+            [(70, 256, 5, 1, 0), (67, 256, 3, 1, 0), (64, 256, 2, 2, 0), (60, 256, 1, 1, 0)],
+        ),
         "streamed": (131, [(67, 256, 1, 1, 0)]),
     }[kind]
 
@@ -48,7 +49,7 @@ def workspace_limit(limit):
 
 def wide_products():
     def wide(dtype, batch, rows, columns, depth, gpu):
-        return gpu.warpgroups and dtype is torch.float32
+        return products.has_wide_tiles(dtype, gpu)
 
     return replanned(products, _is_wide=wide)
 
@@ -56,7 +57,7 @@ def wide_products():
 @contextlib.contextmanager
 def reflector_panels(width=96):
     def plan(dtype, batch, rows, columns, gpu):
-        wide = gpu.warpgroups and dtype is torch.float32
+        wide = products.has_wide_tiles(dtype, gpu)
         return Reflecting(width=width, wide=wide, blocks=8, least_share=40)
 
     with replanned(eigh, plan_reflecting=plan), replanned(qr, plan_reflecting=plan):
@@ -74,8 +75,8 @@ def pivoting_team(team):
 
 def merges(root_lanes, wide_from=0):
     def plan(dtype, batch, n, gpu):
-        wide = gpu.warpgroups and dtype.to_real() is torch.float32
-        return {"leaf": 32, "root_lanes": root_lanes, "wide_from": wide_from * wide}
+        wide = products.has_wide_tiles(dtype.to_real(), gpu)
+        return {"leaf": 32, "root_lanes": root_lanes, "wide_from": wide_from * wide, "blocks": 2}
 
     return replanned(eigh, _merging=plan)
 
@@ -85,4 +86,7 @@ def small_leaves():
 
 
 def narrow_panels():
-    return replanned(cholesky, _panel_width=lambda dtype, batch, n, gpu: 256 * gpu.warpgroups)
+    return replanned(
+        cholesky,
+        _panel_width=lambda dtype, batch, n, gpu: 256 * products.has_wide_tiles(dtype, gpu),
+    )

@@ -24,7 +24,17 @@ def comparable(op, result):
 
 def main(place):
     count = 0
-    for op in ["eigh", "eigvalsh", "cholesky", "cholesky_ex", "solve_triangular", "qr", "geqrf", "svd", "svdvals"]:
+    for op in [
+        "eigh",
+        "eigvalsh",
+        "cholesky",
+        "cholesky_ex",
+        "solve_triangular",
+        "qr",
+        "geqrf",
+        "svd",
+        "svdvals",
+    ]:
         source = "qr" if op == "geqrf" else op
         (info,) = (info for info in op_db if info.name == f"linalg.{source}")
         for dtype in DTYPES:

@@ -54,6 +54,13 @@ def test_panels(narrow_panels, family):
     assert gates.cholesky(A, L.mH if upper else L) <= 1
 
 
+@pytest.mark.parametrize("upper", [False, True])
+def test_panels_in_double_precision(narrow_panels, upper):
+    A = families.make("brownian" if upper else "wishart", 1, 530, torch.float64, narrow_panels)
+    L = fl.cholesky(poison(A, upper), upper=upper)
+    assert gates.cholesky(A, L.mH if upper else L) <= 1
+
+
 def test_failures_and_jitter_with_panels(narrow_panels):
     A = families.make("wishart", 3, 259, torch.float32, narrow_panels)
     A[0, 70, 70], A[2, 258, 3] = -1e-3, torch.nan

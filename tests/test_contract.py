@@ -24,6 +24,8 @@ def op(request):
 @pytest.mark.parametrize("upper", [False, True])
 @pytest.mark.parametrize("n", SIZES)
 def test_layout_and_unread_triangle_change_nothing(device, op, n, upper, dtype):
+    if n > 100 and device != "cuda" and dtype.is_complex and op is OPS["eigh"]:
+        n = 70  # A team of blocks is slow to emulate.
     A = families.make("wishart", 2, n, dtype, device)
     expected = op(A, upper)
     for view in layouts(poison(A, upper)):

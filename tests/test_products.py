@@ -5,7 +5,7 @@ import itertools
 import forced_plans
 import pytest
 import torch
-from support import DTYPES, assert_same, layouts, name
+from support import DTYPES, GPUS, assert_same, layouts, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import gates
@@ -38,15 +38,18 @@ def test_each_kernel_in_each_order(device, dtype):
 
 
 @pytest.mark.parametrize("shape", [(128, 32, 128), (130, 100, 257), (40, 1100, 33), (33, 1, 33)])
-def test_wide_products(native, shape):
-    A, B = operands(*shape, torch.float32, native, 2)
-    with forced_plans.wide_products():
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+def test_wide_products(native, pretend, shape, dtype):
+    A, B = operands(*shape, dtype, native, 2)
+    # On so small a GPU, a block has several tiles.
+    with forced_plans.wide_products(), pretend(GPUS["h100"]._replace(multiprocessors=5)):
         for X, Y in itertools.product((A, A.mT.contiguous().mT), (B, B.mT.contiguous().mT)):
             assert error(A, B, fl.matmul(X, Y)) <= 1
 
 
-def test_wide_products_of_triangles(native):
-    L = (torch.randn(2, 260, 260, device=native) / 30 + torch.eye(260, device=native)).tril()
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+def test_wide_products_of_triangles(native, dtype):
+    L = (torch.randn(2, 260, 260) / 30 + torch.eye(260)).tril().to(native, dtype)
 
     def results():
         A = (L @ L.mT).requires_grad_()

@@ -16,7 +16,19 @@ def check(A, modes=("reduced", "complete")):
     assert_same(fl.qr(A, "r").R, R[..., : min(A.shape[-2:]), :])
 
 
-SMALL = [(1, 1), (3, 3), (4, 2), (1, 4), (5, 8), (8, 7), (16, 16), (9, 2), (17, 17), (2, 33)]
+SMALL = [
+    (1, 1),
+    (3, 3),
+    (4, 2),
+    (1, 4),
+    (5, 8),
+    (8, 7),
+    (16, 16),
+    (9, 2),
+    (17, 17),
+    (2, 33),
+    (33, 8),
+]
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)

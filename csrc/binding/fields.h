@@ -32,7 +32,7 @@ FL_FIELDS(PivotedProblem, dtype, batch, n, width, a, factor, pivots, ranks, info
 FL_FIELDS(EighProblem, dtype, batch, n, a, values, vectors, info)
 FL_FIELDS(Columns, first, width)
 FL_FIELDS(ReductionStage, size, threads, side, teams, shared_bytes)
-FL_FIELDS(Merging, leaf, root_lanes, wide_from)
+FL_FIELDS(Merging, leaf, root_lanes, wide_from, blocks)
 FL_FIELDS(Reflecting, lanes, threads, width, wide, blocks, least_share)
 FL_FIELDS(EighPlan, wanted, stages, bisection_lanes, merging, back)
 FL_FIELDS(QrProblem, dtype, batch, rows, columns, a, r, r_rows, q, q_columns, taus)
@@ -42,7 +42,7 @@ FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
 FL_FIELDS(SolveProblem, dtype, batch, n, systems, triangle, b, x, upper, unit, twice)
 FL_FIELDS(ProductProblem, dtype, batch, rows, columns, depth, a, b, out, factor, addend, skip,
-          a_part, b_part, result, scale, witness, diagonal, splits)
+          a_part, b_part, result, scale, witness, diagonal, splits, blocks)
 FL_FIELDS(Squares, side)
 FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, seed, columns, scale, weights,
           solved)

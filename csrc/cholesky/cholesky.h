@@ -34,13 +34,13 @@ void cholesky_block(const CholeskyProblem& problem, Stream stream);   // n ≤ 1
 struct Tiling {
   int blocks;       // The most that one launch over tiles uses.
   int panel_width;  // For cholesky_panels; a multiple of 256.
-  bool
-      links;  // Whether the task that finishes a row's last product also factors its diagonal tile.
+  // Whether the task that finishes a row's last product also factors its diagonal tile.
+  bool links;
 };
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
-// For huge float32 matrices. Needs warpgroup products.
+// For huge matrices in float64, and in float32 with warpgroup products.
 void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
 // The steps of cholesky_tiles. The first factors columns from which all earlier ones have been
@@ -77,7 +77,7 @@ struct PivotedProblem {
   int64_t *pivots, *ranks;
   int* info;
   double tolerance;  // Of a pivot, relative to the first.
-  int threads;       // Of a block, up to 512.
+  int threads;       // Of a block, up to 1024.
   int team;          // The blocks that share a matrix. All teams must run at the same time.
 };
 

@@ -1,31 +1,65 @@
-// Cholesky of huge float32 matrices, by recursion over the columns.
+// Cholesky of huge real matrices, by recursion over the columns.
 //
 // The left half is factored, subtracted from the right half, and then that is factored, so nearly
-// all of the work is in deep products (product/halves.cu). The recursion ends at panels, which the
-// tiled kernel factors and this file splits into float16 halves for those products.
+// all of the work is in deep products. The recursion ends at panels, which the tiled kernel
+// factors. In float32 this file then splits them into float16 halves for those products
+// (product/halves.cu).
 #include "cholesky/cholesky.h"
 #include "product/halves.cuh"
+#include "product/product.h"
 
 namespace fl {
 namespace {
 
-// A block for each tile of the panel's columns: zeros above the panel, halves below it.
+// A block for each tile below the panel.
 FL_KERNEL(kTileThreads, 1)
-split_kernel(CholeskyProblem problem, Halves halves, Columns panel) {
-  const int n = problem.n, down = halves.bands * kBand / kTile,
-            across = ceil_div(panel.width, kTile);
-  const int index = blockIdx.x / (down * across), row = blockIdx.x % down * kTile;
+split_kernel(CholeskyProblem problem, Halves halves, Columns panel, int down) {
+  const int across = panel.width / kTile, index = blockIdx.x / (down * across);
+  const int row = panel.first + panel.width + blockIdx.x % down * kTile;
   const int column = panel.first + blockIdx.x / down % across * kTile;
-  const bool above = row < panel.first;
-  if (!above && (row < panel.first + panel.width || panel.first + panel.width == n)) return;
-  const Matrix<float> l = Matrix<float>(problem.factor, index).from(row, column);
-  const int i = threadIdx.x % kTile;
-  const float scale = row_scale(Matrix<float>(problem.a, index), n, row + i);
+  const float scale =
+      row_scale(Matrix<float>(problem.a, index), problem.n, row + threadIdx.x % kTile);
   auto& tile = *shared_memory<TileColumns<float>>();
-  tile.load(l, above ? 0 : n - row, kTile);
+  tile.load(Matrix<float>(problem.factor, index).from(row, column), problem.n - row, kTile);
   sync_block();
-  if (above) return tile.store(l, kTile, n - column);
   store_halves(tile, scale, row, *halves.at(index, row, column));
+}
+
+// Zeros above the panels. A block for each stored column, or row.
+template <class R>
+FL_KERNEL(kTileThreads, 1)
+clear_above_kernel(CholeskyProblem problem, int width) {
+  const int n = problem.n, line = blockIdx.x % n, first = line / width * width;
+  const Matrix<R> l(problem.factor, blockIdx.x / n);
+  R* entries = l.data + int64_t(line) * n;
+  const int end = l.row_major() ? n : first;
+#pragma unroll 8
+  for (int i = (l.row_major() ? first + width : 0) + thread_index(); i < end; i += kTileThreads)
+    entries[i] = 0;
+}
+
+void subtract(const CholeskyProblem& problem, const Halves& halves, Columns left, Columns right,
+              Arena arena, Stream stream) {
+  // Until the first update, the columns to the right are still in A.
+  const Matrices& minuend = left.first ? problem.factor : problem.a;
+  if (problem.dtype == Dtype::kFloat32) {
+    return product_halves(
+        {problem.batch, problem.n, problem.a, minuend, problem.factor, halves, left, right},
+        stream);
+  }
+  const Matrices known = problem.factor.from<double>(right.first, left.first);
+  ProductProblem update{problem.dtype,
+                        problem.batch,
+                        problem.n - right.first,
+                        right.width,
+                        left.width,
+                        known,
+                        known.adjoint(),
+                        problem.factor.from<double>(right.first, right.first),
+                        -1,
+                        minuend.from<double>(right.first, right.first)};
+  update.result = Result::kLowerOnly;
+  product_wide(update, arena, stream);
 }
 
 void factor(const CholeskyProblem& problem, const Halves& halves, Columns columns, Arena arena,
@@ -34,29 +68,29 @@ void factor(const CholeskyProblem& problem, const Halves& halves, Columns column
     const Columns left{columns.first, round_up(columns.width / 2, tiling.panel_width)};
     const Columns right{left.first + left.width, columns.width - left.width};
     factor(problem, halves, left, arena, tiling, stream);
-    // Until the first update, the columns to the right are still in A.
-    const Matrices& minuend = left.first ? problem.factor : problem.a;
-    product_halves(
-        {problem.batch, problem.n, problem.a, minuend, problem.factor, halves, left, right},
-        stream);
+    subtract(problem, halves, left, right, arena, stream);
     return factor(problem, halves, right, arena, tiling, stream);
   }
   CholeskyProblem updated = problem;
   if (columns.first > 0) updated.a = problem.factor;
   cholesky_columns(updated, columns, arena, tiling, stream);
-  const int64_t blocks =
-      problem.batch * (halves.bands * kBand / kTile) * ceil_div(columns.width, kTile);
-  launch(split_kernel, {blocks, kTileThreads, sizeof(TileColumns<float>)}, stream, problem, halves,
-         columns);
+  const int end = columns.first + columns.width, down = (halves.bands * kBand - end) / kTile;
+  if (problem.dtype != Dtype::kFloat32 || end == problem.n) return;
+  launch(split_kernel,
+         {problem.batch * down * (columns.width / kTile), kTileThreads, sizeof(TileColumns<float>)},
+         stream, problem, halves, columns, down);
 }
 
 }  // namespace
 
 void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
-  require(problem.dtype == Dtype::kFloat32 && tiling.panel_width % (2 * kBand) == 0,
+  const bool single = problem.dtype == Dtype::kFloat32;
+  require((single || problem.dtype == Dtype::kFloat64) && tiling.panel_width % (2 * kBand) == 0,
           "invalid plan for panels");
   Halves halves{nullptr, 2 * ceil_div(problem.n, 2 * kBand)};
-  halves.blocks = arena.take<HalfBlock>(problem.batch * halves.per_matrix());
+  halves.blocks = arena.take<HalfBlock>(single * problem.batch * halves.per_matrix());
+  launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
+         {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
   factor(problem, halves, {0, problem.n}, arena, tiling, stream);
   cholesky_conclude(problem, arena, tiling, stream);
 }

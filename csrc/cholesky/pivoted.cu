@@ -10,7 +10,7 @@
 namespace fl {
 namespace {
 
-constexpr int kMostThreads = 512;
+constexpr int kMostThreads = 1024;
 
 // The remaining diagonal entries of some rows.
 template <class R>
@@ -105,7 +105,7 @@ class PivotedFactorizer {
   }
 
   FL_DEVICE Survey<R> eliminate(int j, int pivot_row, R pivot) const {
-    constexpr int kAtOnce = sizeof(T) == 16 ? 8 : 16;
+    constexpr int kAtOnce = sizeof(T) == 4 ? 12 : 32 / sizeof(T);
     const R length = sqrt(pivot);
     Survey<R> found;
 #pragma unroll 1

@@ -62,7 +62,8 @@ struct Task {
   }
 
   // The chain of diagonal tiles waits for those near the diagonal.
-  FL_DEVICE bool is_urgent() const { return i <= j + 2; }
+  FL_DEVICE bool is_urgent() const { return i <= j + 1 + kLinks; }
+  FL_DEVICE bool is_idle(const Schedule& schedule) const { return kLinks && j == schedule.across; }
   FL_DEVICE bool is_link(const Schedule& schedule) const {
     return kLinks && i == j + 1 && i < schedule.across;
   }
@@ -203,20 +204,20 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
   signal(place.counters.row(task.i));
 }
 
-template <class T, bool kRowMajor, class Task>
-FL_DEVICE void run_task(const CholeskyProblem& problem, const Schedule& schedule,
-                        const Task& task) {
-  update_tile<T, kRowMajor>(problem, schedule, task);
+template <class T, class Task>
+FL_DEVICE void finish_task(const CholeskyProblem& problem, const Schedule& schedule,
+                           const Task& task) {
   if (task.i > task.j) {
-    solve_tile<T>(problem, schedule, task.renewed());
+    solve_tile<T>(problem, schedule, task);
+    if (!task.is_link(schedule)) return;
   } else if (!task.factors(schedule)) {
-    const Place<T> place(problem, schedule, task.renewed());
+    const Place<T> place(problem, schedule, task);
     sync_block();
     shared_memory<TileColumns<T>>()->store(place.l.from(place.row, place.row), place.rows,
                                            place.rows);
-    signal(place.counters.prepared(task.i));
+    return signal(place.counters.prepared(task.i));
   }
-  if (task.factors(schedule)) factor_diagonal<T>(problem, schedule, task.renewed());
+  factor_diagonal<T>(problem, schedule, task.renewed());
 }
 
 template <class T, bool kRowMajor, bool kLinks>
@@ -231,10 +232,11 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
   for (int ticket;
        (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
     const Task<kLinks> task(schedule, problem.batch, ticket);
-    if (task.j == schedule.across) continue;
+    if (task.is_idle(schedule)) continue;
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
     if (!retrying || sync_block_any(problem.info[task.index])) {
-      run_task<T, kRowMajor>(problem, schedule, task);
+      update_tile<T, kRowMajor>(problem, schedule, task);
+      finish_task<T>(problem, schedule, task.renewed());
     }
     if (retrying && task.factors(schedule) && task.i == schedule.across - 1) {
       signal(MatrixCounters(schedule, task.index).rounds());

@@ -13,6 +13,10 @@ FL_DEVICE int warp_index() { return threadIdx.x / kWarp; }
 FL_DEVICE int64_t global_thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 FL_DEVICE int64_t global_warp_index() { return global_thread_index() / kWarp; }
 
+// For a value that all lanes have. Under a branch on any other, the compiler tests for divergence
+// before each shuffle, which doubles its latency.
+FL_DEVICE int uniform(int x) { return shuffle(x, 0); }
+
 // The launch must allow kAlignment bytes more than the object's size.
 template <class T, int kAlignment>
 FL_DEVICE T* aligned_shared_memory() {
@@ -59,9 +63,10 @@ template <class T, int kCount>
 FL_DEVICE void group_sums(T (&x)[kCount], int width) {
 #pragma unroll
   for (int step = 1; step < kWarp; step *= 2) {
-    if (step >= width) return;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) x[i] = x[i] + shuffle_xor(x[i], step);
+    for (int i = 0; i < kCount; ++i) {
+      if (step < width) x[i] = x[i] + shuffle_xor(x[i], step);
+    }
   }
 }
 

@@ -15,11 +15,11 @@ struct Reflector {
   // `rest` is the squared norm of x without alpha. As in LAPACK, H = I if x is a real multiple of
   // e. So it is for a negligible x: the trailing block of a low-rank matrix decays towards
   // underflow, where a reflector would not be orthogonal.
-  FL_DEVICE Reflector(T alpha, R rest) : beta(real(alpha)), tau(0), scale(0) {
+  // There are no branches, so T may also be a vector of the CPU.
+  FL_DEVICE Reflector(T alpha, R rest) {
     const R whole = rest + squared(alpha);
-    if (rest + imag(alpha) * imag(alpha) < kSmallestNormal<R> || whole <= kNegligibleSquare<T>) {
-      return;
-    }
+    const auto trivial =
+        (rest + imag(alpha) * imag(alpha) < kSmallestNormal<R>) | (whole <= kNegligibleSquare<T>);
     beta = -copysign(root(whole), real(alpha));
     const T pivot = alpha - T(beta);
     tau = from_parts<T>(divide(-real(pivot), beta), divide(-imag(pivot), beta));
@@ -28,6 +28,9 @@ struct Reflector {
     } else {
       scale = divide(R(1), pivot);
     }
+    beta = select(trivial, real(alpha), beta);
+    tau = select(trivial, T(0), tau);
+    scale = select(trivial, T(0), scale);
   }
 };
 

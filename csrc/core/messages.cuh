@@ -40,7 +40,7 @@ class Exchange {
  public:
   // Steps count from 0.
   FL_DEVICE Exchange(Parcel* all, int64_t team, int count, int step)
-      : slots_(all + (2 * team + step % 2) * count), mark_(~step >> 1 & 1) {}
+      : slots_(all + (2 * team + (step & 1)) * count), mark_(~step >> 1 & 1) {}
 
   FL_DEVICE void send(int slot, Pack<R> message) const {
     Parcel parcel;
@@ -49,28 +49,22 @@ class Exchange {
     store_relaxed(slots_ + slot, parcel);
   }
 
-  // Waits for `count` ≤ kMost slots at a step from `first`, and returns their sum. Meanwhile it
-  // waits for the slot `other` too, unless that is negative.
-  template <int kMost>
-  FL_DEVICE Pack<R> receive(int first, int step, int count, int other, Pack<R>& message) const {
-    Parcel parcels[kMost + 1];
+  // Waits until messages[i] has come from slot place(i), for each i where wanted(i). The others
+  // are as good as zero. All are read in one trip.
+  template <int kCount, class Place, class Wanted>
+  FL_DEVICE void receive(Pack<R> (&messages)[kCount], Place place, Wanted wanted) const {
+    Parcel parcels[kCount];
 #pragma unroll
-    for (int i = 0; i <= kMost; ++i) parcels[i] = {mark_, 0};
+    for (int i = 0; i < kCount; ++i) parcels[i] = {mark_, 0};
     for (;; spin()) {
-      const int bytes = not_hoisted(step * sizeof(Parcel));
 #pragma unroll
-      for (int i = 0; i < kMost; ++i)
-        load_relaxed(parcels[i], advance(slots_ + first, i, bytes), i < count);
-      load_relaxed(parcels[kMost], slots_ + other, other >= 0);
+      for (int i = 0; i < kCount; ++i) load_relaxed(parcels[i], slots_ + place(i), wanted(i));
       unsigned stale = 0;
 #pragma unroll
-      for (int i = 0; i <= kMost; ++i) stale |= unsigned(parcels[i].low) ^ mark_;
+      for (int i = 0; i < kCount; ++i) stale |= unsigned(parcels[i].low) ^ mark_;
       if (stale % 2 == 0) break;
     }
-    Pack<R> messages[kMost + 1];
     memcpy(messages, parcels, sizeof(parcels));
-    if (other >= 0) message = messages[kMost];
-    return sum_of_packs<kMost>(messages);
   }
 
  private:

@@ -170,6 +170,11 @@ FL_DEVICE void store_global(T* address, T value, bool valid) {
   }
 }
 
+// Has L2 fetch the 128 bytes around an address.
+FL_DEVICE void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // ---- Between blocks ----
 
 // Sixteen bytes that are written and read as one, past L1.
@@ -228,6 +233,13 @@ FL_DEVICE void copy_async(void* shared, const void* global) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(to), "l"(global), "n"(kBytes)
                  : "memory");
   }
+}
+
+// Reads only the first `bytes` of 16, and writes zeros for the rest.
+FL_DEVICE void copy_async_padded(void* shared, const void* global, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)),
+               "l"(global), "r"(bytes)
+               : "memory");
 }
 
 FL_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -38,6 +38,8 @@ struct ProductProblem {
   void* diagonal = nullptr;
   // The depth is shared among this many sums, which are then added in a fixed order.
   int splits = 1;
+  // If not 0, so many blocks may share out the tiles. That suits tiles of equal work.
+  int blocks = 0;
 };
 
 // The side of the squares that a thread or part of a warp multiplies: 4, 8, 16 or 32.
@@ -47,8 +49,9 @@ struct Squares {
 
 void product_small(const ProductProblem& problem, Squares squares, Arena arena, Stream stream);
 void product_tiles(const ProductProblem& problem, Arena arena, Stream stream);
-// For float32. Needs warpgroup products.
+// In tiles of 128×128. For float64, and for float32 with warpgroup products.
 void product_wide(const ProductProblem& problem, Arena arena, Stream stream);
+void product_by_warpgroups(const ProductProblem& problem, Stream stream);
 
 // The problem of forming the parts of a split product, one result for each matrix and split.
 ProductProblem parts_of(const ProductProblem& problem, Arena& arena);

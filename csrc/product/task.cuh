@@ -21,15 +21,15 @@ struct ProductTask {
   int depth;
   bool needed;
 
-  static int64_t count(const ProductProblem& problem) {
+  FL_HOST_DEVICE static int64_t count(const ProductProblem& problem) {
     return problem.batch * problem.splits * ceil_div(problem.rows, kSide) *
            ceil_div(problem.columns, kSide);
   }
 
-  FL_DEVICE explicit ProductTask(const ProductProblem& problem) {
+  FL_DEVICE ProductTask(const ProductProblem& problem, unsigned number) {
     const int down = ceil_div(problem.rows, kSide), across = ceil_div(problem.columns, kSide);
-    slot = blockIdx.x / (down * across);
-    const Position tile = banded_position(blockIdx.x - slot * down * across, down, across);
+    slot = number / (down * across);
+    const Position tile = banded_position(number - slot * down * across, down, across);
     row = tile.row * kSide;
     column = tile.column * kSide;
     index = slot;

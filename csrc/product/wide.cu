@@ -1,10 +1,11 @@
-// Large float32 products on Hopper: a block for each 128×128 tile, by warpgroup products.
+// Large float32 products on Hopper, in 128×128 tiles, by warpgroup products.
 //
 // A float is split into two TF32 numbers on the way, so the operands need no workspace and no
 // scaling. The depth passes in slabs of 32. One warpgroup supplies them: it copies both operands
 // and splits B in shared memory. Two others own 64 rows of the tile each, and split their rows of A
 // into registers. Those two take turns on the tensor cores, so that one adds and splits while the
-// other's products run, as in Shah et al., "FlashAttention-3", 2024.
+// other's products run, as in Shah et al., "FlashAttention-3", 2024. While they store a tile, the
+// supplier is already at the block's next one.
 //
 // Tensor cores truncate as they add, so they sum one slab only, the small products first.
 #include "hopper.cuh"
@@ -53,7 +54,7 @@ struct Source {
       return;
     }
 #pragma unroll 1
-    for (int i = 0; i < kSide && k < depth; i += kTile) {
+    for (int i = 0; i < kSide; i += kTile) {
       slabs[i / kTile].fetch(matrix.from(i, k), aligned, outers - i, depth - k, band.from(i, k));
     }
   }
@@ -108,53 +109,86 @@ struct SplitRows {
 
 using Task = ProductTask<float, kSide>;
 
-template <bool kRowMajorA, bool kColumnMajorB>
-FL_DEVICE void supply(const ProductProblem& problem, const Task& task,
-                      Rings<kRowMajorA, kColumnMajorB>& rings) {
-  const Source<kRowMajorA> a{task.a(problem), problem.rows - task.row, task.depth,
-                             task.a_band(problem)};
-  const Source<kColumnMajorB> b{task.b(problem).transposed(), problem.columns - task.column,
-                                task.depth, task.b_band(problem)};
+// A warpgroup has L2 fetch its 64×128 of a column-major matrix, for the epilogue.
+FL_DEVICE void prefetch_lines(const Matrix<float>& matrix, int rows, int columns) {
+  const int j = threadIdx.x % kTileThreads;
+#pragma unroll
+  for (int i = 0; i < kTile; i += 32) {
+    if (i < rows && j < columns) prefetch(matrix.address(i, j));
+  }
+}
+
+// Calls body(task) for the block's tiles.
+template <class Body>
+FL_DEVICE void for_each_task(const ProductProblem& problem, int count, Body body) {
 #pragma unroll 1
-  for (int step = -kAhead; step * kDepth < task.depth; ++step) {
-    if (step >= 0) {
-      const unsigned slot = unsigned(step) % kStages;
+  for (unsigned number = blockIdx.x; number < unsigned(count); number += gridDim.x) {
+    if (const Task task(problem, number); task.needed) body(task);
+  }
+}
+
+// The slabs of all of the block's tiles are numbered through.
+template <bool kRowMajorA, bool kColumnMajorB>
+FL_DEVICE void supply(const ProductProblem& problem, int count,
+                      Rings<kRowMajorA, kColumnMajorB>& rings) {
+  unsigned next = 0;  // To be fetched.
+  const auto split_earlier = [&] {
+    if (const unsigned slab = next - kAhead, slot = slab % kStages; int(slab) >= 0) {
       await_copies<kAhead - 1>();
       rings.copied.arrive();
-      rings.copied.await(step);
+      rings.copied.await(slab);
       split_columns(rings.b[slot][0], rings.split[slot], 0);
       split_columns(rings.b[slot][1], rings.split[slot], kTile);
       publish_to_products();
       rings.filled[slot].arrive();
     }
-    // This frees the slot of A that is filled now, and that of the next split.
+    // This frees the slot of A that is filled next, and that of the next split.
     static_assert(kStagesOfA - kAhead == kStages - 1 && kAhead < kStages);
-    if (const unsigned done = step + 1 - kStages; int(done) >= 0) {
+    if (const unsigned done = next - kStagesOfA; int(done) >= 0) {
       rings.emptied[done % kStages].await(done / kStages);
     }
-    const unsigned ahead = step + kAhead;
-    a.fetch(rings.a[ahead % kStagesOfA], ahead);
-    b.fetch(rings.b[ahead % kStages], ahead);
+  };
+  for_each_task(problem, count, [&](const Task& task) {
+    const Source<kRowMajorA> a{task.a(problem), problem.rows - task.row, task.depth,
+                               task.a_band(problem)};
+    const Source<kColumnMajorB> b{task.b(problem).transposed(), problem.columns - task.column,
+                                  task.depth, task.b_band(problem)};
+#pragma unroll 1
+    for (int step = 0; step * kDepth < task.depth; ++step, ++next) {
+      split_earlier();
+      a.fetch(rings.a[next % kStagesOfA], step);
+      b.fetch(rings.b[next % kStages], step);
+      commit_copies();
+    }
+  });
+#pragma unroll 1
+  for (int i = 0; i < kAhead; ++i, ++next) {
+    split_earlier();
     commit_copies();
   }
 }
 
 template <class AnyRings>
-FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRings& rings) {
+FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRings& rings,
+                        unsigned& slab) {
   const int group = threadIdx.x / kTileThreads;
   float sums[64] = {}, part[64] = {}, totals[64];
   const LongSums long_sums(totals);
-  if (group == 1) rings.turns[0].arrive();
+  if (problem.addend.data) {
+    const int row = task.row + group * kTile, size = lesser(kTile, problem.rows - row);
+    const Matrix<float> addend = Matrix<float>(problem.addend, task.index).from(row, task.column);
+    prefetch_lines(addend, size, lesser(kSide, problem.columns - task.column));
+  }
 #pragma unroll 1
-  for (unsigned step = 0; int(step * kDepth) < task.depth; ++step) {
+  for (unsigned step = 0; int(step * kDepth) < task.depth; ++step, ++slab) {
     if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
-    rings.filled[step % kStages].await(step / kStages);
-    SplitRows rows(rings.a[step % kStagesOfA][group]);
-    rings.turns[group].await(step);
-    rows.start_products(part, rings.split[step % kStages]);
+    rings.filled[slab % kStages].await(slab / kStages);
+    SplitRows rows(rings.a[slab % kStagesOfA][group]);
+    rings.turns[group].await(slab);
+    rows.start_products(part, rings.split[slab % kStages]);
     rings.turns[1 - group].arrive();
     await_products(part);
-    rings.emptied[step % kStages].arrive();
+    rings.emptied[slab % kStages].arrive();
 #pragma unroll
     for (int e = 0; e < 64; ++e) sums[e] += part[e];
   }
@@ -173,9 +207,7 @@ FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRing
 
 template <bool kRowMajorA, bool kColumnMajorB>
 FL_KERNEL(kThreads, 1)
-product_wide_kernel(ProductProblem problem) {
-  const Task task(problem);
-  if (!task.needed) return;
+product_wide_kernel(ProductProblem problem, int count) {
   auto& rings = *aligned_shared_memory<Rings<kRowMajorA, kColumnMajorB>, kAlignment>();
   if (const int i = thread_index(); i < kStages) {
     rings.filled[i].open(kTileThreads);
@@ -185,23 +217,25 @@ product_wide_kernel(ProductProblem problem) {
   sync_block();
   if (thread_index() >= 2 * kTileThreads) {
     shrink_registers<kSupplierRegisters>();
-    supply(problem, task, rings);
+    supply(problem, count, rings);
   } else {
     grow_registers<kMultiplierRegisters>();
-    multiply(problem, task, rings);
+    if (thread_index() >= kTileThreads) rings.turns[0].arrive();
+    unsigned slab = 0;
+    for_each_task(problem, count, [&](const Task& task) { multiply(problem, task, rings, slab); });
   }
 }
 
 }  // namespace
 
-void product_wide(const ProductProblem& whole, Arena arena, Stream stream) {
-  require(whole.dtype == Dtype::kFloat32, "wide products are for float32");
-  in_splits(whole, arena, stream, [&](const ProductProblem& problem) {
-    with_layouts(problem.a, problem.b, [&](auto a, auto b) {
-      constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-      launch(product_wide_kernel<kA, kB>,
-             {Task::count(problem), kThreads, sizeof(Rings<kA, kB>) + kAlignment}, stream, problem);
-    });
+void product_by_warpgroups(const ProductProblem& problem, Stream stream) {
+  const int64_t count = Task::count(problem);
+  require(count <= INT32_MAX, "too many tiles for one launch");
+  const int64_t blocks = problem.blocks ? lesser<int64_t>(count, problem.blocks) : count;
+  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+    constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
+    launch(product_wide_kernel<kA, kB>, {blocks, kThreads, sizeof(Rings<kA, kB>) + kAlignment},
+           stream, problem, int(count));
   });
 }
 

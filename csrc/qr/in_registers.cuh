@@ -13,8 +13,8 @@ class HeldQr {
   using Held = typename Lanes::Held;
 
  public:
-  Held packed;  // R, with the reflectors below it.
-  T taus[N] = {};
+  Held packed;                // R, with the reflectors below it.
+  T taus[Lanes::kHeld] = {};  // Of the lane's columns.
 
   // Takes `count` steps on a matrix with entries near 1, and zeros beyond its size.
   FL_DEVICE HeldQr(const Held& a, int count) : packed(a), count_(count) {
@@ -32,9 +32,10 @@ class HeldQr {
       if (k >= count_) continue;
       T v[N];
       column(k, v);
+      const T tau = Lanes::kLanes == 1 ? taus[k % Lanes::kHeld] : shuffle(taus[0], k, N);
 #pragma unroll
       for (int c = 0; c < Lanes::kHeld; ++c) {
-        if (Lanes::kLanes > 1 || c >= k) reflect(k, v, taus[k], x.at[c]);
+        if (Lanes::kLanes > 1 || c >= k) reflect(k, v, tau, x.at[c]);
       }
     }
     return x;
@@ -68,7 +69,6 @@ class HeldQr {
 #pragma unroll
     for (int i = k + 1; i < N; ++i) rest += squared(v[i]);
     const Reflector<T> h(v[k], rest);
-    taus[k] = h.tau;
     v[k] = h.beta;
 #pragma unroll
     for (int i = k + 1; i < N; ++i) v[i] = v[i] * h.scale;
@@ -76,6 +76,7 @@ class HeldQr {
     for (int c = 0; c < Lanes::kHeld; ++c) {
       const int j = Lanes::lane() + c;
       if (j > k) reflect(k, v, conj(h.tau), packed.at[c]);
+      if (j == k) taus[c] = h.tau;
 #pragma unroll
       for (int i = k; i < N; ++i) packed.at[c][i] = j == k ? v[i] : packed.at[c][i];
     }

@@ -163,8 +163,12 @@ class PanelFactorizer {
       Pack<T> sums[2] = {};
 #pragma unroll 1
       for (int from = part * kAtOnce; from < team && part < parts; from += parts * kAtOnce) {
-        sums[1] = exchange.template receive<kAtOnce>((from + 1) * packs() + pack, packs(),
-                                                     team - from, from == 0 ? pack : -1, row);
+        Pack<T> messages[kAtOnce + 1];
+        exchange.receive(
+            messages, [&](int i) { return i < kAtOnce ? (from + 1 + i) * packs() + pack : pack; },
+            [&](int i) { return i < kAtOnce ? from + i < team : from == 0; });
+        if (from == 0) row = messages[kAtOnce];
+        sums[1] = sum_of_packs<kAtOnce>(messages);
         sums[0] = sum_of_packs<2>(sums);
       }
       shared().parts[thread_index()] = sums[0];

@@ -1,4 +1,4 @@
-// Queues the steps of QR above 16×16. Panels work on a scaled copy, which becomes the reflectors.
+// Queues the steps of QR at any size. Panels work on a scaled copy, which becomes the reflectors.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
 #include "entrywise/entrywise.h"

@@ -40,7 +40,7 @@ class StripFactorizer {
     const Reflectors& q = problem_.q;
     load();
     Progress published(chunks_);
-    const bool idle = first_ + warp_index() * warp_width() >= problem_.columns;
+    const bool idle = first_ + strip_.warp * warp_width() >= problem_.columns;
     ReflectorStream<T>(strip_, q, index_)
         .template apply<true>(lesser(first_, q.count), idle ? 0 : q.count,
                               [&](int end) { published.await(ceil_div(end, kChunk), true); });
@@ -48,7 +48,8 @@ class StripFactorizer {
 #pragma unroll 1
     for (int j = 0; j < own; ++j) {
       step(j);
-      if (chunks_ && (j % kChunk == kChunk - 1 || j == own - 1)) signal(chunks_);
+      if (chunks_ && (j % kChunk == kChunk - 1 || j == own - 1))
+        signal(chunks_, publisher(j) * kWarp);
     }
     store(own);
   }
@@ -60,6 +61,10 @@ class StripFactorizer {
   int* const chunks_;
 
   FL_DEVICE int warp_width() const { return Strip<T>::width(strip_.lanes, kWarp); }
+  FL_DEVICE int owner_of(int j) const { return j * strip_.lanes / (kWarp * kColumns); }
+  FL_DEVICE int publisher(int j) const {
+    return (owner_of(j) ? owner_of(j) : block_threads() / kWarp) - 1;
+  }
   FL_DEVICE Note& note(int j) const {
     char* after = shared_memory<char>() + ReflectorStream<T>::shared_bytes(strip_.lanes);
     return reinterpret_cast<Note*>(after)[j];
@@ -81,25 +86,31 @@ class StripFactorizer {
   // The reflector also meets its own column and the earlier ones of its warp. That changes only
   // entries below their diagonal, which are not read again.
   FL_DEVICE void step(int j) {
-    const int k = first_ + j, owner = j / warp_width();
+    const int k = first_ + j, owner = owner_of(j);
     Share* staged = shared_memory<Share>() + j % 2 * strip_.lanes;
-    if (warp_index() == owner) {
+    if (strip_.warp == owner) {
       strip_.with_constant(strip_.first_pack(k),
                            [&](int pack) { form_reflector(pack, j, staged); });
     }
     sync_block();
-    if (warp_index() >= owner) {
+    if (strip_.warp >= owner) {
       strip_.with_constant(strip_.first_pack(k),
                            [&](int pack) { strip_.reflect(pack, staged, conj(note(j).tau)); });
     }
+    if (strip_.warp == publisher(j)) publish(j, staged);
+  }
+
+  // By one warp, which is not the next to form a reflector if there are several.
+  FL_DEVICE void publish(int j, Share* staged) {
     const Reflectors& q = problem_.q;
+    const int k = first_ + j;
     Pack<T>* vector = reinterpret_cast<Pack<T>*>(Matrix<T>(q.vectors, index_).address(0, k));
-#pragma unroll 1
-    for (int number = strip_.number_of(k) + thread_index(); number < strip_.packs();
-         number += block_threads()) {
-      vector[strip_.first_row(number) / kPack] = strip_.staged(staged, number);
+#pragma unroll 4
+    for (int number = strip_.number_of(k) + lane_index(); number < strip_.packs();
+         number += kWarp) {
+      vector[unsigned(strip_.first_row(number)) / kPack] = strip_.staged(staged, number);
     }
-    if (thread_index() == 0) static_cast<T*>(q.taus)[index_ * q.tau_stride + k] = note(j).tau;
+    if (lane_index() == 0) static_cast<T*>(q.taus)[index_ * q.tau_stride + k] = note(j).tau;
   }
 
   // The other groups of the warp go through the motions.
@@ -119,8 +130,8 @@ class StripFactorizer {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) sums[1] = sums[1] + T(rest[i]);
     group_sums(sums, strip_.lanes);
-    if (strip_.column(0) != j - j % kColumns) return;
     const Reflector<T> h(sums[0], real(sums[1]));
+    if (strip_.column(0) != j - j % kColumns) return;
     note(j).tau = h.tau;
     note(j).beta = h.beta;
 #pragma unroll
@@ -158,7 +169,8 @@ class StripFactorizer {
 template <class T>
 FL_KERNEL(kMostStripThreads, 1)
 qr_strip_kernel(StripQr problem, int lanes, int* counters) {
-  const int ticket = counters ? draw_ticket(counters) : blockIdx.x, batch = problem.q.batch;
+  const int ticket = counters ? uniform(draw_ticket(counters)) : blockIdx.x,
+            batch = problem.q.batch;
   const int index = ticket % batch,
             first = ticket / batch * Strip<T>::width(lanes, block_threads());
   int* chunks = counters ? counters + kTicketCounters + index : nullptr;

@@ -1,4 +1,4 @@
-// QR up to 16×16: a thread or part of a warp holds the whole matrix in registers.
+// QR up to 32×32: a thread or part of a warp holds the whole matrix in registers.
 #include "qr/in_registers.cuh"
 #include "qr/qr.h"
 
@@ -23,21 +23,23 @@ qr_team_kernel(QrProblem problem) {
   });
   team.store_columns(problem.r, problem.r_rows, problem.columns, a);
   if (problem.q) team.store_columns(problem.q, problem.rows, problem.q_columns, qr.q());
-  if (!problem.taus || !team.active || team.lane()) return;
-  T* taus = static_cast<T*>(problem.taus) + team.number * problem.count();
+  if (!problem.taus || !team.active) return;
+  T* taus = static_cast<T*>(problem.taus) + team.number * problem.count() + team.lane();
 #pragma unroll
-  for (int k = 0; k < N; ++k) store_global(taus + k, qr.taus[k], k < problem.count());
+  for (int c = 0; c < Team<T, N>::kHeld; ++c)
+    store_global(taus + c, qr.taus[c], team.lane() + c < problem.count());
 }
 
 }  // namespace
 
 void qr_team(const QrProblem& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
-    with_size<4, 8, 16>(greater(problem.rows, problem.columns), [&](auto size) {
-      using T = decltype(scalar);
-      constexpr int N = decltype(size)::value;
-      launch(qr_team_kernel<T, N>, Team<T, N>::shape(problem.batch), stream, problem);
-    });
+    using T = decltype(scalar);
+    with_size<4, 8, 16, sizeof(T) == 16 ? 16 : 32>(
+        greater(problem.rows, problem.columns), [&](auto size) {
+          constexpr int N = decltype(size)::value;
+          launch(qr_team_kernel<T, N>, Team<T, N>::shape(problem.batch), stream, problem);
+        });
   });
 }
 

@@ -38,9 +38,10 @@ FL_KERNEL(kThreads, 1)
 panel_factor_kernel(Reflectors q, Matrices grams, Matrices factors, Columns range, int width) {
   constexpr int kEach = kWidth / kWarp, kAhead = Pack<T>::kSize;
   const int warps = ceil_div(range.width, kRows), lane = lane_index();
-  const int64_t index = global_warp_index() / warps;
+  const int64_t warp = int64_t(blockIdx.x) * (kThreads / kWarp) + uniform(warp_index()),
+                index = warp / warps;
   if (index >= q.batch || (q.skip && q.skip[index])) return;
-  const int k = range.first + global_warp_index() % warps * kRows, i = k % width, first = k - i;
+  const int k = range.first + warp % warps * kRows, i = k % width, first = k - i;
   const int count = lesser(width, q.count - first);
   const Matrix<T> gram = Matrix<T>(grams, index).from(first, lane), v(q.vectors, index);
   const T* taus = static_cast<const T*>(q.taus) + index * q.tau_stride + first + lane;
@@ -114,11 +115,13 @@ void product(const Reflectors& q, ProductProblem problem, Reflecting plan, Arena
     return q.batch * ceil_div(problem.rows, side) * ceil_div(problem.columns, side);
   };
   const int most = greater<int>(1, problem.depth / plan.least_share);
-  const bool wide = plan.wide && lesser(problem.rows, problem.columns) > kTile &&
+  const bool deep = q.dtype == Dtype::kFloat32 || problem.depth >= plan.least_share;
+  const bool wide = plan.wide && deep && lesser(problem.rows, problem.columns) > kTile &&
                     2 * tiles(2 * kTile) * most >= plan.blocks;
   const int64_t wanted = wide ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
   problem.splits = greater<int64_t>(1, lesser<int64_t>(wanted, most));
   problem.skip = q.skip;
+  problem.blocks = plan.blocks;
   (wide ? product_wide : product_tiles)(problem, arena, stream);
 }
 
@@ -191,6 +194,7 @@ void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, b
 
 void reflect(const Reflectors& q, const Reflected& c, Reflecting plan, Arena arena, Stream stream) {
   if (plan.lanes) return reflect_strips(q, c, plan, stream);
+  plan.width = lesser(plan.width, round_up(q.count, kTile));
   const Matrices factors = take_panel_factors(q, plan, arena);
   Arena lent = arena;
   const Matrices grams = take_panel_factors(q, plan, lent);

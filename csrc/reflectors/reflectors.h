@@ -5,7 +5,8 @@
 
 namespace fl {
 
-// Column k of `vectors` has v from row k on, where it is 1. What lies above may be overwritten.
+// Column k of `vectors` has v from row k on, where it is 1. Above that it has zeros to
+// the beginning of those 16 bytes, and the rest may be overwritten.
 struct Reflectors {
   Dtype dtype;
   int64_t batch;

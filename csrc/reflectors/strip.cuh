@@ -24,7 +24,7 @@ class Strip {
     Pack<T> packs[kPacks + 1];
   };
 
-  const int lanes, rows;
+  const int lanes, rows, warp = uniform(warp_index());
   T at[kColumns][kEach];
 
   FL_HOST_DEVICE static int width(int lanes, int threads) { return threads / lanes * kColumns; }
@@ -46,9 +46,6 @@ class Strip {
   FL_DEVICE int number_of(int row) const { return unsigned(row + padding_) / kPack; }
   FL_DEVICE Pack<T>& staged(Share* column, int number) const {
     return column[number & (lanes - 1)].packs[number >> shift_];
-  }
-  FL_DEVICE T& staged_entry(Share* column, int row) const {
-    return staged(column, number_of(row)).at[unsigned(row) % kPack];
   }
   // The first of each lane's packs that reflector k touches.
   FL_DEVICE int first_pack(int k) const { return number_of(k) >> shift_; }
@@ -199,32 +196,23 @@ class ReflectorStream {
   }
 
   FL_DEVICE void fetch(int first, int length, int slot) const {
-    const int t = thread_index(), whole_rows = strip_.rows / kPack * kPack;
+    const int t = thread_index();
     if (t < length) copy_async<sizeof(T)>(&staged_tau(slot + t), taus_ + first + t);
 #pragma unroll 1
     for (int number = strip_.first_pack(first) * strip_.lanes + t; number < strip_.packs();
          number += block_threads()) {
-      const int row = strip_.first_row(number);
+      const int row = strip_.first_row(number),
+                bytes = lesser(kPack, strip_.rows - row) * sizeof(T);
+      // The reflectors that have entries in this pack.
+      const int count = lesser(length, row + kPack - first);
+      const T* from = vectors_.address(greater(row, 0), first);
+      Pack<T>* to = &strip_.staged(staged(slot), number);
 #pragma unroll
       for (int i = 0; i < kChunk; ++i) {
-        Pack<T>* to = &strip_.staged(staged(slot + i), number);
-        if (row + kPack <= first + i) *to = {};
-        if (row + (kPack == 1) > first + i && row < whole_rows && i < length) {
-          copy_async<16>(to, vectors_.address(row, first + i));
-        }
+        copy_async_padded(to + i * strip_.lanes * (Strip<T>::kPacks + 1),
+                          advance(from, lesser(i, length - 1), vectors_.column_step),
+                          i < count ? bytes : 0);
       }
-    }
-    // The packs in which a vector begins and ends, entry by entry.
-    if (const int i = t % kChunk, p = t / kChunk; kPack > 1 && p < kPack && i < length) {
-      const int k = first + i, head = k / kPack * kPack;
-      const auto fetch_entry = [&](int row) {
-        T* to = &strip_.staged_entry(staged(slot + i), row);
-        const bool stored = row >= k && row < strip_.rows;
-        if (stored) copy_async<sizeof(T)>(to, vectors_.address(row, k));
-        if (!stored) *to = 0;
-      };
-      fetch_entry(head + p);
-      if (whole_rows < strip_.rows && whole_rows > head) fetch_entry(whole_rows + p);
     }
     commit_copies();
   }

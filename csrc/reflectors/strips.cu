@@ -42,7 +42,7 @@ reflect_strip_kernel(Reflectors q, Reflected c, int lanes) {
   const Matrix<T> target = Matrix<T>(c.matrices, index).from(0, first);
   Strip<T> strip(lanes, q.rows);
   const int warp_width = Strip<T>::width(lanes, kWarp),
-            warp_first = first + warp_index() * warp_width;
+            warp_first = first + strip.warp * warp_width;
   int count = q.count, limit = warp_first < c.columns ? count : 0;
   if (c.identity) {
     strip.for_each([&](int i, int j, T& x) { x = Real<T>(i == first + strip.column(j)); });

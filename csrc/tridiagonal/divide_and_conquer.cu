@@ -110,12 +110,13 @@ merge_product_kernel(Level<R> level, Matrices merged) {
 
 // The same by a launch for each half.
 template <class R>
-void multiply_wide(const Level<R>& level, const Matrices& merged, Arena arena, Stream stream) {
+void multiply_wide(const Level<R>& level, const Matrices& merged, int blocks, Arena arena,
+                   Stream stream) {
   const int n = level.t.n, half = level.half;
   for (int first = 0; first < n; first += half) {
     const int depth = lesser(half, n - first);
     const int columns = lesser(level.wanted.width, n - first / (2 * half) * 2 * half);
-    ProductProblem problem{Dtype::kFloat32,
+    ProductProblem problem{sizeof(R) == 4 ? Dtype::kFloat32 : Dtype::kFloat64,
                            level.t.batch,
                            depth,
                            columns,
@@ -124,6 +125,7 @@ void multiply_wide(const Level<R>& level, const Matrices& merged, Arena arena, S
                            level.u.template from<R>(first, 0),
                            merged.from<R>(first, 0)};
     problem.skip = level.t.skip;
+    problem.blocks = blocks;
     product_wide(problem, arena, stream);
   }
 }
@@ -142,7 +144,7 @@ void merge_level(const Level<R>& level, const Matrices& merged, Merging plan, Ar
   });
   launch(vector_kernel<R>, {ceil_div(rows * kWarp, 256), 256}, stream, level);
   if (plan.wide_from && level.half >= plan.wide_from && level.wanted.width > kTile) {
-    return multiply_wide(level, merged, arena, stream);
+    return multiply_wide(level, merged, plan.blocks, arena, stream);
   }
   const int64_t tiles = batch * ceil_div(level.t.n, level.half) * tiles_per_half(level);
   launch(merge_product_kernel<R>, {tiles, kTileThreads, TileProduct<R, false, true>::kSharedBytes},

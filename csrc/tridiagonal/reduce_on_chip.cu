@@ -7,14 +7,12 @@
 //
 // In a team of q×q blocks, index i belongs to set i % q. Block (I, J) holds the rows of set I and
 // the columns of set J, and forms the vectors' entries of those two sets for itself.
-#include "core/messages.cuh"
 #include "tridiagonal/reduction.cuh"
 #include "tridiagonal/resident_triangle.cuh"
+#include "tridiagonal/team.cuh"
 
 namespace fl {
 namespace {
-
-constexpr int kLargestTeamSide = 12;
 
 // The shapes of a block: for n ≤ 64, and then with 64 or 256 threads and all of their registers.
 template <class T>
@@ -33,14 +31,6 @@ struct Stage {
   Parcel* slots;
 };
 
-// The sums that a step needs beside A x. With k - 1 as the last index:
-template <class T>
-struct alignas(16) Totals {
-  Real<T> energy, rest;  // xᴴ A x and xᴴ x, where x has a zero in place of alpha.
-  T alpha, product;      // The column's last entry, and that of A x.
-  Real<T> corner;        // A's last entry.
-};
-
 template <class Shape, bool kTeam>
 struct Storage {
   using T = typename Shape::Scalar;
@@ -49,7 +39,6 @@ struct Storage {
   typename Shape::Vector parts[kParts], last_row[kSets];
   alignas(16) Real<T> terms[2][Shape::kThreads / kWarp];
   T alphas[2];  // Of even and odd steps.
-  Totals<T> totals;
 };
 
 template <class Shape, bool kTeam>
@@ -60,13 +49,10 @@ class Reducer {
   using Vector = typename Shape::Vector;
   using Shared = Storage<Shape, kTeam>;
   static constexpr int P = Shape::P, kThreads = Shape::kThreads, kWarps = kThreads / kWarp;
-  static constexpr int kVectorPacks = sizeof(Vector) / 16, kTotalPacks = sizeof(Totals<T>) / 16;
-  // A block sends its parts of A x by rows and by columns, and of the totals.
-  static constexpr int kBlockSlots = 2 * kVectorPacks + kTotalPacks;
+  static constexpr int kPack = Pack<T>::kSize, kCellPacks = Shape::kCellRows / kPack;
 
  public:
-  // After the blocks' slots come those of the last row, for each set.
-  FL_HOST_DEVICE static int slots(int side) { return side * (side * kBlockSlots + kVectorPacks); }
+  using Team = TeamExchange<T, Shape::kMost * kCellPacks>;
 
   FL_DEVICE Reducer(const Reduction& reduction, const Stage& stage, int index)
       : reduction_(reduction),
@@ -76,18 +62,11 @@ class Reducer {
         column_set_(blockIdx.x / side() % side()),
         triangle_(reinterpret_cast<Run*>(&shared() + 1)) {}
 
+  // The first step has x = 0, and only fetches the last row.
   FL_DEVICE void run() {
     if (!load()) return;
-    // The first step has x = 0, and only fetches the last row. A pass after the last step applies
-    // its update.
-    for (int k = stage_.size; k >= 1; --k) {
-      pass(greater(k, stage_.stop));
-      if (k < stage_.stop) return store();
-      sync_block();
-      if constexpr (kTeam) exchange(k);
-      advance(k, kTeam ? shared().totals : own_totals(k));
-      sync_block();
-    }
+    steps<Shape::kMost>({stage_.size, local(stage_.size - 1), set_of(stage_.size - 1)});
+    if (stage_.stop > 1) store();
   }
 
  private:
@@ -95,6 +74,12 @@ class Reducer {
   const Stage& stage_;
   const int index_, row_set_, column_set_;
   ResidentTriangle<Shape> triangle_;
+  const int warp_ = uniform(warp_index());
+
+  // Step k, and the place of the last index, k - 1.
+  struct Step {
+    int k, local, set;
+  };
 
   FL_DEVICE static Shared& shared() { return *shared_memory<Shared>(); }
   FL_DEVICE int side() const { return kTeam ? stage_.side : 1; }
@@ -104,7 +89,7 @@ class Reducer {
   FL_DEVICE int row(int a) const { return (triangle_.r + P * a) * side() + row_set_; }
   FL_DEVICE int column(int b) const { return (triangle_.c + P * b) * side() + column_set_; }
   FL_DEVICE Matrix<T> rest() const {
-    return Matrix<T>::column_major(reduction_.rest<T>(index_), reduction_.t.pitch);
+    return Matrix<T>::column_major(reduction_.rest<T>(index_), reduction_.t.pitch).adjoint();
   }
 
   // Returns whether there is anything to reduce.
@@ -153,19 +138,27 @@ class Reducer {
   FL_DEVICE void store() {
     const Matrix<T> target = rest();
     triangle_.template for_each<false>(cells(stage_.stop), [&](int a, int b, T& x) {
-      target.store(row(a), column(b), x, column(b) <= row(a) && row(a) < stage_.stop);
+      const T entry = triangle_.updated(x, a, b, shared().vectors[0], shared().vectors[kTeam]);
+      target.store(row(a), column(b), entry, column(b) <= row(a) && row(a) < stage_.stop);
     });
   }
 
-  FL_DEVICE void pass(int k) {
-    const int last = local(k - 1);
-    const bool keeps = last % P == triangle_.r && set_of(k - 1) == row_set_;
-    R terms[2] = {};
-    triangle_.pass(shared().vectors[0], shared().vectors[kTeam],
-                   {shared().parts, shared().last_row + kTeam, last / P, keeps}, terms);
-    if (triangle_.c + column_set_ > 0) terms[1] = 0;
-    const R sum = scattered_sum<16, 1>(terms);
-    if (lane_index() % 16 == 0) shared().terms[lane_index() / 16][warp_index()] = sum;
+  // Each number of rows of cells has a loop of its own, in which all sizes are constants.
+  template <int kCells>
+  FL_DEVICE void steps(Step step) {
+#pragma unroll 1
+    while (step.local >= (kCells - 1) * Shape::kCellRows && step.k >= stage_.stop) {
+      const bool keeps = unsigned(step.local) % P == unsigned(triangle_.r) && step.set == row_set_;
+      triangle_.template pass<kCells>(shared().vectors[0], shared().vectors[kTeam],
+                                      {shared().parts, shared().last_row + kTeam, shared().terms,
+                                       int(unsigned(step.local) / P), keeps});
+      sync_block();
+      conclude<kCells * kCellPacks>(step);
+      sync_block();
+      const bool wraps = !kTeam || step.set == 0;
+      step = {step.k - 1, step.local - wraps, wraps ? side() - 1 : step.set - 1};
+    }
+    if constexpr (kCells > 1) steps<kCells - 1>(step);
   }
 
   template <int kCount, class At>
@@ -179,126 +172,101 @@ class Reducer {
   }
 
   template <int kCount>
-  FL_DEVICE static T sum_of_parts(int first, int slot) {
-    return tree_sum<kCount>(first, [&](int part) { return shared().parts[part][slot]; });
+  FL_DEVICE static Pack<T> sum_of_parts(int first, int pack) {
+    Pack<T> parts[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) parts[i] = shared().parts[first + i].pack(pack);
+    return sum_of_packs<kCount>(parts);
   }
 
   // This block's terms of the totals.
-  FL_DEVICE Totals<T> own_totals(int k) const {
-    const int slot = Vector::slot_of(local(k - 1));
-    const bool has_row = set_of(k - 1) == row_set_, has_column = set_of(k - 1) == column_set_;
-    const T by_row = sum_of_parts<Shape::kRowParts>(0, slot);
-    const T by_column = sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, slot);
-    return {tree_sum<kWarps>(0, [](int warp) { return shared().terms[0][warp]; }),
-            tree_sum<kWarps>(0, [](int warp) { return shared().terms[1][warp]; }),
-            has_row && has_column ? shared().alphas[k % 2] : T(0),
+  FL_DEVICE Totals<T> own_totals(Step step) const {
+    const int slot = Vector::slot_of(step.local);
+    const auto part = [&](int i) { return shared().parts[i][slot]; };
+    const T by_row = tree_sum<Shape::kRowParts>(0, part);
+    const T by_column = tree_sum<Shape::kColumnParts>(Shape::kRowParts, part);
+    const Totals<T> all{tree_sum<kWarps>(0, [](int warp) { return shared().terms[0][warp]; }),
+                        tree_sum<kWarps>(0, [](int warp) { return shared().terms[1][warp]; }),
+                        shared().alphas[step.k & 1], by_row + by_column,
+                        real(shared().last_row[kTeam][slot])};
+    if constexpr (!kTeam) return all;
+    const bool has_row = step.set == row_set_, has_column = step.set == column_set_;
+    return {all.energy, column_set_ ? 0 : all.rest, has_row && has_column ? all.alpha : T(0),
             (has_row ? by_row : T(0)) + (has_column ? by_column : T(0)),
-            has_row && has_column ? real(shared().last_row[kTeam][slot]) : R(0)};
+            has_row && has_column ? all.corner : 0};
   }
 
-  FL_DEVICE static Pack<R>* packs(Vector& vector) { return reinterpret_cast<Pack<R>*>(&vector); }
-  FL_DEVICE int first_slot(int rows, int columns) const {
-    return (columns * side() + rows) * kBlockSlots;
-  }
-  FL_DEVICE int last_row_slot(int set) const { return first_slot(0, side()) + set * kVectorPacks; }
-
-  // Leaves the whole team's totals, last row and A x in shared memory. For each of the two sets,
-  // A x is in two parts.
-  FL_DEVICE void exchange(int k) {
-    const Exchange<R> team(stage_.slots, index_, slots(side()), stage_.size - k);
-    const int live = cells(k) * (kVectorPacks / Shape::kMost);
-    send(team, k, live);
-    sync_block();
-    // A thread for each pack, set and part. The last warps, which have the fewest, add the totals.
-#pragma unroll 1
-    for (int task = not_hoisted(thread_index()); task < 4 * live; task += kThreads) {
-      gather(team, task / 8 % 4, task / 32 * 8 + task % 8);
-    }
-    if (const int pack = kWarps - 1 - warp_index(); pack < kTotalPacks) gather_totals(team, pack);
-    sync_block();
-  }
-
-  FL_DEVICE void send(const Exchange<R>& team, int k, int live) const {
-    const int mine = first_slot(row_set_, column_set_);
-    if (warp_index() == kWarps - 1) {
-      const Totals<T> totals = own_totals(k);
-      Pack<R> messages[kTotalPacks] = {};
-      memcpy(messages, &totals, offsetof(Totals<T>, corner) + sizeof(R));
-#pragma unroll
-      for (int i = 0; i < kTotalPacks; ++i) {
-        if (lane_index() == i) team.send(mine + 2 * kVectorPacks + i, messages[i]);
+  // All that follows a pass. A thread has a pack of one set's vectors, and the last warp, which
+  // seldom has any, looks after the scalars.
+  template <int kLive>
+  FL_DEVICE void conclude(Step step) {
+    constexpr int kTasks = Shared::kSets * kLive;
+    const Team team(stage_.slots, index_, stage_.size - step.k, side(), row_set_, column_set_);
+    const bool last_warp = warp_ == kWarps - 1;
+    if constexpr (kTeam) {
+      if (const int pack = thread_index(); pack < kLive) {
+        team.send_parts(pack, sum_of_parts<Shape::kRowParts>(0, pack),
+                        sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, pack));
+        if (step.set == row_set_) team.send_last_row(pack, shared().last_row[1].pack(pack));
       }
+      if (last_warp) team.send_totals(own_totals(step));
+      team.relay(kLive, warp_);
     }
-#pragma unroll 1
-    for (int i = not_hoisted(thread_index()); i < live; i += kThreads) {
-      Pack<R> parts[Shared::kParts];
+    const bool records = last_warp && row_set_ + column_set_ == 0;
 #pragma unroll
-      for (int part = 0; part < Shared::kParts; ++part)
-        parts[part] = packs(shared().parts[part])[i];
-      team.send(mine + i, sum_of_packs<Shape::kRowParts>(parts));
-      team.send(mine + kVectorPacks + i,
-                sum_of_packs<Shape::kColumnParts>(parts + Shape::kRowParts));
-      if (set_of(k - 1) == row_set_) {
-        team.send(last_row_slot(column_set_) + i, packs(shared().last_row[1])[i]);
+    for (int first = 0; first < kTasks; first += kThreads) {
+      if (first + warp_ * kWarp >= kTasks && !(records && first == 0)) return;
+      const int task = first + thread_index(), set = kTeam && task >= kLive;
+      const int pack = lesser(task - set * kLive, kLive - 1);
+      StepSums<T> found;
+      if constexpr (kTeam) {
+        found = team.gather(set ? column_set_ : row_set_, pack, task < kTasks);
+      } else {
+        found = {own_totals(step), sum_of_parts<Shared::kParts>(0, pack),
+                 shared().last_row[0].pack(pack)};
       }
+      advance(step.k, found, set, pack, task < kTasks, records && first == 0);
     }
-  }
-
-  // Parts 0 and 1 are for the block's rows. An even part comes from the blocks that have the set as
-  // their rows, and an odd one from those that have it as their columns.
-  FL_DEVICE void gather(const Exchange<R>& team, int part, int i) const {
-    const int set = part < 2 ? row_set_ : column_set_;
-    const int first = i + (part % 2 ? first_slot(0, set) + kVectorPacks : first_slot(set, 0));
-    const int step = part % 2 ? first_slot(1, 0) : first_slot(0, 1);
-    const int other = part % 2 ? -1 : last_row_slot(set) + i;
-    Pack<R> row = {};
-    packs(shared().parts[part])[i] =
-        side() <= 4 ? team.template receive<4>(first, step, side(), other, row)
-                    : team.template receive<kLargestTeamSide>(first, step, side(), other, row);
-    if (other >= 0) packs(shared().last_row[part / 2])[i] = row;
-  }
-
-  FL_DEVICE void gather_totals(const Exchange<R>& team, int pack) const {
-    constexpr int kEach = ceil_div(kLargestTeamSide * kLargestTeamSide, kWarp);
-    const int lane = not_hoisted(lane_index()), count = ceil_div(side() * side() - lane, kWarp);
-    Pack<R> sums = {};
-    sums = team.template receive<kEach>(lane * kBlockSlots + 2 * kVectorPacks + pack,
-                                        kWarp * kBlockSlots, count, -1, sums);
-    constexpr int kApart = kWarp / Pack<R>::kSize;
-    const R sum = scattered_sum<16, 1>(sums.at);
-    Pack<R>& place = reinterpret_cast<Pack<R>*>(&shared().totals)[pack];
-    if (lane_index() % kApart == 0) place.at[lane_index() / kApart] = sum;
   }
 
   // Forms v and w of reflector k, and from them column k - 1 as the update will leave it.
-  FL_DEVICE void advance(int k, const Totals<T> totals) {
-    const int live = cells(k) * Shape::kCellRows;
-    if (warp_index() * kWarp >= Shared::kSets * live) return;
+  FL_DEVICE void advance(int k, const StepSums<T>& found, int set, int pack, bool has_pack,
+                         bool records) {
+    auto& vectors = shared().vectors[set];
+    Pack<T> v, w, x = {};
+    if (has_pack) x = vectors.x.pack(pack);
+    const Totals<T>& totals = found.totals;
     const Reflector<T> h(totals.alpha, totals.rest);
     const T scaled_last = totals.product * h.scale;
     const R vav = squared(h.scale) * totals.energy + 2 * real(scaled_last) + totals.corner;
     const T last_w = update_entry(h.tau, T(1), scaled_last + T(totals.corner), vav);
-    const bool recorded = column_set_ == 0 && (k < stage_.size || k == reduction_.t.n);
-    T* reflector = reduction_.reflector_end<T>(index_, k);
-#pragma unroll 2
-    for (int task = thread_index(); task < Shared::kSets * live; task += kThreads) {
-      const int set = kTeam && task >= live, slot = task - set * live;
-      const int i = Vector::entry_of(slot) * side() + (set ? column_set_ : row_set_);
-      auto& vectors = shared().vectors[set];
-      const T last = conj(shared().last_row[set][slot]);
-      const T product = sum_of_parts<kTeam ? 2 : Shared::kParts>(2 * set, slot);
-      const T v = i == k - 1 ? T(1) : vectors.x[slot] * h.scale;
-      const T w = update_entry(h.tau, v, add_product(last, product, h.scale), vav);
-      const T next = subtract_product(last - w, v, conj(last_w));
-      vectors.v[slot] = v;
-      vectors.w[slot] = i < k ? w : T(0);
-      vectors.x[slot] = i < k - 2 ? next : T(0);
-      if (i == k - 2 && set == 0) shared().alphas[1 - k % 2] = next;
-      store_global(reflector - i, v, i < k && set == 0 && recorded && reduction_.vectors);
+    const bool is_new = k < stage_.size || k == reduction_.t.n;
+    if (has_pack) {
+      const int first = Vector::entry_of(pack * kPack) * side() + (set ? column_set_ : row_set_);
+      const bool stores = set == 0 && column_set_ == 0 && is_new && reduction_.vectors;
+      T* reflector = reduction_.reflector_end<T>(index_, k) - first;
+#pragma unroll
+      for (int p = 0; p < kPack; ++p) {
+        const int offset = p * P * side(), beyond = first + offset - k;
+        const T last = conj(found.last_row.at[p]);
+        v.at[p] = beyond == -1 ? T(1) : x.at[p] * h.scale;
+        const T entry =
+            update_entry(h.tau, v.at[p], add_product(last, found.product.at[p], h.scale), vav);
+        const T next = subtract_product(last - entry, v.at[p], conj(last_w));
+        w.at[p] = beyond < 0 ? entry : T(0);
+        x.at[p] = beyond < -2 ? next : T(0);
+        if (beyond == -2 && set == 0) shared().alphas[~k & 1] = next;
+        store_global(reflector - offset, v.at[p], beyond < 0 && stores);
+      }
+      vectors.v.pack(pack) = v;
+      vectors.w.pack(pack) = w;
+      vectors.x.pack(pack) = x;
     }
-    if (thread_index() == 0 && row_set_ + column_set_ == 0) {
+    if (!records) return;
+    if (is_new) reduction_.clear_head<T>(index_, k, lane_index());
+    if (lane_index() == 0) {
       reduction_.diagonal<R>(index_, k - 1) = totals.corner - 2 * real(last_w);
-      if (recorded) reduction_.record(index_, k, h);
+      if (is_new) reduction_.record(index_, k, h);
     }
   }
 };
@@ -366,7 +334,7 @@ void reduce_on_chip(const Reduction& reduction, const ReductionStage& plan, int 
         kTeam ? lesser<int64_t>(plan.teams, batch) * plan.side * plan.side : batch;
     const Stage stage{
         plan.size, stop, plan.side,
-        take_slots(kTeam * batch, Reducer<Shape, kTeam>::slots(plan.side), arena, stream)};
+        take_slots(kTeam * batch, Reducer<Shape, kTeam>::Team::slots(plan.side), arena, stream)};
     launch(reduce_on_chip_kernel<Shape, kTeam>,
            {blocks, Shape::kThreads, size_t(held.shared_bytes), kTeam}, stream, reduction, stage);
   });

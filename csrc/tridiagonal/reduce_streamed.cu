@@ -2,8 +2,9 @@
 //
 // Within a panel the matrix is only read: the updates so far stay as A - V Wᴴ - W Vᴴ, and one
 // product applies them at the panel's end. A column x takes two launches. The first multiplies x by
-// A, reading each tile below the diagonal once for itself and its mirror image, and by Vᴴ and Wᴴ.
-// The second combines those products into v, w and the next column.
+// A, reading each tile above the diagonal once for itself and its mirror image, and by Vᴴ and Wᴴ.
+// The second combines those products into v, w and the next column. Only the upper triangle, where
+// x lies in a column, is kept up to date.
 #include "core/collective.cuh"
 #include "product/product.h"
 #include "tridiagonal/reduction.cuh"
@@ -67,6 +68,7 @@ FL_DEVICE void multiply_by_panel(const Reduction& reduction, int64_t index,
   }
   sum = group_sum(sum);
   const Reflector<T> h(x[k - 1], group_sum(rest));
+  if (c == 2 * done) reduction.clear_head<T>(index, k, lane);
   if (lane != 0) return;
   scratch.dots()[c] = add_product(conj(column[k - 1]), sum, h.scale);
   if (c < 2 * done) return;
@@ -85,7 +87,7 @@ struct ProductStorage {
 
 template <class T>
 FL_DEVICE void multiply_by_tile(const Matrix<T>& a, const Scratch<T>& scratch, int k, int tile) {
-  const auto [down, across] = triangle_position(tile);
+  const auto [across, down] = triangle_position(tile);
   const int lane = lane_index(), row = down * kSide + lane;
   const int local = warp_index() * kWarpColumns, column = across * kSide + local;
   auto& storage = *shared_memory<ProductStorage<T>>();
@@ -102,7 +104,7 @@ FL_DEVICE void multiply_by_tile(const Matrix<T>& a, const Scratch<T>& scratch, i
     for (int e = 0; e < kBatch * kLaneRows; ++e) {
       const int j = first + e / kLaneRows, i = e % kLaneRows * kWarp;
       entries[e / kLaneRows][e % kLaneRows] =
-          load_global(mine.address(0, j) + i, i < k - row && j < k - column);
+          load_global(mine.address(0, j) + i, i - j <= column - row && j < k - column);
     }
 #pragma unroll
     for (int c = 0; c < kBatch; ++c) {
@@ -110,8 +112,11 @@ FL_DEVICE void multiply_by_tile(const Matrix<T>& a, const Scratch<T>& scratch, i
       T dot = 0;
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r) {
-        sums[r] = add_product(sums[r], entries[c][r], factor);
-        dot = add_product(dot, conj(entries[c][r]), xs[r]);
+        // An entry on the diagonal counts half as itself, and half as its mirror image.
+        const bool on = r * kWarp - first - c == column - row;
+        const T entry = on ? entries[c][r] * Real<T>(0.5) : entries[c][r];
+        sums[r] = add_product(sums[r], entry, factor);
+        dot = add_product(dot, conj(entry), xs[r]);
       }
       storage.by_columns[local + first + c][lane] = dot;
     }
@@ -126,16 +131,19 @@ FL_DEVICE void multiply_by_tile(const Matrix<T>& a, const Scratch<T>& scratch, i
 
   const int i = threadIdx.x % kSide;
   T sum = 0;
-  if (thread_index() < kSide) {
-    if (i == 0) scratch.energies()[tile] = down == across ? energy : 2 * energy;
+  const bool by_row = thread_index() < kSide;
+  if (thread_index() == 0) scratch.energies()[tile] = 2 * energy;
+  if (by_row) {
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) sum = sum + storage.by_rows[warp][i];
-    if (down * kSide + i < k) scratch.products(across)[down * kSide + i] = sum;
-  } else if (down != across) {
+  }
+  if (by_row == (down == across)) {
 #pragma unroll
     for (int part = 0; part < kWarp; ++part) sum = sum + storage.by_columns[i][part];
-    scratch.products(down)[across * kSide + i] = sum;
   }
+  const int place = (by_row ? down : across) * kSide + i;
+  if (place < k && (by_row || down != across))
+    scratch.products(by_row ? across : down)[place] = sum;
 }
 
 template <class T>
@@ -238,9 +246,10 @@ void reduce_streamed(const Reduction& reduction, int stop, Arena arena, Stream s
              {batch * ceil_div(k, kWarp), kThreads, sizeof(CombineStorage<T>)}, stream, reduction,
              scratch, k, done);
       if (done < kStreamedPanel - 1) continue;
-      product_tiles({reduction.t.dtype, batch, k, k, 2 * kStreamedPanel, vw, wv.adjoint(), a, -1, a,
-                     reduction.t.skip},
-                    arena, stream);
+      ProductProblem update{reduction.t.dtype, batch,       k,  k,           2 * kStreamedPanel, vw,
+                            wv.adjoint(),      a.adjoint(), -1, a.adjoint(), reduction.t.skip};
+      update.result = Result::kLowerOnly;
+      product_tiles(update, arena, stream);
     }
   });
 }

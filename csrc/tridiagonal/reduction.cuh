@@ -15,7 +15,7 @@ struct Reduction {
   Tridiagonal t;
   Matrices a;
   void *vectors, *taus;
-  void* rests;  // What one stage leaves to the next: column-major, scaled, at the pitch of T.
+  void* rests;  // What one stage leaves to the next: an upper triangle, scaled, at the pitch of T.
 
   template <class T>
   FL_DEVICE Matrix<T> input(int64_t index) const {
@@ -43,6 +43,12 @@ struct Reduction {
   template <class T>
   FL_DEVICE T* reflector_end(int64_t index, int k) const {
     return static_cast<T*>(vectors) + (index * t.n + t.n - k) * t.pitch + t.n - 1;
+  }
+  // Threads 0 to 2 write the zeros that share a pack with the reflector's 1.
+  template <class T>
+  FL_DEVICE void clear_head(int64_t index, int k, int thread) const {
+    store_global(reflector_end<T>(index, k) - k - thread, T(0),
+                 vectors && thread < int(unsigned(t.n - k) % Pack<T>::kSize));
   }
 };
 

@@ -31,6 +31,7 @@ struct TriangleShape {
     Run runs[kMost][P];
 
     FL_DEVICE T& operator[](int slot) { return reinterpret_cast<T*>(runs)[slot]; }
+    FL_DEVICE Pack<T>& pack(int number) { return reinterpret_cast<Pack<T>*>(runs)[number]; }
     FL_DEVICE static int slot_of(unsigned i) {
       return i / kCellRows * kCellRows + i % P * kCell + i / P % kCell;
     }
@@ -92,24 +93,21 @@ class ResidentTriangle {
     }
   }
 
-  // What a pass gives: this warp's parts of A x, and a row of the updated matrix.
+  // What a pass gives: this warp's parts of A x, of xᴴ A x and of xᴴ x, and a row of the updated
+  // matrix.
   struct Products {
     Vector *parts, *row;
-    int last_a;  // The rows a ≤ last_a take part.
-    bool keeps;  // Whether this thread has entries of the wanted row, which is its last.
+    Real<T> (*terms)[Shape::kThreads / kWarp];
+    int last_a;  // Of the wanted row.
+    bool keeps;  // Whether this thread has entries of that row.
   };
 
-  // Applies the pending update and multiplies by x. Adds the thread's terms of xᴴ A x and, over
-  // its rows, of xᴴ x.
-  template <int kCells = kMost>
-  FL_DEVICE void pass(const Vectors& rows, const Vectors& columns, const Products& out,
-                      Real<T> (&terms)[2]) {
-    // Each number of rows has its own code without branches, which two warps need to fill a
-    // scheduler.
-    if constexpr (kCells > 1) {
-      if (out.last_a < (kCells - 1) * kCell) return pass<kCells - 1>(rows, columns, out, terms);
-    }
+  // Applies the pending update to the first rows of cells, and multiplies by x. There are no
+  // branches until the end, which two warps need to fill a scheduler.
+  template <int kCells>
+  FL_DEVICE void pass(const Vectors& rows, const Vectors& columns, const Products& out) {
     Run column_sums[kCells] = {};
+    Real<T> terms[2] = {};
 #pragma unroll
     for (int A = kCells - 1; A >= 0; --A) {
       RowOfCells row(*this, rows, A);
@@ -117,15 +115,27 @@ class ResidentTriangle {
       for (int B = 0; B <= A; ++B) {
         Cell cell;
         if (A >= kHeld) cell = read(A, B);
-        row.visit(columns, B, column_sums[B], [&](int e, int f) -> T& {
+        row.visit(columns, B, column_sums[B], terms, [&](int e, int f) -> T& {
           return A < kHeld ? held_[A * kCell + e][B * kCell + f] : cell.rows[e].at[f];
         });
         if (A >= kHeld) write(A, B, cell);
       }
-      row.finish(out, terms);
-      finish_columns(columns, A, column_sums[A], out, terms);
+      row.finish(out);
+      finish_columns(A, column_sums[A], out);
     }
+    if (c > 0) terms[1] = 0;
+    const Real<T> sum = scattered_sum<16, 1>(terms);
+    if (lane_index() % 16 == 0) out.terms[lane_index() / 16][warp_index()] = sum;
     if (out.keeps) keep_row(kCells - 1, out.last_a, *out.row);
+  }
+
+  // An entry as the pending update leaves it.
+  FL_DEVICE T updated(T x, int a, int b, const Vectors& rows, const Vectors& columns) const {
+    const auto at = [](const Vector& of, int i, int own) {
+      return of.runs[i / kCell][own].at[i % kCell];
+    };
+    x = subtract_product(x, at(rows.v, a, r), conj(at(columns.w, b, c)));
+    return subtract_product(x, at(rows.w, a, r), conj(at(columns.v, b, c)));
   }
 
  private:
@@ -163,7 +173,8 @@ class ResidentTriangle {
           x_(rows.x.runs[A][r_]) {}
 
     template <class Entry>
-    FL_DEVICE void visit(const Vectors& columns, int B, Run& column_sums, Entry entry) {
+    FL_DEVICE void visit(const Vectors& columns, int B, Run& column_sums, Real<T> (&terms)[2],
+                         Entry entry) {
       const bool triangular = B == A_;
       const Run v = columns.v.runs[B][c_], w = columns.w.runs[B][c_], x = columns.x.runs[B][c_];
 #pragma unroll
@@ -179,14 +190,15 @@ class ResidentTriangle {
           column_sums.at[f] = add_product(column_sums.at[f], conj(a), x_.at[e]);
         }
       }
-    }
-
-    FL_DEVICE void finish(const Products& out, Real<T> (&terms)[2]) const {
+      // The cell on the diagonal completes both its rows' and its columns' sums.
 #pragma unroll
-      for (int e = 0; e < kCell; ++e) {
-        terms[0] += real_dot(x_.at[e], sums_.at[e]);
+      for (int e = 0; e < kCell && triangular; ++e) {
+        terms[0] += real_dot(x_.at[e], sums_.at[e]) + real_dot(x.at[e], column_sums.at[e]);
         terms[1] += squared(x_.at[e]);
       }
+    }
+
+    FL_DEVICE void finish(const Products& out) const {
       const T sum = scattered_sum<16, 8>(sums_.at);
       T& place = out.parts[c_ / 4].runs[A_][r_].at[c_ % 4 / (4 / kCell)];
       if (c_ % (4 / kCell) == 0) place = sum;
@@ -198,11 +210,7 @@ class ResidentTriangle {
     Run sums_ = {};
   };
 
-  FL_DEVICE void finish_columns(const Vectors& columns, int B, const Run& sums, const Products& out,
-                                Real<T> (&terms)[2]) const {
-    const Run x = columns.x.runs[B][c];
-#pragma unroll
-    for (int f = 0; f < kCell; ++f) terms[0] += real_dot(x.at[f], sums.at[f]);
+  FL_DEVICE void finish_columns(int B, const Run& sums, const Products& out) const {
     const T sum = scattered_sum<4, 1>(sums.at);
     T& place = out.parts[Shape::kRowParts + r / 8].runs[B][c].at[r % 8 / (8 / kCell)];
     if (r % (8 / kCell) == 0) place = sum;

@@ -61,6 +61,7 @@ struct Merging {
   int leaf;        // The most rows that one block solves: 32, 64 or 128.
   int root_lanes;  // For each root of a secular equation above that: 1, or a warp.
   int wide_from;   // Halves of this size or more are multiplied by wide products. 0 for none.
+  int blocks;      // That share out the tiles of those.
 };
 
 // The real `vectors` receive the wanted eigenvectors.

@@ -83,13 +83,8 @@ scale_kernel(Reduction reduction) {
   const auto out = Matrix<T>::column_major(reduction.rest<T>(square.index), pitch);
   const int i = lane_index();
   for (int j = warp_index(); j < kWarp; j += kWarps) {
-    const T mirrored = conj(tile[j][i]);
-    if (square.row + i < pitch && square.column + j < n) {
-      out.store(square.row + i, square.column + j,
-                square.row + i < square.column + j ? mirrored : tile[i][j]);
-    }
-    if (square.row != square.column && square.row + j < n) {
-      out.store(square.column + i, square.row + j, mirrored);
+    if (square.row + j < n && square.column + i <= square.row + j) {
+      out.store(square.column + i, square.row + j, conj(tile[j][i]));
     }
   }
 }

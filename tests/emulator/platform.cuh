@@ -136,6 +136,8 @@ void store_global(T* address, T value, bool valid) {
   if (valid) *address = value;
 }
 
+inline void prefetch(const void*) {}
+
 // ---- Between blocks ----
 
 struct alignas(16) Parcel {
@@ -156,6 +158,12 @@ inline void spin(unsigned = 0) { emulator::spin(); }
 template <int kBytes>
 void copy_async(void* shared, const void* global) {
   emulator::copy_async(shared, global, kBytes);
+}
+
+inline void copy_async_padded(void* shared, const void* global, int bytes) {
+  alignas(16) char padded[16] = {};
+  std::memcpy(padded, global, bytes);
+  emulator::copy_async(shared, bytes == 16 ? global : padded, 16);
 }
 
 using emulator::commit_copies;

@@ -4,6 +4,7 @@ import torch
 
 from .._target import Gpu
 from .plan import SMALL, Plan, ceil_div, round_up
+from .products import has_wide_tiles
 
 
 def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
@@ -20,7 +21,7 @@ def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -
 def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     """0 for tiles alone, which win at 2x4096 and 8x2048, and lose at 1x8192 and 32x2048."""
     busy = batch * (n // 64) ** 2 >= 100 * gpu.multiprocessors
-    if dtype is not torch.float32 or not gpu.warpgroups or n < 2048 or not busy:
+    if not has_wide_tiles(dtype, gpu) or n < 2048 or not busy:
         return 0
     return 1024 if n < 16384 else 512  # The two tie at 16384.
 
@@ -32,7 +33,8 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     algorithm = "64x64 tiles in dependency order, on tensor cores"
     if not width:
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)
-    algorithm = f"recursive, with updates from float16 halves; panels of {width} by {algorithm}"
+    updates = "from float16 halves" if dtype is torch.float32 else "by wide products"
+    algorithm = f"recursive, with updates {updates}; panels of {width} by {algorithm}"
     return Plan("native", "cholesky_panels", algorithm, settings=tiling)
 
 
@@ -60,7 +62,7 @@ def _pivoting_team(batch: int, n: int, gpu: Gpu) -> int:
 
 def plan_pivoted(batch: int, n: int, gpu: Gpu) -> Plan:
     team = _pivoting_team(batch, n, gpu)
-    threads = min(512, round_up(ceil_div(n, team), 32) or 32)
+    threads = min(1024, round_up(ceil_div(n, team), 32) or 32)
     algorithm = f"left-looking, a thread per row, in {team} block{'s' * (team > 1)} per matrix"
     settings = {"threads": threads, "team": team}
     return Plan("native", "cholesky_pivoted", algorithm, settings=settings, teams_up=team > 1)

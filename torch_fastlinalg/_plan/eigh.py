@@ -8,6 +8,7 @@ import torch
 
 from .._target import Gpu, Target
 from .plan import DTYPE_CODES, MIB, SMALL, Plan, ceil_div, workspace_query
+from .products import has_wide_tiles
 from .reduction import plan_reduction
 from .reflectors import plan_reflecting
 
@@ -29,8 +30,10 @@ def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]
     root_lanes = 32 if batch * n <= 192 * gpu.multiprocessors else 1
     # A wide product takes a launch for each half, and pays once that fills the GPU.
     wide_from = max(128, round(128 * math.sqrt(gpu.multiprocessors / 2 / batch)))
-    wide = dtype.to_real() is torch.float32 and gpu.warpgroups
-    return {"leaf": 128, "root_lanes": root_lanes, "wide_from": wide_from * wide}
+    wide_from *= has_wide_tiles(dtype.to_real(), gpu) * (dtype.to_real().itemsize // 4)
+    # Leaves of 64 gain 1 to 3% on all but the sizes that one leaf of 128 finishes.
+    leaves = {"leaf": 128 if n <= 128 else 64, "root_lanes": root_lanes}
+    return leaves | {"wide_from": wide_from, "blocks": gpu.multiprocessors}
 
 
 def _bisection_lanes(batch: int, n: int, gpu: Gpu) -> int:

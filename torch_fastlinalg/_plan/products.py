@@ -18,11 +18,19 @@ def _plan_small(batch: int, rows: int, columns: int, depth: int, gpu: Gpu) -> Pl
     return Plan("native", "product_small", f"{side}x{side} squares in registers", settings=settings)
 
 
+def has_wide_tiles(dtype: torch.dtype, gpu: Gpu) -> bool:
+    if dtype is torch.float64:
+        return not gpu.is_consumer
+    return dtype is torch.float32 and gpu.warpgroups
+
+
 def _is_wide(dtype: torch.dtype, batch: int, rows: int, columns: int, depth: int, gpu: Gpu) -> bool:
     """Wide tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
     wide, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
     full = 2 * batch * wide >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * wide
-    return dtype is torch.float32 and gpu.warpgroups and min(rows, columns, depth) >= 128 and full
+    if dtype is torch.float64:
+        full &= depth >= 256 and batch * wide >= 2 * gpu.multiprocessors
+    return has_wide_tiles(dtype, gpu) and min(rows, columns, depth) >= 128 and full
 
 
 def plan_product(

@@ -48,7 +48,7 @@ def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -
 def plan_qr(
     dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
 ) -> Plan:
-    if max(rows, columns) <= 16:
+    if max(rows, columns) <= (16 if dtype is torch.complex128 else 32):
         return Plan("native", "qr_team", "Householder QR in the registers of a few lanes")
     settings: dict[str, Any] = {}
     steps, paneled, team = [], 0, 1

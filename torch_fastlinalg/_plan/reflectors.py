@@ -6,6 +6,7 @@ import torch
 
 from .._target import Gpu
 from .plan import ceil_div, round_up
+from .products import has_wide_tiles
 
 # A lane of a strip holds 128 bytes of each of 4 columns.
 LANE_BYTES, GROUP_COLUMNS = 128, 4
@@ -39,7 +40,7 @@ def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) ->
 
 
 def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
-    wide = dtype is torch.float32 and gpu.warpgroups
+    wide = has_wide_tiles(dtype, gpu)
     return Reflecting(width=256 if rows >= 2048 else 128, wide=wide, blocks=gpu.multiprocessors)
 
 

@@ -33,6 +33,8 @@ def product(r: Recorder, a: View, b: View, out: View, **options: Any) -> None:
         (batch, rows, columns), depth = fields["out"].shape, a.shape[-1]
         plan = plan_product(out.dtype, batch, rows, columns, depth, r.gpu)
         shape = {"batch": batch, "rows": rows, "columns": columns, "depth": depth}
+        if not any(name in options for name in ("a_part", "b_part", "result")):
+            shape["blocks"] = r.gpu.multiprocessors
         r.launch(plan, dtype=out.dtype, **shape, **fields)
 
 
