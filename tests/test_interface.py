@@ -126,7 +126,7 @@ h100 cholesky_inverse 640x512: 64x64 tiles in dependency order, on tensor cores;
 h100 qr 640x512: Householder QR of strips in registers; Q by panels of 128 as products
 h100 qr 1x4096: Householder QR of 3072 columns in panels of 128, each in 32 blocks, then strips in registers; Q by panels of 256 as products
 h100 svd 1000000x3: one-sided Jacobi in registers, a thread per matrix
-h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 64x64 products on tensor cores; then Householder reduction from 128 in one block; divide and conquer; back-transformation by strips in registers; then 128x128 products on tensor cores; then Householder QR of strips in registers; Q by strips in registers
+h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 128x128 products on tensor cores; then Householder reduction from 128 in one block; divide and conquer; back-transformation by strips in registers; then Householder QR of strips in registers; Q by strips in registers
 consumer svdvals 256x128: eigenproblem of the Hermitian dilation; then Householder reduction from 256 in one block, from 192 in one block, from 128 in one block, from 64 in one block; bisection
 h100 cholesky_pivoted 1x16384: left-looking, a thread per row, in 64 blocks per matrix""",
     )
@@ -284,6 +284,6 @@ def test_a_gpu_that_the_build_cannot_serve():
     assert_expected_inline(
         messages(RuntimeError, lambda: open_with(None), lambda: open_with(refusing)),
         """\
-torch_fastlinalg was built without its CUDA kernels. They need Linux; there, reinstall with `pip install .` and leave build isolation on.
-torch_fastlinalg cannot run on cuda:0 (compute capability 7.5): no kernel image. It needs capability 8.0 or newer and NVIDIA driver 580 or newer. If you have both, reinstall with TORCH_CUDA_ARCH_LIST=7.5.""",
+torch_fastlinalg was built without its CUDA kernels. They need Linux; there, reinstall with `pip install .` and leave build isolation on, or set CUDACXX.
+torch_fastlinalg cannot run on cuda:0 (compute capability 7.5): no kernel image. It needs capability 8.0 or newer. If you have that, reinstall with TORCH_CUDA_ARCH_LIST=7.5, and for a driver before 580 with CUDACXX set to the nvcc of CUDA 12.""",
     )

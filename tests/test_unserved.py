@@ -6,9 +6,11 @@ from unittest import mock
 import pytest
 import torch
 from support import retargeted
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import torch_fastlinalg as fl
-from torch_fastlinalg import _target
+from torch_fastlinalg import _target, _tensors, _torch_interfaces
 from torch_fastlinalg.bench import families, gates, steps
 
 
@@ -30,8 +32,9 @@ def test_auto_warns_once_and_is_accurate(A):
         for make in (steps.cholesky, steps.gaussian, steps.power, steps.solve, steps.matmul):
             contest = make(A, 2)
             assert contest.error(contest.ours()) <= 1
+        assert max(gates.qr(A, *fl.qr(A)), gates.svd(A, *fl.svd(A))) <= 1
         A[1, 0, 0] = torch.nan
-        for *results, info in (fl.eigh_ex(A), fl.cholesky_ex(A)):
+        for *results, info in (fl.eigh_ex(A), fl.cholesky_ex(A), fl.svd_ex(A), fl.polar(A)):
             assert info.nonzero().tolist() == [[1]] and results[0][1].isnan().all()
     (message,) = (str(w.message) for w in caught if "fastlinalg" in str(w.message))
     assert message.endswith("no gain in speed: it is too old")
@@ -52,3 +55,37 @@ def test_other_makers_devices_have_an_obstacle(kind, hip):
     ):
         assert _target.target_of(elsewhere) is None
         assert _target.obstacles[elsewhere.device] == "the kernels are for NVIDIA GPUs"
+
+
+class NoDoubles(TorchDispatchMode):
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        results = op(*args, **kwargs or {})
+        assert all(getattr(x, "dtype", None) != torch.float64 for x in tree_leaves(results)), op
+        return results
+
+
+@pytest.mark.filterwarnings("ignore:fastlinalg goes through ATen")
+def test_a_device_without_double_precision(A):
+    def step():
+        X = (A + torch.eye(9, device=A.device)).requires_grad_()
+        results = [fl.spectral.log(X), fl.spectral.apply(X, torch.sin), *fl.polar(X)[:2]]
+        results += [fl.eigh(X, broadening=0.1).eigenvectors.square(), fl.cholesky_jittered(X).L]
+        loss = sum(x.sin().sum() for x in results)
+        return results, torch.autograd.grad(loss, X, create_graph=True)
+
+    expected = step()
+    with pytest.raises(AssertionError), NoDoubles():
+        step()
+    _tensors.WITHOUT_DOUBLES.add(A.device.type)
+    try:
+        with retargeted(A.device, None), NoDoubles():
+            found = step()
+    finally:
+        _tensors.WITHOUT_DOUBLES.remove(A.device.type)
+    torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-2)
+
+
+def test_a_missing_interface_of_torchs_is_named(monkeypatch):
+    monkeypatch.delattr(torch, "_unpack_dual")
+    with pytest.raises(ImportError, match=r"needs torch._unpack_dual, which torch 2\."):
+        _torch_interfaces.check()

@@ -1,5 +1,8 @@
 """Batched eigendecomposition, Cholesky, QR and SVD for PyTorch, on its own CUDA kernels."""
 
+from . import _torch_interfaces  # noqa: F401  (checks them)
+
+# isort: split
 from . import _ops, spectral  # noqa: F401  (_ops registers torch.ops.fastlinalg)
 from ._explain import explain
 from ._foreach import foreach_eigh

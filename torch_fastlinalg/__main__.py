@@ -13,7 +13,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from ._target import gpu_of, obstacles
+from ._target import cpu_target, gpu_of, obstacles
 from .bench import families, gates
 
 
@@ -52,17 +52,26 @@ def _show(name: str, A: Tensor, ours: Any, theirs: Any, gate: Any) -> bool:
     return accurate
 
 
+def _built() -> str:
+    cuda = "NO CUDA KERNELS"
+    if importlib.util.find_spec("_fastlinalg_cuda"):
+        cuda = f"CUDA kernels {importlib.import_module('_fastlinalg_cuda').BUILD}"
+    return f"{cuda}; {'CPU' if importlib.util.find_spec('_fastlinalg_cpu') else 'no CPU'} kernels"
+
+
 def _report(A: Tensor) -> str:
     """What was built, the device, and what runs there."""
-    kernels, gpu = importlib.util.find_spec("_fastlinalg_cuda"), gpu_of(A)
-    device = torch.cuda.get_device_name() if A.is_cuda else "the CPU; torch sees no GPU"
+    gpu, cpu = gpu_of(A), cpu_target()
+    device = torch.cuda.get_device_name() if A.is_cuda else "the CPU; torch sees no NVIDIA GPU"
     runs = "ATen, with no gain in speed"
     if gpu:
         extras = ", warpgroups" * gpu.warpgroups
         runs = f"our kernels, on {gpu.multiprocessors} multiprocessors{extras}"
+    elif cpu and A.is_cpu:
+        runs = f"eigh and Cholesky up to 32x32 in {8 * cpu.vector_bytes}-bit vectors; else ATen"
     return (
         f"torch_fastlinalg {fl.__version__} on torch {torch.__version__}\n"
-        f"kernels: {kernels.origin if kernels else 'NOT BUILT'}\n"
+        f"built:   {_built()}\n"
         f"device:  {device}\n"
         f"runs:    {runs}. {obstacles.get(A.device, '')}"
     )

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ._tensors import widened
+
 KINDS = ("power", "sqrt", "log", "exp", "clamp")
 
 
@@ -30,7 +32,7 @@ class Function(NamedTuple):
         return 0.0 if self.kind in ("exp", "clamp") else 4 * n * torch.finfo(dtype).eps
 
     def table(self, w: Tensor) -> Table:
-        x = w.double().unsqueeze(-2)
+        x = widened(w).unsqueeze(-2)
         largest = x[..., -1:].clamp(min=0)
         x = x.where(~((x < 0) & (-x <= self.rounding(w.dtype, w.shape[-1]) * largest)), 0)
         x = x + (self.eps * largest if self.relative else self.eps)
@@ -41,7 +43,7 @@ class Function(NamedTuple):
             return Table(x, x.log(), 1 / x, -1 / x**2)
         if self.kind == "clamp":
             clamped = x.clamp(self.low, self.high)
-            return Table(x, clamped, (clamped == x).double(), zero)
+            return Table(x, clamped, (clamped == x).to(x.dtype), zero)
         p = 0.5 if self.kind == "sqrt" else self.power
         slopes = p * x ** (p - 1) if p else zero
         return Table(x, x**p, slopes, p * (p - 1) * x ** (p - 2) if p not in (0, 1) else zero)

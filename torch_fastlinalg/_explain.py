@@ -11,6 +11,7 @@ from ._errors import refusal
 from ._ops import checks
 from ._ops.registry import runners
 from ._plan import Plan
+from ._plan.cpu import lanes_for
 from ._plan.eigh import plan_cusolver_eigh
 from ._target import narrowed, report_obstacle, target_of
 from ._tensors import working_dtype
@@ -66,11 +67,12 @@ def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
         if op_name not in ("cholesky", "cholesky_ex"):
             raise refusal("explain", f"{op_name} has no backend 'cusolver'")
         return Plan("cusolver", "", "cuSOLVER, through ATen", A.numel() * dtype.itemsize)
-    if not (target := target_of(A)):
+    runner, target = runners[op_name], target_of(A)
+    target = narrowed(target) if target else lanes_for(A) if runner.declaration.in_lanes else None
+    if not target:
         report_obstacle("explain", A.device, backend == "native")
-        library = "LAPACK in double precision" if op_name in _EIGH else "LAPACK and BLAS"
-        return Plan("aten", "", f"{library}, through ATen", capturable=False)
-    r = runners[op_name].record(narrowed(target), _arguments(op_name, A))
+        return Plan("aten", "", "LAPACK and BLAS, through ATen", capturable=False)
+    r = runner.record(target, _arguments(op_name, A))
     plans = r.plans[:1] if op_name in _EIGH else r.plans
     algorithm = "; then ".join(dict.fromkeys(plan.algorithm for plan in plans))
     return dataclasses.replace(plans[0], algorithm=algorithm, workspace_bytes=r.workspace_bytes)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ._eigenvalue_functions import Table
 from ._errors import refusal
+from ._tensors import widened
 
 _Function = Callable[[Tensor], Tensor]
 
@@ -48,12 +49,12 @@ def _rows(f: _Function, w: Tensor, curvatures: Tensor | None) -> Table:
         good = values.isfinite()
         again, slopes = _with_slopes(f, w.where(good, 1))
         values = again.where(good, torch.nan)
-    w, values, slopes = (row.double().unsqueeze(-2) for row in (w, values, slopes))
+    w, values, slopes = (row.to(w.dtype).unsqueeze(-2) for row in (w, values, slopes))
     return Table(w, values, slopes, None if curvatures is None else curvatures.unsqueeze(-2))
 
 
 def tabulate(f: _Function, w: Tensor) -> Table:
-    w, transformed = w.double(), torch._C._are_functorch_transforms_active()
+    w, transformed = widened(w), torch._C._are_functorch_transforms_active()
     if torch.compiler.is_compiling():
         # Compiled code has second derivatives only from function transforms inside it.
         return _rows(f, w, _curvatures(f, w) if transformed else None)

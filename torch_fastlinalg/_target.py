@@ -1,7 +1,9 @@
 """Finds the compiled kernels and the properties of the device that a tensor lives on."""
 
-import importlib
+import functools
+import importlib.util
 import os
+import platform
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,6 +35,7 @@ class Target(NamedTuple):
     current_device: Callable[[], int]
     current_stream: Callable[[int], int]
     allocate: Callable[..., Tensor]  # From a shape, strides and a dtype, on the current device.
+    vector_bytes: int = 0  # Set for the CPU's own kernels, which serve only some ops and sizes.
 
 
 # None sends a device to ATen. The tests put the emulator here, under the CPU.
@@ -50,7 +53,7 @@ def _open(device: torch.device) -> Target:
     except ModuleNotFoundError as error:
         raise Unsupported(
             "torch_fastlinalg was built without its CUDA kernels. They need Linux; there, "
-            "reinstall with `pip install .` and leave build isolation on."
+            "reinstall with `pip install .` and leave build isolation on, or set CUDACXX."
         ) from error
     try:
         gpu = Gpu(*kernels.device_properties(device.index, 0))
@@ -58,13 +61,28 @@ def _open(device: torch.device) -> Target:
         major, minor = torch.cuda.get_device_capability(device)
         raise Unsupported(
             f"torch_fastlinalg cannot run on {device} (compute capability {major}.{minor}): "
-            f"{error}. It needs capability 8.0 or newer and NVIDIA driver 580 or newer. If you "
-            f"have both, reinstall with TORCH_CUDA_ARCH_LIST={major}.{minor}."
+            f"{error}. It needs capability 8.0 or newer. If you have that, reinstall with "
+            f"TORCH_CUDA_ARCH_LIST={major}.{minor}, and for a driver before 580 with CUDACXX set "
+            "to the nvcc of CUDA 12."
         ) from error
     # Inductor's allocator skips the dispatcher, which is half of torch.empty's time.
     allocate = torch._C._dynamo.guards._empty_strided_cuda  # type: ignore[attr-defined]
     current = torch._C._cuda_getDevice, torch._C._cuda_getCurrentRawStream
     return Target(gpu, kernels, device.index, *current, allocate)
+
+
+@functools.cache
+def cpu_target() -> Target | None:
+    """None on x86 without AVX2, and where the compiler could not build the kernels."""
+    widths = {"AVX512": 64, "AVX2": 32}
+    narrowest = 0 if platform.machine() in ("x86_64", "AMD64") else 16
+    width = widths.get(torch.backends.cpu.get_cpu_capability(), narrowest)
+    if not width or not importlib.util.find_spec("_fastlinalg_cpu"):
+        return None
+    kernels = importlib.import_module("_fastlinalg_cpu")
+    allocate = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
+    no_gpu = Gpu(0, 0, False, 0)
+    return Target(no_gpu, kernels, 0, lambda: 0, lambda _: torch.get_num_threads(), allocate, width)
 
 
 def target_of(A: Tensor) -> Target | None:

@@ -14,6 +14,7 @@ WORKING_DTYPES = {
     torch.float16: torch.float32,
     torch.bfloat16: torch.float32,
 }
+WITHOUT_DOUBLES = {"mps"}
 
 
 def working_dtype(A: Tensor) -> torch.dtype:
@@ -23,6 +24,13 @@ def working_dtype(A: Tensor) -> torch.dtype:
 def promoted(A: Tensor) -> Tensor:
     dtype = WORKING_DTYPES[A.dtype]
     return A if dtype is A.dtype else A.to(dtype)
+
+
+def widened(A: Tensor) -> Tensor:
+    """Double precision where the device has it. No flag or autocast region lowers that again."""
+    return (
+        A if A.device.type in WITHOUT_DOUBLES else A.to(torch.promote_types(A.dtype, torch.float64))
+    )
 
 
 class Layout(NamedTuple):

@@ -59,6 +59,4 @@ FL_FIELDS(Bytes, data, count)
 FL_FIELDS(MirrorProblem, dtype, batch, n, out, diagonal)
 FL_FIELDS(SumsProblem, dtype, batch, rows, columns, source, sums, logarithms)
 
-#undef FL_FIELDS
-
 }  // namespace fl

@@ -7,15 +7,8 @@
 namespace fl {
 namespace {
 
-// Makes the launcher a method of Program that appends a call of it.
-#define FL_LAUNCHER(name)                                                        \
-  program.def(#name, [](Program& self, uintptr_t arena, const py::dict& given) { \
-    return self.add(make_step(name, arena, given));                              \
-  })
-
 void define(py::module_& module) {
-  py::class_<Program> program(module, "Program", py::module_local());
-  program.def(py::init<int>()).def("run", &Program::run);
+  auto program = define_program(module);
   FL_LAUNCHER(cholesky_thread);
   FL_LAUNCHER(cholesky_warp);
   FL_LAUNCHER(cholesky_block);
@@ -64,8 +57,7 @@ void define(py::module_& module) {
     const StageShape found = stage_shape(Dtype(dtype), {size, threads, side, teams, shared});
     return std::tuple(found.most_rows, found.register_rows, found.shared_bytes);
   });
-  module.attr("OFFSET_BITS") = kOffsetBits;
-  module.attr("ALIGNMENT") = Arena::kAlignment;
+  module.attr("BUILD") = FL_BUILD;
   module.attr("MOST_DIMENSIONS") = kMostDimensions;
   module.attr("NOTE_BYTES") = kNoteBytes;
   module.attr("STREAMED_PANEL") = kStreamedPanel;

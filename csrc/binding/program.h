@@ -145,4 +145,18 @@ class Program {
   std::vector<Step> steps_;
 };
 
+inline py::class_<Program> define_program(py::module_& module) {
+  module.attr("OFFSET_BITS") = kOffsetBits;
+  module.attr("ALIGNMENT") = Arena::kAlignment;
+  return py::class_<Program>(module, "Program", py::module_local())
+      .def(py::init<int>())
+      .def("run", &Program::run);
+}
+
+// Makes the launcher a method of `program` that appends a call of it.
+#define FL_LAUNCHER(name)                                                        \
+  program.def(#name, [](Program& self, uintptr_t arena, const py::dict& given) { \
+    return self.add(make_step(name, arena, given));                              \
+  })
+
 }  // namespace fl

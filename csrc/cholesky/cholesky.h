@@ -40,7 +40,7 @@ struct Tiling {
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
-// For huge matrices in float64, and in float32 with warpgroup products.
+// For huge real matrices, on Hopper.
 void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
 // The steps of cholesky_tiles. The first factors columns from which all earlier ones have been

@@ -8,19 +8,19 @@ namespace fl {
 
 // NaN or Inf anywhere in the triangle reaches a later pivot, so this one test finds them too.
 template <class R>
-FL_DEVICE bool is_valid_pivot(R pivot) {
-  return pivot > 0 && pivot < kInfinity<R>;
+FL_DEVICE auto is_valid_pivot(R pivot) {
+  return (pivot > 0) & (pivot < kInfinity<R>);
 }
 
 // 1 / sqrt(pivot), subnormal pivots included.
 template <class R>
 FL_DEVICE Divisor<R> pivot_scale(R pivot) {
-  constexpr R kLift = 1 / kEpsilon<R>;
-  const bool subnormal = pivot < kSmallestNormal<R>;
-  const R x = subnormal ? pivot * (kLift * kLift) : pivot, y = rough_rsqrt(x), root = x * y;
+  constexpr Element<R> kLift = 1 / kEpsilon<R>;
+  const auto subnormal = pivot < kSmallestNormal<R>;
+  const R x = select(subnormal, pivot * (kLift * kLift), pivot), y = rough_rsqrt(x), root = x * y;
   const R error = fma(-fma(x, y, -root), y, fma(-root, y, R(1)));
-  const R high = subnormal ? y * kLift : y;
-  return {high, high * (sizeof(R) == 4 ? R(0.5) : fma(error, R(0.375), R(0.5))) * error};
+  const R high = select(subnormal, y * kLift, y);
+  return {high, high * (kIsSingle<R> ? R(0.5) : fma(error, R(0.375), R(0.5))) * error};
 }
 
 // What to add to the diagonal after try number `attempt`, which added `amount`, has failed. It is

@@ -51,16 +51,6 @@ struct Task {
     i = ticket < batch ? j : j + 1 + (ticket - batch) % below;
   }
 
-  // What follows from the task is computed again from this copy, and holds no registers meanwhile.
-  FL_DEVICE Task renewed() const {
-    Task same = *this;
-    same.index = not_hoisted(index);
-    same.i = not_hoisted(i);
-    same.j = not_hoisted(j);
-    same.round = not_hoisted(round);
-    return same;
-  }
-
   // The chain of diagonal tiles waits for those near the diagonal.
   FL_DEVICE bool is_urgent() const { return i <= j + 1 + kLinks; }
   FL_DEVICE bool is_idle(const Schedule& schedule) const { return kLinks && j == schedule.across; }
@@ -142,8 +132,7 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
   int ready = 0;  // The columns that both rows are known to have finished.
   sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, task.depth() * kTile,
                  false, [&](int k) {
-                   if (k >= ready)
-                     ready = kTile * await_rows(schedule, task.renewed(), k / kTile + 1);
+                   if (k >= ready) ready = kTile * await_rows(schedule, task, k / kTile + 1);
                  });
 
   static_assert(sizeof(DiagonalTile<T>) <= sizeof(TileSolver<T>), "both begin with the tile");
@@ -217,7 +206,7 @@ FL_DEVICE void finish_task(const CholeskyProblem& problem, const Schedule& sched
                                            place.rows);
     return signal(place.counters.prepared(task.i));
   }
-  factor_diagonal<T>(problem, schedule, task.renewed());
+  factor_diagonal<T>(problem, schedule, task);
 }
 
 template <class T, bool kRowMajor, bool kLinks>
@@ -236,7 +225,7 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
     if (!retrying || sync_block_any(problem.info[task.index])) {
       update_tile<T, kRowMajor>(problem, schedule, task);
-      finish_task<T>(problem, schedule, task.renewed());
+      finish_task<T>(problem, schedule, task);
     }
     if (retrying && task.factors(schedule) && task.i == schedule.across - 1) {
       signal(MatrixCounters(schedule, task.index).rounds());

@@ -13,8 +13,8 @@ FL_DEVICE int warp_index() { return threadIdx.x / kWarp; }
 FL_DEVICE int64_t global_thread_index() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 FL_DEVICE int64_t global_warp_index() { return global_thread_index() / kWarp; }
 
-// For a value that all lanes have. Under a branch on any other, the compiler tests for divergence
-// before each shuffle, which doubles its latency.
+// Tells the compiler that all lanes have this value. What follows from it then takes no registers
+// of theirs, and a branch on it needs no test for divergence before each shuffle.
 FL_DEVICE int uniform(int x) { return shuffle(x, 0); }
 
 // The launch must allow kAlignment bytes more than the object's size.

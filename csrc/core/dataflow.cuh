@@ -29,7 +29,7 @@ FL_DEVICE int draw_ticket(int* tickets) {
   sync_block();
   const int ticket = *slot;
   sync_block();
-  return ticket;
+  return uniform(ticket);
 }
 
 // Tells other blocks that everything this block has written so far is there. The sender's warp

@@ -7,12 +7,17 @@
 // Steps use two sets of slots in turn, which start as zeros. A slot that is read in a step must
 // have been written in every earlier one, and each block must hear from all others in each step:
 // then nobody overwrites what another has yet to read.
+//
+// No two blocks should write to one line of the cache. While it is polled, each write takes a
+// microsecond to get its turn.
 #pragma once
 
 #include "core/arena.h"
 #include "core/collective.cuh"
 
 namespace fl {
+
+constexpr int kLineSlots = 128 / sizeof(Parcel);
 
 // Zeroed slots for `teams` teams of blocks that each need `count` in a step.
 inline Parcel* take_slots(int64_t teams, int64_t count, Arena& arena, Stream stream) {

@@ -4,7 +4,7 @@
 // way in every kernel. The chosen one is then raised to the largest, which makes the rule exact.
 #pragma once
 
-#include "core/collective.cuh"
+#include "core/scalar.cuh"
 
 namespace fl {
 
@@ -15,7 +15,7 @@ struct Phase {
 
   FL_DEVICE static R size(T x) { return kIsComplex<T> ? squared(x) : fabs(real(x)); }
   FL_DEVICE void see(T x) { largest = fmax(largest, size(x)); }
-  FL_DEVICE bool qualifies(T x) const {
+  FL_DEVICE auto qualifies(T x) const {
     return size(x) >= largest * (1 - (kIsComplex<T> ? 4 : 2) * kEpsilon<T>);
   }
 
@@ -37,41 +37,18 @@ FL_DEVICE auto fix_phase(int n, At at) {
   Phase<T> phase;
 #pragma unroll(kUnroll)
   for (int i = 0; i < n; ++i) phase.see(at(i));
-  int place = 0;
-  T chosen = 1;
+  using R = Real<T>;
+  R place = 0;
+  T chosen(1);
 #pragma unroll(kUnroll)
   for (int i = n - 1; i >= 0; --i) {
     const T x = at(i);
-    place = phase.qualifies(x) ? i : place;
-    chosen = phase.qualifies(x) ? x : chosen;
+    place = select(phase.qualifies(x), R(i), place);
+    chosen = select(phase.qualifies(x), x, chosen);
   }
   const T factor = phase.factor(chosen), peak = phase.peak();
 #pragma unroll(kUnroll)
-  for (int i = 0; i < n; ++i) at(i) = i == place ? peak : at(i) * factor;
-  return factor;
-}
-
-// For a group of lanes and a dense vector in global memory, which is in L1 after the first pass.
-// Returns the factor. A group without a vector passes n = 0.
-template <class T>
-FL_DEVICE T fix_phase_by_group(T* vector, int n, int lanes = kWarp) {
-  const int lane = threadIdx.x & (lanes - 1);
-  Phase<T> mine;
-#pragma unroll 8
-  for (int i = lane; i < n; i += lanes) mine.see(vector[i]);
-  const Phase<T> phase{group_max(mine.largest, lanes)};
-  int place = n - 1;
-#pragma unroll 8
-  for (int i = lane; i < n; i += lanes)
-    place = phase.qualifies(vector[i]) ? lesser(place, i) : place;
-  place = group_min(place, lanes);
-  const T factor = phase.factor(load_global(vector + place, n > 0));
-  sync_warp();
-  if (kIsComplex<T> || real(factor) < 0) {
-#pragma unroll 8
-    for (int i = lane; i < n; i += lanes) vector[i] = vector[i] * factor;
-  }
-  if (n > 0 && lane == (place & (lanes - 1))) vector[place] = phase.peak();
+  for (int i = 0; i < n; ++i) at(i) = select(place == R(i), peak, at(i) * factor);
   return factor;
 }
 

@@ -16,20 +16,20 @@ using std::fmin;
 using std::sqrt;
 
 template <class T>
-constexpr Real<T> kEpsilon = std::numeric_limits<Real<T>>::epsilon();
+constexpr Element<T> kEpsilon = std::numeric_limits<Element<T>>::epsilon();
 template <class T>
-constexpr Real<T> kInfinity = std::numeric_limits<Real<T>>::infinity();
+constexpr Element<T> kInfinity = std::numeric_limits<Element<T>>::infinity();
 template <class T>
-constexpr Real<T> kSmallestNormal = std::numeric_limits<Real<T>>::min();
+constexpr Element<T> kSmallestNormal = std::numeric_limits<Element<T>>::min();
 template <class T>
-constexpr Real<T> kLargest = std::numeric_limits<Real<T>>::max();
+constexpr Element<T> kLargest = std::numeric_limits<Element<T>>::max();
 template <class T>
-constexpr Real<T> kNan = std::numeric_limits<Real<T>>::quiet_NaN();
+constexpr Element<T> kNan = std::numeric_limits<Element<T>>::quiet_NaN();
 
 // In a matrix scaled to entries near 1, a squared norm below this counts as zero. It is far under
 // rounding error, and far enough above underflow that products with it stay normal.
 template <class T>
-constexpr Real<T> kNegligibleSquare = kEpsilon<T> * kEpsilon<T> * kEpsilon<T>;
+constexpr Element<T> kNegligibleSquare = kEpsilon<T> * kEpsilon<T> * kEpsilon<T>;
 
 template <class R>
 FL_DEVICE Complex<R> operator+(Complex<R> a, Complex<R> b) {
@@ -144,7 +144,7 @@ FL_DEVICE Real<T> squared(T x) {
 }
 
 template <class R>
-FL_DEVICE bool is_finite(R x) {
+FL_DEVICE auto is_finite(R x) {
   return fabs(x) < kInfinity<R>;
 }
 
@@ -163,7 +163,7 @@ template <class R>
 FL_DEVICE R inverse_sqrt(R x) {
   const R y = rough_rsqrt(x);
   const R error = fma(-x * y, y, R(1));
-  if constexpr (sizeof(R) == 4) {
+  if constexpr (kIsSingle<R>) {
     return fma(R(0.5) * y, error, y);
   } else {
     return fma(error * y, fma(error, R(0.375), R(0.5)), y);
@@ -174,7 +174,7 @@ FL_DEVICE R inverse_sqrt(R x) {
 template <class R>
 FL_DEVICE R fast_reciprocal(R x) {
   const R y = rough_reciprocal(x);
-  if constexpr (sizeof(R) == 4) {
+  if constexpr (kIsSingle<R>) {
     return y;
   } else {
     const R error = fma(-x, y, R(1));

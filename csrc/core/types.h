@@ -27,6 +27,16 @@ using Real = typename RealOf<T>::type;
 template <class T>
 constexpr bool kIsComplex = !std::is_same_v<T, Real<T>>;
 
+// float or double. The CPU's vectors have one in each lane.
+template <class R>
+struct ElementOf {
+  using type = R;
+};
+template <class T>
+using Element = typename ElementOf<Real<T>>::type;
+template <class T>
+constexpr bool kIsSingle = sizeof(Element<T>) == 4;
+
 enum class Dtype { kFloat32, kFloat64, kComplex64, kComplex128 };
 
 // Calls `body` with a value of the scalar type that `dtype` names.

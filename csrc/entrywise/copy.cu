@@ -66,4 +66,6 @@ void copy(const CopyProblem& problem, Stream stream) {
   });
 }
 
+void clear(const Bytes& bytes, Stream stream) { clear_async(bytes.data, bytes.count, stream); }
+
 }  // namespace fl

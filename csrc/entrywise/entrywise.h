@@ -55,9 +55,7 @@ struct Bytes {
   int64_t count;
 };
 
-inline void clear(const Bytes& bytes, Stream stream) {
-  clear_async(bytes.data, bytes.count, stream);
-}
+void clear(const Bytes& bytes, Stream stream);
 
 // Completes the Hermitian matrix in `out` from the dense `diagonal` and the entries below it.
 struct MirrorProblem {

@@ -49,9 +49,6 @@ struct Squares {
 
 void product_small(const ProductProblem& problem, Squares squares, Arena arena, Stream stream);
 void product_tiles(const ProductProblem& problem, Arena arena, Stream stream);
-// In tiles of 128×128. For float64, and for float32 with warpgroup products.
-void product_wide(const ProductProblem& problem, Arena arena, Stream stream);
-void product_by_warpgroups(const ProductProblem& problem, Stream stream);
 
 // The problem of forming the parts of a split product, one result for each matrix and split.
 ProductProblem parts_of(const ProductProblem& problem, Arena& arena);
@@ -64,6 +61,18 @@ void in_splits(const ProductProblem& problem, Arena arena, Stream stream, Multip
   const ProductProblem parts = parts_of(problem, arena);
   multiply(parts);
   add_parts(problem, parts.out, stream);
+}
+
+void wide_singles(const ProductProblem& problem, Stream stream);
+void wide_doubles(const ProductProblem& problem, Stream stream);
+
+// For real types, on Hopper.
+inline void product_wide(const ProductProblem& whole, Arena arena, Stream stream) {
+  const bool single = whole.dtype == Dtype::kFloat32;
+  require(single || whole.dtype == Dtype::kFloat64, "wide products are for real types");
+  in_splits(whole, arena, stream, [&](const ProductProblem& problem) {
+    (single ? wide_singles : wide_doubles)(problem, stream);
+  });
 }
 
 }  // namespace fl

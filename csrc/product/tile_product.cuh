@@ -46,45 +46,37 @@ FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCou
 }
 
 // The flags say which operands are contiguous along the summed index. They only affect speed.
-// With kTiles = 2, eight warps hold 64×32 each of a tile with twice the side.
-template <class T, bool kRowMajorA, bool kColumnMajorB, int kTiles = 1>
+template <class T, bool kRowMajorA, bool kColumnMajorB>
 class TileProduct {
   using R = Real<T>;
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
-  static constexpr int kStages = 3, kDown = 2 * kTiles;  // A warp has kDown×4 of mma's results.
+  static constexpr int kStages = 3;
   // A long sum is parked early, because it may begin with a far larger entry, and then seldom.
   static constexpr int kLongDepth = 1024, kFirstParking = 64, kParkedDepth = 1024;
   struct Stage {
-    Slab<T, kRowMajorA> a[kTiles];
-    Slab<T, kColumnMajorB> b[kTiles];
+    Slab<T, kRowMajorA> a;
+    Slab<T, kColumnMajorB> b;
   };
 
  public:
   static constexpr int kDepth = Slab<T, true>::kDepth;
   static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
 
-  // Adds A B, where A is rows×depth and B is depth×columns; extents past the tile are cut off. All
+  // Adds A B, where A is rows×depth and B is depth×columns; extents past kTile are cut off. All
   // threads call `before_fetch(k)` before the slab at inner index k is read; slabs are taken from
   // the last if `descending`. The bands are by outer and inner index. Ends with a barrier.
   template <class BeforeFetch, class AnyBand = NoBand>
-  FL_DEVICE void accumulate(Matrix<T> a, Matrix<T> b, int rows, int columns, int depth,
-                            bool descending, BeforeFetch before_fetch, AnyBand a_band = {},
-                            AnyBand b_band = {}) {
+  FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
+                            int depth, bool descending, BeforeFetch before_fetch,
+                            AnyBand a_band = {}, AnyBand b_band = {}) {
     Stage* ring = shared_memory<Stage>();
     const bool needed = first_row() < rows && first_column() < columns && !idle_;
-    // Each run of threads fetches a slab of both operands.
-    const int run = kTiles > 1 ? threadIdx.x / kTileThreads : 0;
-    if constexpr (kTiles > 1) {
-      const int outer = run * kTile;
-      a = a.from(outer, 0), b = b.from(0, outer), rows -= outer, columns -= outer;
-      a_band = a_band.from(outer, 0), b_band = b_band.from(outer, 0);
-    }
-    const bool a_aligned = Slab<T, kRowMajorA>::is_aligned(a);
-    const bool b_aligned = Slab<T, kColumnMajorB>::is_aligned(b.transposed());
+    const bool a_aligned = decltype(Stage::a)::is_aligned(a);
+    const bool b_aligned = decltype(Stage::b)::is_aligned(b.transposed());
     const bool whole = a_aligned && b_aligned && rows >= kTile && columns >= kTile;
     const int whole_before = whole ? depth - kDepth + 1 : 0;
     int filling = 0, ready = 1;
-    R totals[kParts * kDown * 16];
+    R totals[kParts * 32];
     const LongSums long_sums(totals);
 #pragma unroll 1
     for (int k = -(kStages - 1) * kDepth; k < depth; k += kDepth) {
@@ -97,22 +89,19 @@ class TileProduct {
         before_fetch(at);
         if (at < whole_before && a_band.from(0, at).covers(kTile, kDepth) &&
             b_band.from(0, at).covers(kTile, kDepth)) {
-          ring[filling].a[run].fetch_whole(a.from(0, at));
-          ring[filling].b[run].fetch_whole(b.from(at, 0).transposed());
+          ring[filling].a.fetch_whole(a.from(0, at));
+          ring[filling].b.fetch_whole(b.from(at, 0).transposed());
         } else {
-          ring[filling].a[run].fetch(a.from(0, at), a_aligned, rows, depth - at,
-                                     a_band.from(0, at));
-          ring[filling].b[run].fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at,
-                                     b_band.from(0, at));
+          ring[filling].a.fetch(a.from(0, at), a_aligned, rows, depth - at, a_band.from(0, at));
+          ring[filling].b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at,
+                                b_band.from(0, at));
         }
       }
       commit_copies();
       if (depth > kLongDepth && (k & (kParkedDepth - 1)) == kFirstParking) {
         long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
       }
-      if (k >= 0 && needed)
-        multiply(ring[ready].a[kTiles > 1 ? first_row() / kTile : 0],
-                 ring[ready].b[kTiles > 1 ? first_column() / kTile : 0], a.conjugate, b.conjugate);
+      if (k >= 0 && needed) multiply(ring[ready].a, ring[ready].b, a.conjugate, b.conjugate);
       filling = ready;
       ready = ready == kStages - 1 ? 0 : ready + 1;
     }
@@ -162,7 +151,7 @@ class TileProduct {
   FL_DEVICE void subtract(const Matrix<T>& matrix, int rows, int columns, bool lower = false) {
     const Matrix<T> mine = matrix.from(my_row(), my_column());
     const int slack = lower ? my_row() - my_column() : kTile;
-    T loaded[kDown][4][4];
+    T loaded[2][4][4];
     for_each_slot([&](int i, int j, int m, int n, int e) {
       loaded[m][n][e] =
           mine.load(i, j, i < rows - my_row() && j < columns - my_column() && j - i <= slack);
@@ -181,10 +170,10 @@ class TileProduct {
   }
 
  private:
-  R sum_[kParts][kDown][4][4] = {};
+  R sum_[kParts][2][4][4] = {};
   bool idle_ = false;
 
-  FL_DEVICE static int first_row() { return warp_index() % 2 * 16 * kDown; }
+  FL_DEVICE static int first_row() { return warp_index() % 2 * 32; }
   FL_DEVICE static int first_column() { return warp_index() / 2 * 32; }
 
   FL_DEVICE T entry(int m, int n, int e) const {
@@ -195,8 +184,8 @@ class TileProduct {
   template <class Visit>
   FL_DEVICE static void for_each_slot(Visit visit) {
 #pragma unroll
-    for (int slot = 0; slot < 16 * kDown; ++slot) {
-      const int n = slot / (4 * kDown), m = slot / 4 % kDown, e = slot % 4;
+    for (int slot = 0; slot < 32; ++slot) {
+      const int n = slot / 8, m = slot / 4 % 2, e = slot % 4;
       visit(16 * m + e / 2 * 8, 8 * n + e % 2, m, n, e);
     }
   }
@@ -208,15 +197,13 @@ class TileProduct {
     constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
     constexpr int kStep = kIsComplex<T> ? 8 : 8 * kCount;
     const int g = lane_index() / 4, t = lane_index() % 4;
-    const int row = kTiles > 1 ? 0 : first_row(),
-              column = kTiles > 1 ? first_column() % kTile : first_column();
 #pragma unroll(kIsComplex<T> ? 1 : kDepth / kStep)
     for (int k = 0; k < kDepth; k += kStep) {
-      Fragment<R, 4> a[kDown][kCount];
+      Fragment<R, 4> a[2][kCount];
 #pragma unroll
-      for (int i = 0; i < 4 * kDown * kCount; ++i) {
-        const int c = i / (4 * kDown), m = i / 4 % kDown, e = i % 4;
-        const T x = left(row + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4);
+      for (int i = 0; i < 8 * kCount; ++i) {
+        const int c = i / 8, m = i / 4 % 2, e = i % 4;
+        const T x = left(first_row() + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4);
         a[m][c].set(e, kIsComplex<T> && c ? imag(conj_if(conjugate_a, x)) : real(x));
       }
 #pragma unroll
@@ -225,14 +212,14 @@ class TileProduct {
 #pragma unroll
         for (int i = 0; i < 2 * kCount; ++i) {
           const int c = i / 2, e = i % 2;
-          const T x = conj_if(conjugate_b, right(column + 8 * n + g, k + c * kNext + t + 4 * e));
+          const T x =
+              conj_if(conjugate_b, right(first_column() + 8 * n + g, k + c * kNext + t + 4 * e));
           b[0][c].set(e, kIsComplex<T> && c ? -imag(x) : real(x));
           if constexpr (kIsComplex<T>) b[1][c].set(e, c ? real(x) : imag(x));
         }
 #pragma unroll
-        for (int i = 0; i < kDown * kParts; ++i) {
-          add_fragment_products(sum_[i / kDown][i % kDown][n], a[i % kDown], b[i / kDown]);
-        }
+        for (int i = 0; i < 2 * kParts; ++i)
+          add_fragment_products(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
       }
     }
   }

@@ -34,7 +34,9 @@ class PanelFactorizer {
     alignas(16) T products[kWidest], pivot_row[kWidest], factors[kWidest];
   };
 
-  FL_HOST_DEVICE static int slots(int team, int width) { return (team + 1) * width / kPack; }
+  FL_HOST_DEVICE static int slots(int team, int width) {
+    return (team + 1) * round_up(width / kPack, kLineSlots);
+  }
 
   FL_DEVICE PanelFactorizer(const Panel& panel, int index)
       : panel_(panel),
@@ -156,7 +158,8 @@ class PanelFactorizer {
     if (part == 0 && member_ == 0) row = own_pivot_row(k, pack);
     if (team > 1) {
       const Exchange<T> exchange(panel_.slots, index_, slots(team, panel_.width), k);
-      if (part == 0) exchange.send((member_ + 1) * packs() + pack, sum);
+      const int pitch = round_up(packs(), kLineSlots);
+      if (part == 0) exchange.send((member_ + 1) * pitch + pack, sum);
       if (part == 0 && member_ == 0) exchange.send(pack, row);
       sync_block();
       const int parts = lesser(kThreads / packs(), ceil_div(team, kAtOnce));
@@ -165,7 +168,7 @@ class PanelFactorizer {
       for (int from = part * kAtOnce; from < team && part < parts; from += parts * kAtOnce) {
         Pack<T> messages[kAtOnce + 1];
         exchange.receive(
-            messages, [&](int i) { return i < kAtOnce ? (from + 1 + i) * packs() + pack : pack; },
+            messages, [&](int i) { return i < kAtOnce ? (from + 1 + i) * pitch + pack : pack; },
             [&](int i) { return i < kAtOnce ? from + i < team : from == 0; });
         if (from == 0) row = messages[kAtOnce];
         sums[1] = sum_of_packs<kAtOnce>(messages);

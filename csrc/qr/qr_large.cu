@@ -47,7 +47,7 @@ void factor_in_panels(const QrProblem& problem, const Reflectors& q, Arena arena
     const int end = lesser(first + width, paneled);
     if (end == problem.columns) break;
     form_panel_factors(leading, grams, factors, {first, end - first}, plan.panels, stream);
-    reflect_by_panel(leading, factors, first, true, q.vectors, {end, problem.columns - end},
+    reflect_by_panel(leading, factors, first, true, q.vectors, q.rows, {end, problem.columns - end},
                      plan.panels, arena, stream);
   }
   if (paneled < q.count) {

@@ -94,8 +94,9 @@ class StripFactorizer {
     }
     sync_block();
     if (strip_.warp >= owner) {
-      strip_.with_constant(strip_.first_pack(k),
-                           [&](int pack) { strip_.reflect(pack, staged, conj(note(j).tau)); });
+      strip_.with_constant(strip_.first_pack(k), [&](int pack) {
+        strip_.template reflect<1>(pack, {staged}, {conj(note(j).tau)});
+      });
     }
     if (strip_.warp == publisher(j)) publish(j, staged);
   }
@@ -169,8 +170,7 @@ class StripFactorizer {
 template <class T>
 FL_KERNEL(kMostStripThreads, 1)
 qr_strip_kernel(StripQr problem, int lanes, int* counters) {
-  const int ticket = counters ? uniform(draw_ticket(counters)) : blockIdx.x,
-            batch = problem.q.batch;
+  const int ticket = counters ? draw_ticket(counters) : blockIdx.x, batch = problem.q.batch;
   const int index = ticket % batch,
             first = ticket / batch * Strip<T>::width(lanes, block_threads());
   int* chunks = counters ? counters + kTicketCounters + index : nullptr;

@@ -2,7 +2,7 @@
 //
 // A panel's product is I - V T Vᴴ, where T follows from Vᴴ V: Schreiber and Van Loan, "A
 // storage-efficient WY representation for products of Householder transformations", 1989.
-#include "core/phase.cuh"
+#include "core/group_phase.cuh"
 #include "product/product.h"
 #include "product/tile_product.cuh"
 #include "reflectors/reflectors.h"
@@ -92,20 +92,21 @@ panel_factor_kernel(Reflectors q, Matrices grams, Matrices factors, Columns rang
 // A warp for each column.
 template <class T>
 FL_KERNEL(kThreads, 1)
-columns_kernel(Reflectors q, Reflected c) {
+columns_kernel(Reflectors q, Reflected c, int last) {
   const int64_t index = global_warp_index() / c.columns;
   if (index >= q.batch || (q.skip && q.skip[index])) return;
   const int j = global_warp_index() % c.columns;
   T* column = Matrix<T>(c.matrices, index).address(0, j);
   if (c.fix_phases) return void(fix_phase_by_group(column, q.rows));
-  for (int i = lane_index(); i < q.rows; i += kWarp) column[i] = Real<T>(i == j);
+  const int rows = j < last ? q.rows : c.columns;
+  for (int i = lane_index(); i < rows; i += kWarp) column[i] = Real<T>(i == j);
 }
 
-// Writes the identity to C, or fixes its phases.
-void pass_over_columns(const Reflectors& q, const Reflected& c, Stream stream) {
+// Fixes the phases of C, or writes the identity to it: from column `last` on, only its square part.
+void pass_over_columns(const Reflectors& q, const Reflected& c, int last, Stream stream) {
   with_scalar(q.dtype, [&](auto scalar) {
     launch(columns_kernel<decltype(scalar)>,
-           {ceil_div(q.batch * c.columns * kWarp, kThreads), kThreads}, stream, q, c);
+           {ceil_div(q.batch * c.columns * kWarp, kThreads), kThreads}, stream, q, c, last);
   });
 }
 
@@ -115,8 +116,7 @@ void product(const Reflectors& q, ProductProblem problem, Reflecting plan, Arena
     return q.batch * ceil_div(problem.rows, side) * ceil_div(problem.columns, side);
   };
   const int most = greater<int>(1, problem.depth / plan.least_share);
-  const bool deep = q.dtype == Dtype::kFloat32 || problem.depth >= plan.least_share;
-  const bool wide = plan.wide && deep && lesser(problem.rows, problem.columns) > kTile &&
+  const bool wide = plan.wide && lesser(problem.rows, problem.columns) > kTile &&
                     2 * tiles(2 * kTile) * most >= plan.blocks;
   const int64_t wanted = wide ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
   problem.splits = greater<int64_t>(1, lesser<int64_t>(wanted, most));
@@ -172,9 +172,9 @@ void form_panel_factors(const Reflectors& q, const Matrices& grams, const Matric
 }
 
 void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, bool adjoint,
-                      const Matrices& c, Columns columns, Reflecting plan, Arena arena,
+                      const Matrices& c, int height, Columns columns, Reflecting plan, Arena arena,
                       Stream stream) {
-  const int width = lesser(plan.width, q.count - first), rows = q.rows - first;
+  const int width = lesser(plan.width, q.count - first), rows = height - first;
   const auto multiply = [&](const ProductProblem& problem) {
     product(q, problem, plan, arena, stream);
   };
@@ -189,6 +189,9 @@ void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, b
     multiply({q.dtype, q.batch, width, columns.width, width, adjoint ? t.adjoint() : t, projected,
               weighted});
     multiply({q.dtype, q.batch, rows, columns.width, width, v, weighted, part, -1, part});
+    if (height == q.rows) return;
+    multiply({q.dtype, q.batch, q.rows - height, columns.width, width, v.from<T>(rows, 0), weighted,
+              part.from<T>(rows, 0), -1});
   });
 }
 
@@ -201,13 +204,15 @@ void reflect(const Reflectors& q, const Reflected& c, Reflecting plan, Arena are
   with_scalar(q.dtype,
               [&](auto scalar) { gram_of_panels<decltype(scalar)>(q, grams, plan, lent, stream); });
   form_panel_factors(q, grams, factors, {0, q.count}, plan, stream);
-  if (c.identity) pass_over_columns(q, {c.matrices, c.columns, true, false}, stream);
-  for (int first = (q.count - 1) / plan.width * plan.width; first >= 0; first -= plan.width) {
-    const int untouched = c.identity ? first : 0;
-    reflect_by_panel(q, factors, first, false, c.matrices, {untouched, c.columns - untouched}, plan,
-                     arena, stream);
+  const int last = (q.count - 1) / plan.width * plan.width;
+  if (c.identity) pass_over_columns(q, {c.matrices, c.columns, true, false}, last, stream);
+  for (int first = last; first >= 0; first -= plan.width) {
+    const int untouched = c.identity ? first : 0,
+              height = c.identity && first == last ? c.columns : q.rows;
+    reflect_by_panel(q, factors, first, false, c.matrices, height,
+                     {untouched, c.columns - untouched}, plan, arena, stream);
   }
-  if (c.fix_phases) pass_over_columns(q, c, stream);
+  if (c.fix_phases) pass_over_columns(q, c, 0, stream);
 }
 
 }  // namespace fl

@@ -49,8 +49,9 @@ Matrices take_panel_factors(const Reflectors& q, Reflecting plan, Arena& arena);
 void form_panel_factors(const Reflectors& q, const Matrices& grams, const Matrices& factors,
                         Columns range, Reflecting plan, Stream stream);
 // Multiplies the `columns` of C by the panel that begins at reflector `first`, or by its adjoint.
+// From row `height` on, they count as zero and are only written.
 void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, bool adjoint,
-                      const Matrices& c, Columns columns, Reflecting plan, Arena arena,
+                      const Matrices& c, int height, Columns columns, Reflecting plan, Arena arena,
                       Stream stream);
 
 // By strips or by panels, as the plan says.

@@ -98,27 +98,36 @@ class Strip {
     });
   }
 
-  // Multiplies by I - tau v vᴴ, where v is zero in the packs before `first`.
-  FL_DEVICE void reflect(int first, const Share* column, T tau) {
-    T v[kEach], sums[kColumns] = {};
+  // Multiplies by kCount reflectors I - tau v vᴴ in turn, whose v are zero in the packs before
+  // `first`. Two share the wait for their sums: the second's is corrected by their product.
+  template <int kCount>
+  FL_DEVICE void reflect(int first, const Share* const (&columns)[kCount],
+                         const T (&taus)[kCount]) {
+    static_assert(kCount <= 2);
+    constexpr int kSums = kCount * kColumns + kCount - 1;
+    T v[kCount][kEach], sums[kSums] = {};
 #pragma unroll
-    for (int p = first; p < kPacks; ++p) {
-      const Pack<T> pack = column[lane()].packs[p];
+    for (int i = first * kCount; i < kPacks * kCount; ++i) {
+      const Pack<T> pack = columns[i % kCount][lane()].packs[i / kCount];
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) v[p * kPack + i] = pack.at[i];
+      for (int p = 0; p < kPack; ++p) v[i % kCount][i / kCount * kPack + p] = pack.at[p];
     }
 #pragma unroll
-    for (int i = first * kPack * kColumns; i < kEach * kColumns; ++i) {
-      const int e = i / kColumns, c = i % kColumns;
-      sums[c] = add_product(sums[c], conj(v[e]), at[c][e]);
+    for (int i = first * kPack * kSums; i < kEach * kSums; ++i) {
+      const int e = i / kSums, s = i % kSums, r = lesser(s / kColumns, kCount - 1);
+      sums[s] = add_product(sums[s], conj(v[r][e]),
+                            s < kCount * kColumns ? at[s % kColumns][e] : v[0][e]);
     }
     group_sums(sums, lanes);
 #pragma unroll
-    for (int c = 0; c < kColumns; ++c) sums[c] = sums[c] * tau;
+    for (int s = 0; s < kCount * kColumns; ++s) {
+      if (s >= kColumns) sums[s] = subtract_product(sums[s], sums[kSums - 1], sums[s % kColumns]);
+      sums[s] = sums[s] * taus[s / kColumns];
+    }
 #pragma unroll
-    for (int i = first * kPack * kColumns; i < kEach * kColumns; ++i) {
-      const int e = i / kColumns, c = i % kColumns;
-      at[c][e] = subtract_product(at[c][e], v[e], sums[c]);
+    for (int i = first * kPack * kCount * kColumns; i < kEach * kCount * kColumns; ++i) {
+      const int e = i / (kCount * kColumns), s = i % (kCount * kColumns);
+      at[s % kColumns][e] = subtract_product(at[s % kColumns][e], v[s / kColumns][e], sums[s]);
     }
   }
 
@@ -158,8 +167,8 @@ class ReflectorStream {
         taus_(static_cast<const T*>(q.taus) + index * q.tau_stride) {}
 
   // Multiplies the strip by the product of the first `count` reflectors, or by its adjoint. The
-  // warp leaves out those from `limit` on. All threads call before_fetch(k) before any reflector is
-  // read that lies before k. Ends with a barrier.
+  // warp may leave out those from `limit` on. All threads call before_fetch(k) before any reflector
+  // is read that lies before k. Ends with a barrier.
   template <bool kAdjoint, class BeforeFetch>
   FL_DEVICE void apply(int count, int limit, BeforeFetch before_fetch) {
     const int chunks = ceil_div(count, kChunk);
@@ -176,9 +185,12 @@ class ReflectorStream {
       const int first = first_of(turn), length = lesser(kChunk, lesser(count, limit) - first);
       strip_.with_constant(strip_.first_pack(first), [&](int pack) {
 #pragma unroll 1
-        for (int i = 0; i < length; ++i) {
-          const int slot = turn % 2 * kChunk + (kAdjoint ? i : length - 1 - i);
-          strip_.reflect(pack, staged(slot), kAdjoint ? conj(staged_tau(slot)) : staged_tau(slot));
+        for (int i = 0; i < length; i += 2) {
+          const int slot = turn % 2 * kChunk + (kAdjoint ? i : ((length - 1) | 1) - i),
+                    next = slot ^ 1;
+          strip_.template reflect<2>(
+              pack, {staged(slot), staged(next)},
+              {conj_if(kAdjoint, staged_tau(slot)), conj_if(kAdjoint, staged_tau(next))});
         }
       });
     }
@@ -198,6 +210,7 @@ class ReflectorStream {
   FL_DEVICE void fetch(int first, int length, int slot) const {
     const int t = thread_index();
     if (t < length) copy_async<sizeof(T)>(&staged_tau(slot + t), taus_ + first + t);
+    if (t == length && t < kChunk) staged_tau(slot + t) = 0;
 #pragma unroll 1
     for (int number = strip_.first_pack(first) * strip_.lanes + t; number < strip_.packs();
          number += block_threads()) {

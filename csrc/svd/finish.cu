@@ -1,5 +1,5 @@
 // The passes that turn an eigensolver's and a QR's results into an SVD, and an SVD into a rotation.
-#include "core/phase.cuh"
+#include "core/group_phase.cuh"
 #include "svd/svd.h"
 
 namespace fl {

@@ -36,7 +36,7 @@ class TeamExchange {
 
  public:
   FL_HOST_DEVICE static int slots(int side) {
-    return side * (2 * side + 2) * kPacks + 2 * side * side * kTotalPacks;
+    return side * (2 * side + 2) * kPacks + 2 * side * side * kLineSlots;
   }
 
   FL_DEVICE TeamExchange(Parcel* all, int index, int step, int side, int row_set, int column_set)
@@ -72,19 +72,19 @@ class TeamExchange {
 
   // Adds up this block's share of the `live` packs, in a large team. By whole warps.
   FL_DEVICE void relay(int live, int warp) const {
-    static_assert(kSharers * ceil_div(kPacks, kLargestDirectSide + 1) <= 224,
-                  "the last warp is busy");
-    const int share = ceil_div(live, side_), mine = thread_index() / kSharers;
-    if (is_direct() || warp * (kWarp / kSharers) >= share) return;
+    static_assert(kSharers * kLineSlots == kWarp && kPacks % kLineSlots == 0,
+                  "a warp relays a line");
+    const int share = round_up(ceil_div(live, side_), kLineSlots), mine = thread_index() / kSharers;
+    if (is_direct() || warp * kLineSlots >= lesser(share, live - column_set_ * share)) return;
     const int pack = column_set_ * share + mine, sharer = thread_index() % kSharers;
-    const int count = mine < share && pack < live ? 2 * side_ - sharer : 0;
+    const int count = 2 * side_ - sharer;
     Pack<R> parts[2 * kLargestTeamSide / kSharers];
     exchange_.receive(
         parts, [&](int i) { return part(row_set_, sharer) + pack + i * kSharers * kPacks; },
         [&](int i) { return i * kSharers < count; });
     Pack<R> sum = sum_of_packs<2 * kLargestTeamSide / kSharers>(parts);
     group_sums(sum.at, kSharers);
-    if (count == 2 * side_) exchange_.send(relayed(row_set_) + pack, sum);
+    if (sharer == 0) exchange_.send(relayed(row_set_) + pack, sum);
   }
 
   // By whole warps. A thread without a pack gets the totals only.
@@ -108,7 +108,7 @@ class TeamExchange {
   FL_DEVICE int last_row(int set) const { return part(set, 2 * side_); }
   FL_DEVICE int relayed(int set) const { return part(set, 2 * side_ + 1); }
   FL_DEVICE int totals_of(int trip, int group, int member) const {
-    return part(side_, 0) + ((trip * side_ + group) * side_ + member) * kTotalPacks;
+    return part(side_, 0) + ((trip * side_ + group) * side_ + member) * kLineSlots;
   }
 
   FL_DEVICE void send(int slot, Pack<T> entries) const {
@@ -118,12 +118,13 @@ class TeamExchange {
   }
 
   FL_DEVICE void send_terms(int first, const R* terms) const {
+    Pack<R> message;
 #pragma unroll
-    for (int i = 0; i < kTotalPacks; ++i) {
-      Pack<R> message;
-      memcpy(message.at, terms + i * Pack<R>::kSize, sizeof(message));
-      if (lane_index() == 0) exchange_.send(first + i, message);
+    for (int i = 0; i < kTotalPacks * Pack<R>::kSize; ++i) {
+      const int pack = i / Pack<R>::kSize;
+      if (pack == 0 || pack == lane_index()) message.at[i % Pack<R>::kSize] = terms[i];
     }
+    if (lane_index() < kTotalPacks) exchange_.send(first + lane_index(), message);
   }
 
   // A group of kLanes lanes shares out the `members` terms of the totals.
@@ -135,7 +136,7 @@ class TeamExchange {
     exchange_.receive(
         messages,
         [&](int i) {
-          if (i > kParts) return totals + member * kTotalPacks + (i - kParts - 1);
+          if (i > kParts) return totals + member * kLineSlots + (i - kParts - 1);
           return i < kParts ? first + pack + i * kPacks : last_row(set) + pack;
         },
         [&](int i) {

@@ -21,6 +21,7 @@ add_compile_options(-O2 -march=native -fno-strict-aliasing -fno-math-errno -U_FO
 add_library(machine SHARED machine.cpp)
 pybind11_add_module(_emulator_controls NO_EXTRAS controls.cpp)
 pybind11_add_module(_emulator_kernels NO_EXTRAS ${csrc}/binding/module.cpp ${kernels})
-target_compile_definitions(_emulator_kernels PRIVATE FL_MODULE=_emulator_kernels)
+set_source_files_properties(${csrc}/binding/module.cpp PROPERTIES COMPILE_DEFINITIONS
+  "FL_MODULE=_emulator_kernels;FL_BUILD=\"emulated\"")
 target_link_libraries(_emulator_controls PRIVATE machine)
 target_link_libraries(_emulator_kernels PRIVATE machine)

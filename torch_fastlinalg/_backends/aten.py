@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._tensors import diagonal, hermitian_from_lower, per_matrix, subset_range
-from . import cusolver, scaled
+from .._tensors import diagonal, hermitian_from_lower, per_matrix, widened
+from . import scaled
 from .jitter import Jitter
 
 # While set, `override_torch` passes calls on to torch's own kernels.
@@ -27,39 +27,6 @@ def stock_kernels() -> Iterator[None]:
         yield
     finally:
         wants_stock_kernels.reset(token)
-
-
-def widened(A: Tensor) -> Tensor:
-    """Double precision where the device has it. No flag or autocast region lowers that again."""
-    return A.to(torch.promote_types(A.dtype, torch.float64)) if not A.is_mps else A
-
-
-@stock_kernels()
-def eigh(op: str, results: list[Any], A: Tensor, UPLO: str, backend: str, *options: Any) -> None:
-    (w, V, info), n = results, A.shape[-1]
-    if w.shape[-1] < n:
-        whole: Any = [w.new_empty(A.shape[:-1]), V if V is None else V.new_empty(A.shape).mT, info]
-        eigh(op, whole, A, UPLO, backend)
-        for part, all_pairs in zip(results[:2], whole, strict=False):
-            if part is not None:
-                part.copy_(all_pairs[..., slice(*subset_range(n, *options[-2:]))])
-        return None
-    A = A.mH if UPLO in "Uu" else A
-    if backend == "cusolver":
-        return cusolver.eigh(op, A, w, V, info)
-
-    # Single-precision LAPACK fails on low-rank matrices with zero rows.
-    def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-        if V is None:
-            return (
-                torch.ops.aten.linalg_eigvalsh(widened(A)),
-                None,
-                torch.zeros_like(info, dtype=torch.bool),
-            )
-        values, vectors = torch.ops.aten.linalg_eigh(widened(A))
-        return values, vectors, ~vectors.sum((-2, -1)).isfinite()
-
-    scaled.eigh(solver, A, w, V, info)
 
 
 @stock_kernels()
@@ -79,7 +46,16 @@ def _report(factor: Tensor, status: Tensor, upper: bool, L: Tensor, info: Tensor
     info.copy_(status)
 
 
+@stock_kernels()
 def cholesky(results: list[Tensor], A: Tensor, upper: bool, *_: object) -> None:
+    if A.is_cpu:  # In place, and with no more passes if nothing failed.
+        L, info = results
+        torch.ops.aten.linalg_cholesky_ex.L(A, upper=upper, L=L, info=info)
+        if info.any() or not diagonal(L).real.sum().isfinite():
+            failed = (info != 0) | ~diagonal(L).real.sum(-1).isfinite()
+            info[failed] = _factor((A.mH if upper else A)[failed])[1].clamp(min=1).to(info.dtype)
+            scaled.fill_nan(L, per_matrix(failed))
+        return
     _report(*_factor(A.mH if upper else A), upper, *results)
 
 
@@ -87,7 +63,7 @@ def cholesky_jittered(results: list[Tensor], A: Tensor, *options: Any) -> None:
     (L, amounts, info), (*retries, upper) = results, options
     A, jitter = A.mH if upper else A, Jitter.of(amounts.dtype, *retries)
     factor, status = _factor(A)
-    mean = diagonal(A).real.double().mean(-1)
+    mean = widened(diagonal(A).real).mean(-1)
     scaled_amount = (jitter.first * mean).to(amounts.dtype)
     usable = (scaled_amount > 0) & scaled_amount.isfinite() & jitter.relative
     amount = scaled_amount.where(usable, max(jitter.first, torch.finfo(amounts.dtype).tiny))

@@ -5,8 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from .._tensors import default_tolerance, diagonal, per_matrix
-from .aten import widened
+from .._tensors import default_tolerance, diagonal, per_matrix, widened
 from .scaled import fill_nan
 
 

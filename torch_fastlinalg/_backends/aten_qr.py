@@ -1,26 +1,46 @@
-"""QR, the SVD and the polar decomposition through ATen."""
+"""QR, the SVD and the polar decomposition through ATen, in double precision.
+
+In single precision LAPACK's QR can give NaN for a matrix with zero rows.
+"""
 
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._tensors import hermitian_from_lower
+from .._tensors import diagonal, hermitian_from_lower, widened
 from . import scaled
-from .aten import stock_kernels, widened
+from .aten import stock_kernels
+
+# LAPACK's SVD stops at an error of up to 90 roundings, which misses the gate for small matrices.
+_DILATED = 16
 
 
 @stock_kernels()
 def qr(results: list[Tensor], A: Tensor, mode: str) -> None:
-    for result, value in zip(results, torch.ops.aten.linalg_qr(A, mode), strict=True):
+    for result, value in zip(results, torch.ops.aten.linalg_qr(widened(A), mode), strict=True):
         if result.numel():
             result.copy_(value)
 
 
 @stock_kernels()
 def geqrf(results: list[Tensor], A: Tensor) -> None:
-    for result, value in zip(results, torch.ops.aten.geqrf(A), strict=True):
+    for result, value in zip(results, torch.ops.aten.geqrf(widened(A)), strict=True):
         result.copy_(value)
+
+
+def _by_dilation(A: Tensor, full: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """As in native/svd.py."""
+    if A.shape[-2] < A.shape[-1]:
+        V, S, Uh = _by_dilation(A.mH, full)
+        return Uh.mH, S, V.mH
+    n, factor = A.shape[-1], torch.ops.aten.linalg_qr
+    dilation = torch.nn.functional.pad(factor(A, "r")[1], (0, n, n, 0))
+    w, vectors, _ = torch.ops.fastlinalg.eigh_ex(dilation, "L", "auto", 0.0, 0, n)
+    V = factor(vectors[..., :n, :])[0]
+    U, R = factor(A @ V, "complete" if full else "reduced")
+    U[..., :n] *= torch.where(diagonal(R).real < 0, -1, 1)[..., None, :]
+    return U, w.clamp(max=0).abs(), V.mH
 
 
 @stock_kernels()
@@ -28,10 +48,10 @@ def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
     U, S, Vh, info = results
     A = A.clone(memory_format=torch.contiguous_format)
     power_of_two, not_finite = scaled.normalize(A)
-    # On a GPU, torch's default method is less accurate than LAPACK's.
-    left, values, right = torch.ops.aten._linalg_svd(
-        A if A.is_cpu else widened(A), full_matrices, U is not None
-    )
+    if A.dtype is widened(A[..., :0]).dtype and min(A.shape[-2:]) <= _DILATED and U is not None:
+        left, values, right = _by_dilation(A, full_matrices)
+    else:
+        left, values, right = torch.ops.aten._linalg_svd(widened(A), full_matrices, U is not None)
     S.copy_(values * power_of_two[..., None])
     if U is not None:
         n = S.shape[-1]

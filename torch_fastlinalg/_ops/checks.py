@@ -57,7 +57,7 @@ def rectangular(op: str, A: Tensor, limit: int, complete: bool) -> tuple[int, in
             raise refusal(op, f"{size}, above the limits of {sides}")
         if complete and max(rows, columns) > LIMIT:
             raise refusal(op, f"{size}, above the limit of {LIMIT} for a complete basis")
-    return rows, columns, torch.sym_min(rows, columns)
+    return rows, columns, rows if rows < columns else columns
 
 
 def eigenproblem(op: str, name: str, A: Tensor, choice: str = "auto") -> None:

@@ -161,6 +161,7 @@ cholesky = define(
     native.cholesky,
     aten.cholesky,
     Cholesky,
+    in_lanes=True,
     verdict=lambda results, *_: checks.raise_if_failed("cholesky", results[1], _cause),
 )
 cholesky_ex = define(
@@ -170,6 +171,7 @@ cholesky_ex = define(
     native.cholesky,
     aten.cholesky,
     Cholesky,
+    in_lanes=True,
     verdict=_verdict_if_asked,
     replaces=Replacement("linalg_cholesky_ex", _for_torch),
 )
@@ -180,6 +182,7 @@ cholesky_jittered = define(
     native.cholesky_jittered,
     aten.cholesky_jittered,
     CholeskyJittered,
+    in_lanes=True,
 )
 backward = define(
     "_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor",

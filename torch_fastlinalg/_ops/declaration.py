@@ -44,6 +44,8 @@ class Declaration:
     # Says for which arguments the formula gives the derivatives, although there is a `derivative`.
     by_formula: Callable[..., bool] | None = None
     replaces: Replacement | None = None
+    # Whether `native` can also record the CPU's kernels for small matrices.
+    in_lanes: bool = False
 
     @property
     def name(self) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import aten
+from .._backends import aten_eigh
 from .._backends.native import eigh as native
 from .._backends.native import spectral as native_spectral
 from .._errors import refusal, renamed
@@ -21,6 +21,7 @@ from .._tensors import (
     identity_like,
     subset_range,
     succeeded,
+    widened,
     working_dtype,
 )
 from . import checks
@@ -80,7 +81,7 @@ def _divide_by_gaps(X: Tensor, w: Tensor, broadening: float, ignored: Tensor) ->
     """X[i, j] / (w[j] - w[i]), with zeros on the diagonal and at the ties that are `ignored`."""
     gaps = w[..., None, :] - w[..., :, None]
     if broadening:
-        wide = gaps.double()
+        wide = widened(gaps)
         return X * (wide / (wide * wide + broadening)).to(w.dtype)
     ignored = (identity_like(gaps) == 1) | (ignored & (gaps == 0))
     return X.where(~ignored, 0) / gaps.where(~ignored, 1)
@@ -154,9 +155,10 @@ def _define(op: str, more: str, returns: str, **members: Any) -> Any:
         f" int subset_lo=0, int? subset_hi=None) -> {returns}",
         results,
         native.eigh,
-        partial(aten.eigh, op),
+        partial(aten_eigh.eigh, op),
         verdict=None if op.endswith("_ex") else partial(_verdict, op),
         formula=partial(_from_all_pairs, op),
+        in_lanes=True,
         **members,
     )
 

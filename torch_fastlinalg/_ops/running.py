@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from .._backends.native.recorder import Recorder
+from .._backends.native.view import View
+from .._plan.cpu import lanes_for
 from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
-from .._tensors import WORKING_DTYPES, Layout, diagonal, promoted
+from .._tensors import WITHOUT_DOUBLES, WORKING_DTYPES, Layout, diagonal, promoted
 from .declaration import Declaration
 
 Run = Callable[..., Any]
@@ -65,9 +68,15 @@ class Runner:
         if any(x.numel() == 0 for x in tensors[: declaration.deciding]):
             return lambda *given: self._of_nothing(layouts, given[0])
         target = target_of(tensors[0])
+        if not target and declaration.in_lanes and (target := lanes_for(tensors[0])):
+            A = tensors[0]
+            if not View(0, A.shape, A.stride(), A.dtype).as_batch():
+                return lambda A, *options: self(A.contiguous(), *options)
         if declaration.native and "cusolver" not in arguments[count:]:
             if not target:
                 report_obstacle(declaration.name, tensors[0].device, "native" in arguments[count:])
+                if declaration.aten and tensors[0].device.type in WITHOUT_DOUBLES:
+                    return self._on_the_host(layouts)
                 return self._through_aten(layouts)
             r = self.record(target, arguments)
             return self._by_stream(target, layouts) if r.teams_up else self._native(layouts, r)
@@ -93,7 +102,7 @@ class Runner:
 
     def _native(self, layouts: tuple[Layout | None, ...], r: Recorder) -> Run:
         launch, count, verdict = r.program.run, self.tensors, self.declaration.verdict
-        _, _, index, current_device, current_stream, allocate = r.target
+        _, _, index, current_device, current_stream, allocate, _ = r.target
         room, returned = (r.workspace_bytes,), self.returned
 
         def run(*arguments: Any) -> Any:
@@ -109,6 +118,15 @@ class Runner:
             return returned(results)
 
         return run
+
+    def _on_the_host(self, layouts: tuple[Layout | None, ...]) -> Run:
+        """For a device that lacks double precision, and most of ATen's factorisations."""
+        run = self._through_aten(layouts)
+
+        def moved(values: Any, device: Any) -> Any:
+            return tree_map_only(Tensor, lambda x: x.to(device), values)
+
+        return lambda *arguments: moved(run(*moved(arguments, "cpu")), arguments[0].device)
 
     def _through_aten(self, layouts: tuple[Layout | None, ...]) -> Run:
         declaration = self.declaration

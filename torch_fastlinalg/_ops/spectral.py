@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._backends.native import spectral as native
 from .._eigenvalue_functions import KINDS, Function, Table
-from .._tensors import Layout, column_major, diagonal, hermitian_gradient
+from .._tensors import Layout, column_major, diagonal, hermitian_gradient, widened
 from . import checks, eigh
 from . import spectral_formulas as formulas
 from .autograd import Derivative, save
@@ -52,7 +52,7 @@ class Tabulated(Derivative):
         solved = formulas.is_solved(V, table)
         P = formulas.in_basis(V, grad, solved)
         # Zero, but for the derivative of these gradients by A.
-        moved = (P * formulas.in_basis(V, A - A.detach(), solved).conj()).real.double()
+        moved = widened((P * formulas.in_basis(V, A - A.detach(), solved).conj()).real)
         g_values, g_slopes = formulas.table_gradients(_masked(table, solved), moved)
         return gA, None, None, g_values + diagonal(P).real[..., None, :], g_slopes
 
@@ -85,7 +85,7 @@ class Slope(Derivative):
             gA,
             None,
             None,
-            *formulas.table_gradients(_masked(table, solved), gK.real.double()),
+            *formulas.table_gradients(_masked(table, solved), widened(gK.real)),
         )
 
     @staticmethod

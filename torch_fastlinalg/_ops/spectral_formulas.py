@@ -10,7 +10,9 @@ from .._eigenvalue_functions import Table
 from .._tensors import hermitian_part
 from .matmul import matmul
 
-_EPS = torch.finfo(torch.float64).eps
+
+def _eps(table: Table) -> float:
+    return torch.finfo(table.points.dtype).eps
 
 
 def is_solved(V: Tensor, table: Table) -> Tensor:
@@ -21,7 +23,7 @@ def is_solved(V: Tensor, table: Table) -> Tensor:
 
 def _noise(table: Table) -> Tensor:
     """A bound on the rounding error of f(a) - f(b)."""
-    each = _EPS * (table.values.abs() + (table.points * table.slopes).abs())
+    each = _eps(table) * (table.values.abs() + (table.points * table.slopes).abs())
     return each.mT + each
 
 
@@ -90,7 +92,7 @@ def second_derivative(V: Tensor, table: Table, E: Tensor, H: Tensor) -> Tensor:
     agrees = ((excess - estimate * gaps) * gaps).abs() <= 4 * _noise(table)
     confluent = torch.where(agrees | (gaps == 0), estimate, excess / gaps)
     # The sums lose digits as 1 / gap², and the mean is off by gap².
-    close = gaps**2 * (curvatures.abs().mT + curvatures.abs()) <= _noise(table) / _EPS**0.5
+    close = gaps**2 * (curvatures.abs().mT + curvatures.abs()) <= _noise(table) / _eps(table) ** 0.5
     close = (close & agrees & agrees.mT & (gaps.abs() <= 1e-4 * w.abs().amax(-1, True))) | (
         gaps == 0
     )

@@ -144,13 +144,15 @@ def _define_values(op: str, whole: Any, **members: Any) -> Any:
 
 
 def _for_torch(
-    _: bool, A: Tensor, full_matrices: bool = False, compute_uv: bool = True, driver: Any = None
+    wait: bool, A: Tensor, full_matrices: bool = False, compute_uv: bool = True, driver: Any = None
 ) -> Any:
     """On a GPU torch may answer NaN with NaN, so this never raises for it."""
     if driver is not None:
         return None
     if compute_uv:
-        return svd_ex(A, full_matrices)[:3]
+        U, S, Vh, _ = svd_ex(A, full_matrices)
+        # Compiled code expects torch's strides, which are ours with cuSOLVER.
+        return U, S, Vh if A.is_cuda else Vh.mT.contiguous().mT
     return A.new_empty(0), _svdvals_ex(A), A.new_empty(0)
 
 

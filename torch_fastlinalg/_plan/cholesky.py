@@ -15,7 +15,10 @@ def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -
     products_per_step = batch * columns * (3 * rows - 2 * columns) // 64**2
     if dtype is torch.complex128:  # 1x4096 takes 5.0 ms with one block and 4.2 with two.
         products_per_step *= 2
-    return gpu.multiprocessors * min(4, 1 + products_per_step // (35 * gpu.multiprocessors))
+    # 64x512 in float64 takes 0.34 ms with one block and 0.26 with two.
+    least = 1 + (batch * ceil_div(rows, 64) > 1.5 * gpu.multiprocessors)
+    sharing = min(4, 1 + products_per_step // (35 * gpu.multiprocessors))
+    return gpu.multiprocessors * max(least, sharing)
 
 
 def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:

@@ -30,7 +30,7 @@ def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]
     root_lanes = 32 if batch * n <= 192 * gpu.multiprocessors else 1
     # A wide product takes a launch for each half, and pays once that fills the GPU.
     wide_from = max(128, round(128 * math.sqrt(gpu.multiprocessors / 2 / batch)))
-    wide_from *= has_wide_tiles(dtype.to_real(), gpu) * (dtype.to_real().itemsize // 4)
+    wide_from *= has_wide_tiles(dtype.to_real(), gpu)
     # Leaves of 64 gain 1 to 3% on all but the sizes that one leaf of 128 finishes.
     leaves = {"leaf": 128 if n <= 128 else 64, "root_lanes": root_lanes}
     return leaves | {"wide_from": wide_from, "blocks": gpu.multiprocessors}

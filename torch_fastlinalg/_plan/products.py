@@ -19,17 +19,13 @@ def _plan_small(batch: int, rows: int, columns: int, depth: int, gpu: Gpu) -> Pl
 
 
 def has_wide_tiles(dtype: torch.dtype, gpu: Gpu) -> bool:
-    if dtype is torch.float64:
-        return not gpu.is_consumer
-    return dtype is torch.float32 and gpu.warpgroups
+    return gpu.warpgroups and not dtype.is_complex
 
 
 def _is_wide(dtype: torch.dtype, batch: int, rows: int, columns: int, depth: int, gpu: Gpu) -> bool:
     """Wide tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
     wide, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
     full = 2 * batch * wide >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * wide
-    if dtype is torch.float64:
-        full &= depth >= 256 and batch * wide >= 2 * gpu.multiprocessors
     return has_wide_tiles(dtype, gpu) and min(rows, columns, depth) >= 128 and full
 
 

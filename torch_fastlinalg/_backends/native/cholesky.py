@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..._plan import SMALL, plan_cholesky
+from ..._plan.cpu import plan_lanes
 from ..jitter import Jitter
 from .inverse import Middle, adjoint_times, invert_triangle, mirrored_product, small_congruence
 from .product import Part, Result, product, summed_product
@@ -15,7 +16,10 @@ def factor(r: Recorder, A: View, L: View, info: View, upper: bool = False, **ret
     with r.scope():
         A, L = r.flat(A.mH if upper else A), r.flat(L.mH if upper else L)
         batch, n, _ = A.shape
-        plan = plan_cholesky(A.dtype, batch, n, r.gpu)
+        if r.target.vector_bytes:
+            plan = plan_lanes("cholesky_in_lanes", n, r.target)
+        else:
+            plan = plan_cholesky(A.dtype, batch, n, r.gpu)
         r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, factor=L, info=info.address, **retries)
 
 

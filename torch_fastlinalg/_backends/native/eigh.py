@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..._plan import plan_eigh
+from ..._plan.cpu import plan_lanes
 from ..._tensors import contiguous, subset_range
 from .recorder import Recorder
 from .view import View
@@ -35,4 +36,10 @@ def decompose(r: Recorder, A: View, w: View, V: View | None, info: View, first: 
 def eigh(r: Recorder, results: list[View], A: View, UPLO: str, *options: Any) -> None:
     w, V, info = results
     first, _ = subset_range(A.shape[-1], *options[-2:])
-    decompose(r, A.mH if UPLO in "Uu" else A, w, V, info, first)
+    A = A.mH if UPLO in "Uu" else A
+    if not r.target.vector_bytes:
+        return decompose(r, A, w, V, info, first)
+    A, n = r.flat(A), A.shape[-1]
+    problem = {"dtype": A.dtype, "batch": A.shape[0], "n": n, "first": first, "width": w.shape[-1]}
+    outputs = {"values": w.address, "vectors": V and V.address, "info": info.address}
+    r.launch(plan_lanes("eigh_in_lanes", n, r.target), a=A, **problem, **outputs)

@@ -1,31 +1,26 @@
-// Large float32 products on Hopper, in 128×128 tiles, by warpgroup products.
+// Wide products (wide.cuh) in float32, by warpgroup products.
 //
 // A float is split into two TF32 numbers on the way, so the operands need no workspace and no
-// scaling. The depth passes in slabs of 32. One warpgroup supplies them: it copies both operands
-// and splits B in shared memory. Two others own 64 rows of the tile each, and split their rows of A
-// into registers. Those two take turns on the tensor cores, so that one adds and splits while the
-// other's products run, as in Shah et al., "FlashAttention-3", 2024. While they store a tile, the
-// supplier is already at the block's next one.
+// scaling. The depth passes in slabs of 32. The supplier splits B in shared memory, and the others
+// split their rows of A into registers. Those two take turns on the tensor cores, so that one adds
+// and splits while the other's products run, as in Shah et al., "FlashAttention-3", 2024.
 //
 // Tensor cores truncate as they add, so they sum one slab only, the small products first.
-#include "hopper.cuh"
-#include "product/long_sum.cuh"
-#include "product/slab.cuh"
-#include "product/task.cuh"
+#include "product/wide.cuh"
 
 namespace fl {
 namespace {
 
-constexpr int kSide = 2 * kTile, kThreads = 3 * kTileThreads, kAlignment = 1024;
+constexpr int kAlignment = 1024;
 constexpr int kDepth = Slab<float, true>::kDepth, kParkedSteps = 32;
 // The copies run two slabs ahead of the split, and that up to two ahead of the products.
 constexpr int kAhead = 2, kStages = 3, kStagesOfA = 4;
 constexpr int kSupplierRegisters = 72, kMultiplierRegisters = 216;
-static_assert(kSupplierRegisters + 2 * kMultiplierRegisters <= 3 * (65536 / kThreads / 8 * 8));
+static_assert(kSupplierRegisters + 2 * kMultiplierRegisters <= 3 * (65536 / kWideThreads / 8 * 8));
 
 // A slab of B in the layout that warpgroup_mma reads.
 struct SplitSlab {
-  float high[kSide][kDepth], low[kSide][kDepth];
+  float high[kWideSide][kDepth], low[kWideSide][kDepth];
 };
 
 template <bool kRowMajorA, bool kColumnMajorB>
@@ -34,30 +29,6 @@ struct Rings {
   Slab<float, kRowMajorA> a[kStagesOfA][2];
   Slab<float, kColumnMajorB> b[kStages][2];
   Mailbox copied, filled[kStages], emptied[kStages], turns[2];
-};
-
-// An operand, as outer index by inner.
-template <bool kInnerContiguous>
-struct Source {
-  using Target = Slab<float, kInnerContiguous>;
-  Matrix<float> matrix;
-  int outers, depth;
-  Band band;
-
-  FL_DEVICE void fetch(Target (&slabs)[2], int step) const {
-    const int k = step * kDepth;
-    const bool aligned = Target::is_aligned(matrix);
-    if (aligned && outers >= kSide && k + kDepth <= depth &&
-        band.from(0, k).covers(kSide, kDepth)) {
-      slabs[0].fetch_whole(matrix.from(0, k));
-      slabs[1].fetch_whole(matrix.from(kTile, k));
-      return;
-    }
-#pragma unroll 1
-    for (int i = 0; i < kSide; i += kTile) {
-      slabs[i / kTile].fetch(matrix.from(i, k), aligned, outers - i, depth - k, band.from(i, k));
-    }
-  }
 };
 
 template <bool kColumnMajor>
@@ -107,25 +78,7 @@ struct SplitRows {
   }
 };
 
-using Task = ProductTask<float, kSide>;
-
-// A warpgroup has L2 fetch its 64×128 of a column-major matrix, for the epilogue.
-FL_DEVICE void prefetch_lines(const Matrix<float>& matrix, int rows, int columns) {
-  const int j = threadIdx.x % kTileThreads;
-#pragma unroll
-  for (int i = 0; i < kTile; i += 32) {
-    if (i < rows && j < columns) prefetch(matrix.address(i, j));
-  }
-}
-
-// Calls body(task) for the block's tiles.
-template <class Body>
-FL_DEVICE void for_each_task(const ProductProblem& problem, int count, Body body) {
-#pragma unroll 1
-  for (unsigned number = blockIdx.x; number < unsigned(count); number += gridDim.x) {
-    if (const Task task(problem, number); task.needed) body(task);
-  }
-}
+using Task = WideTask<float>;
 
 // The slabs of all of the block's tiles are numbered through.
 template <bool kRowMajorA, bool kColumnMajorB>
@@ -148,19 +101,14 @@ FL_DEVICE void supply(const ProductProblem& problem, int count,
       rings.emptied[done % kStages].await(done / kStages);
     }
   };
-  for_each_task(problem, count, [&](const Task& task) {
-    const Source<kRowMajorA> a{task.a(problem), problem.rows - task.row, task.depth,
-                               task.a_band(problem)};
-    const Source<kColumnMajorB> b{task.b(problem).transposed(), problem.columns - task.column,
-                                  task.depth, task.b_band(problem)};
-#pragma unroll 1
-    for (int step = 0; step * kDepth < task.depth; ++step, ++next) {
-      split_earlier();
-      a.fetch(rings.a[next % kStagesOfA], step);
-      b.fetch(rings.b[next % kStages], step);
-      commit_copies();
-    }
-  });
+  for_each_slab<float, kRowMajorA, kColumnMajorB>(problem, count,
+                                                  [&](const auto& a, const auto& b, int step) {
+                                                    split_earlier();
+                                                    a.fetch(rings.a[next % kStagesOfA], step);
+                                                    b.fetch(rings.b[next % kStages], step);
+                                                    commit_copies();
+                                                    ++next;
+                                                  });
 #pragma unroll 1
   for (int i = 0; i < kAhead; ++i, ++next) {
     split_earlier();
@@ -174,11 +122,7 @@ FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRing
   const int group = threadIdx.x / kTileThreads;
   float sums[64] = {}, part[64] = {}, totals[64];
   const LongSums long_sums(totals);
-  if (problem.addend.data) {
-    const int row = task.row + group * kTile, size = lesser(kTile, problem.rows - row);
-    const Matrix<float> addend = Matrix<float>(problem.addend, task.index).from(row, task.column);
-    prefetch_lines(addend, size, lesser(kSide, problem.columns - task.column));
-  }
+  prefetch_addend(problem, task);
 #pragma unroll 1
   for (unsigned step = 0; int(step * kDepth) < task.depth; ++step, ++slab) {
     if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
@@ -206,8 +150,8 @@ FL_DEVICE void multiply(const ProductProblem& problem, const Task& task, AnyRing
 }
 
 template <bool kRowMajorA, bool kColumnMajorB>
-FL_KERNEL(kThreads, 1)
-product_wide_kernel(ProductProblem problem, int count) {
+FL_KERNEL(kWideThreads, 1)
+wide_singles_kernel(ProductProblem problem, int count) {
   auto& rings = *aligned_shared_memory<Rings<kRowMajorA, kColumnMajorB>, kAlignment>();
   if (const int i = thread_index(); i < kStages) {
     rings.filled[i].open(kTileThreads);
@@ -222,20 +166,18 @@ product_wide_kernel(ProductProblem problem, int count) {
     grow_registers<kMultiplierRegisters>();
     if (thread_index() >= kTileThreads) rings.turns[0].arrive();
     unsigned slab = 0;
-    for_each_task(problem, count, [&](const Task& task) { multiply(problem, task, rings, slab); });
+    for_each_task<float>(problem, count,
+                         [&](const Task& task) { multiply(problem, task, rings, slab); });
   }
 }
 
 }  // namespace
 
-void product_by_warpgroups(const ProductProblem& problem, Stream stream) {
-  const int64_t count = Task::count(problem);
-  require(count <= INT32_MAX, "too many tiles for one launch");
-  const int64_t blocks = problem.blocks ? lesser<int64_t>(count, problem.blocks) : count;
+void wide_singles(const ProductProblem& problem, Stream stream) {
   with_layouts(problem.a, problem.b, [&](auto a, auto b) {
     constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-    launch(product_wide_kernel<kA, kB>, {blocks, kThreads, sizeof(Rings<kA, kB>) + kAlignment},
-           stream, problem, int(count));
+    launch_wide<float>(wide_singles_kernel<kA, kB>, sizeof(Rings<kA, kB>) + kAlignment, problem,
+                       stream);
   });
 }
 

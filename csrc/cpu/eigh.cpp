@@ -1,0 +1,233 @@
+// eigh with a matrix in each lane: Householder reduction, and implicit QL on its basis.
+//
+// Each lane sweeps a block of its own. Elsewhere its rotations are the identity, so a matrix's
+// result does not depend on its neighbours.
+#include "core/householder.cuh"
+#include "core/phase.cuh"
+#include "core/ql_sweep.cuh"
+#include "cpu/cpu.h"
+#include "cpu/lanes.h"
+
+namespace fl {
+namespace {
+
+template <class T>
+class Eigensystems {
+  using S = Real<T>;
+  using V = Across<T>;
+  using R = Lanes<S>;
+
+ public:
+  Eigensystems(const EighProblem& problem, Group<T> group, void* scratch)
+      : problem_(problem), group_(group), n_(problem.n), a_(static_cast<V*>(scratch)) {}
+
+  void solve(Columns wanted) {
+    load();
+    reduce();
+    if (problem_.vectors) form_basis();
+    iterate();
+    store(wanted);
+  }
+
+ private:
+  const EighProblem& problem_;
+  const Group<T> group_;
+  const int n_;
+  V* const a_;  // Column by column: the lower triangle, then the reflectors, then the vectors.
+  V taus_[kLargestInLanes];
+  TridiagonalEntry<R> t_[kLargestInLanes];
+  R up_ = 0, info_ = 0;
+
+  V* column(int j) const { return a_ + j * n_; }
+
+  template <class Visit>
+  void for_lower(Visit visit) {
+    for (int j = 0; j < n_; ++j) {
+      for (int i = j; i < n_; ++i) visit(column(j)[i]);
+    }
+  }
+
+  void load() {
+    group_.load_lower(problem_.a, n_, a_);
+    R largest = 0, down = 0;
+    for_lower([&](V x) { largest = fmax(largest, magnitude(x)); });
+    for (int lane = 0; lane < R::kCount; ++lane) {
+      const Scaling<S> scaling(largest.at[lane]);
+      down.at[lane] = scaling.down, up_.at[lane] = scaling.up;
+    }
+    info_ = select(is_finite(largest), R(kSolved), R(kNotFinite));
+    for_lower([&](V& x) { x = select(is_finite(largest), x * down, V(0)); });
+  }
+
+  void reduce() {
+    for (int k = 0; k + 1 < n_; ++k) {
+      V *v = column(k), w[kLargestInLanes];
+      R rest = 0, vav = 0;
+      for (int i = k + 2; i < n_; ++i) rest = rest + squared(v[i]);
+      const Reflector<V> h(v[k + 1], rest);
+      t_[k] = {real(v[k]), h.beta};
+      taus_[k] = h.tau;
+      for (int i = k + 1; i < n_; ++i) v[i] = v[i] * h.scale, w[i] = V(0);
+      v[k + 1] = V(1);
+      for (int j = k + 1; j < n_; ++j) {
+        const V* a = column(j);
+        V sum = v[j] * real(a[j]);
+        for (int i = j + 1; i < n_; ++i) {
+          w[i] = add_product(w[i], a[i], v[j]);
+          sum = add_product(sum, conj(a[i]), v[i]);
+        }
+        w[j] = w[j] + sum;
+        vav = vav + real_dot(v[j], w[j]);
+      }
+      for (int i = k + 1; i < n_; ++i) w[i] = update_entry(h.tau, v[i], w[i], vav);
+      for (int j = k + 1; j < n_; ++j) {
+        V *a = column(j), vj = conj(v[j]), wj = conj(w[j]);
+        for (int i = j; i < n_; ++i)
+          a[i] = subtract_product(subtract_product(a[i], v[i], wj), w[i], vj);
+      }
+    }
+    t_[n_ - 1] = {real(column(n_ - 1)[n_ - 1]), 0};
+  }
+
+  // In place, from the last column to the first. Column k needs the reflector in column k - 1.
+  void form_basis() {
+    for (int k = n_ - 1; k >= 0; --k) {
+      for (int i = 0; i < n_; ++i) column(k)[i] = V(i == k);
+      if (k == 0) return;
+      const V* v = column(k - 1);
+      for (int j = k; j < n_; ++j) {
+        V *x = column(j), sum(0);
+        for (int i = k; i < n_; ++i) sum = add_product(sum, conj(v[i]), x[i]);
+        sum = sum * taus_[k - 1];
+        for (int i = k; i < n_; ++i) x[i] = subtract_product(x[i], v[i], sum);
+      }
+    }
+  }
+
+  void iterate() {
+    R largest = 0;
+    for (int i = 0; i < n_; ++i) largest = fmax(largest, fmax(fabs(t_[i].d), fabs(t_[i].e)));
+    const R threshold = negligible_coupling(largest);
+    for (int sweeps = 0;; ++sweeps) {
+      // Each lane's first block, or -1. The others are the ends of the run of couplings at row i.
+      R first = -1, last = -1, second = 1, bottom = 0, run_last = 0, run_bottom = 0;
+      TridiagonalEntry<R> top{0, 1};
+      for (int i = n_ - 1; i >= 0; --i) {
+        const auto coupled = fabs(t_[i].e) > threshold;
+        run_last = select(coupled, run_last, R(i)),
+        run_bottom = select(coupled, run_bottom, t_[i].d);
+        first = select(coupled, R(i), first);
+        last = select(coupled, run_last, last), bottom = select(coupled, run_bottom, bottom);
+        top = {select(coupled, t_[i].d, top.d), select(coupled, t_[i].e, top.e)};
+        second = select(coupled, t_[lesser(i + 1, n_ - 1)].d, second);
+      }
+      if (last.largest() < 0) return;
+      if (sweeps == 30 * n_) return void(info_ = select(last < 0, info_, R(kInaccurate)));
+      sweep(QlSweep<R>(top, second, bottom), first, last);
+    }
+  }
+
+  void sweep(QlSweep<R> chase, R first, R last) {
+    const int lowest = -select(last < 0, R(-n_), -first).largest(), highest = last.largest();
+    for (int i = highest - 1; i >= lowest; --i) {
+      const auto active = (first <= R(i)) & (R(i) < last);
+      QlSweep<R> next = chase;
+      const TridiagonalEntry<R> entry = next.rotate(t_[i]), old = t_[i + 1];
+      const R coupling = select(last == R(i + 1), R(0), entry.e);
+      t_[i + 1] = {select(active, entry.d, old.d), select(active, coupling, old.e)};
+      for (R QlSweep<R>::* part : {&QlSweep<R>::g, &QlSweep<R>::p, &QlSweep<R>::below}) {
+        chase.*part = select(active, next.*part, chase.*part);
+      }
+      // Until its block begins, a lane keeps the ones that a sweep starts with.
+      chase.s = select(active, next.s, R(1)), chase.c = select(active, next.c, R(1));
+      const auto ends = first == R(i);
+      t_[i] = {select(ends, next.first_entry().d, t_[i].d),
+               select(ends, next.first_entry().e, t_[i].e)};
+      if (!problem_.vectors) continue;
+      next.s = select(active, next.s, R(0)), next.c = chase.c;
+      V *x = column(i), *y = column(i + 1);
+      for (int row = 0, n = n_; row < n; ++row) next.turn(x[row], y[row]);
+    }
+  }
+
+  void store(Columns wanted) {
+    const int n = n_;
+    R ranks[kLargestInLanes];
+    for (int j = 0; j < n; ++j) {
+      ranks[j] = R(-wanted.first);
+      for (int i = 0; i < n; ++i) {
+        ranks[j] = ranks[j] + select(i < j ? t_[i].d <= t_[j].d : t_[i].d < t_[j].d, R(1), R(0));
+      }
+      info_ = select(is_finite(t_[j].d * up_), info_, R(kInaccurate));
+      if (problem_.vectors) finish_vector(column(j));
+    }
+    for (int lane = 0; lane < group_.count; ++lane) {
+      const int64_t index = group_.first + lane;
+      const bool failed = (problem_.info[index] = info_.at[lane]) != kSolved;
+      for (int j = 0; j < n; ++j) {
+        const int rank = failed ? j : ranks[j].at[lane];
+        if (rank < 0 || rank >= wanted.width) continue;
+        const int64_t place = index * wanted.width + rank;
+        static_cast<S*>(problem_.values)[place] =
+            failed ? kNan<S> : t_[j].d.at[lane] * up_.at[lane];
+        if (!problem_.vectors) continue;
+        T* vector = static_cast<T*>(problem_.vectors) + place * n;
+        const V* from = column(j);
+        for (int i = 0; i < n; ++i)
+          vector[i] = failed ? not_a_number<T>() : in_lane<T>(from[i], lane);
+      }
+    }
+  }
+
+  // Rounded rotations leave a drift in the length.
+  void finish_vector(V* vector) const {
+    R excess = -1;
+    for (int i = 0; i < n_; ++i) excess = excess + squared(vector[i]);
+    for (int i = 0; i < n_; ++i) vector[i] = vector[i] - vector[i] * (excess * S(0.5));
+    fix_phase<1>(n_, [&](int i) -> V& { return vector[i]; });
+  }
+};
+
+// Returns whether the vector is finite.
+template <class T>
+bool fix_sign(T* vector, int n) {
+  using S = Real<T>;
+  // Sizes are compared as integers, which vectorises and keeps NaN.
+  using Bits = std::conditional_t<kIsSingle<T>, int32_t, int64_t>;
+  Bits largest = 0;
+  for (int i = 0; i < n; ++i)
+    largest = greater(largest, bit_cast<Bits>(fabs(Phase<T>::size(vector[i]))));
+  const Phase<T> phase{bit_cast<S>(largest)};
+  if (!is_finite(phase.largest)) return false;
+  int place = n - 1;
+  for (int i = 0; i < n; ++i) place = lesser(place, phase.qualifies(vector[i]) ? i : n);
+  const T factor = phase.factor(vector[place]);
+  for (int i = 0; i < n; ++i) vector[i] = vector[i] * factor;
+  vector[place] = phase.peak();
+  return true;
+}
+
+}  // namespace
+
+template <>
+void eigh_range<FL_VECTOR_BYTES>(const EighProblem& problem, Columns wanted, int64_t first,
+                                 int64_t end, void* scratch) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    in_groups<T>(first, end,
+                 [&](Group<T> group) { Eigensystems<T>(problem, group, scratch).solve(wanted); });
+  });
+}
+
+template <>
+void sign_range<FL_VECTOR_BYTES>(const EighProblem& problem, int64_t first, int64_t end) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    const int n = problem.n;
+    auto* vectors = static_cast<decltype(scalar)*>(problem.vectors);
+    for (int64_t j = first * n; j < end * n; ++j) {
+      if (!fix_sign(vectors + j * n, n)) problem.info[j / n] = kInaccurate;
+    }
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,156 @@
+// A vector register that reads like a real scalar, so that the GPU's per-thread code (core/) works
+// on a matrix in each lane. FL_VECTOR_BYTES is its size in this translation unit.
+#pragma once
+
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
+#include "core/matrix.cuh"
+
+namespace fl {
+namespace {
+
+using Singles = float __attribute__((vector_size(FL_VECTOR_BYTES)));
+using Doubles = double __attribute__((vector_size(FL_VECTOR_BYTES)));
+
+template <class S>
+struct Lanes {
+  static constexpr int kCount = FL_VECTOR_BYTES / sizeof(S);
+  using Vector = std::conditional_t<sizeof(S) == 4, Singles, Doubles>;
+  using Bits = decltype(Vector() < Vector());
+
+  // What a comparison gives: all ones in the lanes where it holds.
+  struct Mask {
+    Bits at;
+
+    friend FL_DEVICE Mask operator&(Mask a, Mask b) { return {a.at & b.at}; }
+    friend FL_DEVICE Mask operator|(Mask a, Mask b) { return {a.at | b.at}; }
+    friend FL_DEVICE Mask operator!(Mask a) { return {~a.at}; }
+    friend FL_DEVICE Lanes select(Mask mask, Lanes a, Lanes b) { return mask.at ? a.at : b.at; }
+    friend FL_DEVICE Complex<Lanes> select(Mask mask, Complex<Lanes> a, Complex<Lanes> b) {
+      return {select(mask, a.re, b.re), select(mask, a.im, b.im)};
+    }
+  };
+
+  Vector at;
+
+  Lanes() = default;
+  FL_DEVICE Lanes(Vector x) : at(x) {}
+  FL_DEVICE Lanes(S x) : at(x - Vector()) {}
+
+  friend FL_DEVICE Lanes operator+(Lanes a, Lanes b) { return a.at + b.at; }
+  friend FL_DEVICE Lanes operator-(Lanes a, Lanes b) { return a.at - b.at; }
+  friend FL_DEVICE Lanes operator*(Lanes a, Lanes b) { return a.at * b.at; }
+  friend FL_DEVICE Lanes operator/(Lanes a, Lanes b) { return a.at / b.at; }
+  friend FL_DEVICE Lanes operator-(Lanes a) { return -a.at; }
+  friend FL_DEVICE Mask operator<(Lanes a, Lanes b) { return {a.at < b.at}; }
+  friend FL_DEVICE Mask operator<=(Lanes a, Lanes b) { return {a.at <= b.at}; }
+  friend FL_DEVICE Mask operator==(Lanes a, Lanes b) { return {a.at == b.at}; }
+  friend FL_DEVICE Mask operator>(Lanes a, Lanes b) { return b < a; }
+  friend FL_DEVICE Mask operator>=(Lanes a, Lanes b) { return b <= a; }
+
+  // Only the first argument may be NaN.
+  friend FL_DEVICE Lanes fmax(Lanes a, Lanes b) { return select(a > b, a, b); }
+  friend FL_DEVICE Lanes fmin(Lanes a, Lanes b) { return select(a < b, a, b); }
+  friend FL_DEVICE Lanes fabs(Lanes a) { return Vector(Bits(a.at) & ~Bits(-Vector())); }
+  friend FL_DEVICE Lanes copysign(Lanes a, Lanes b) {
+    return Vector(Bits(fabs(a).at) | (Bits(b.at) & Bits(-Vector())));
+  }
+
+#ifdef __AVX2__
+#if FL_VECTOR_BYTES == 64
+#define FL_INTRINSIC(name) _mm512_##name
+#else
+#define FL_INTRINSIC(name) _mm256_##name
+#endif
+  friend FL_DEVICE Lanes fma(Lanes a, Lanes b, Lanes c) {
+    if constexpr (sizeof(S) == 4) {
+      return FL_INTRINSIC(fmadd_ps)(a.at, b.at, c.at);
+    } else {
+      return FL_INTRINSIC(fmadd_pd)(a.at, b.at, c.at);
+    }
+  }
+#undef FL_INTRINSIC
+#else
+  friend FL_DEVICE Lanes fma(Lanes a, Lanes b, Lanes c) {
+    for (int i = 0; i < kCount; ++i) c.at[i] = std::fma(a.at[i], b.at[i], c.at[i]);
+    return c;
+  }
+#endif
+
+  friend FL_DEVICE Lanes rough_reciprocal(Lanes a) { return 1 / a; }
+  friend FL_DEVICE Lanes rough_rsqrt(Lanes a) {
+    for (int i = 0; i < kCount; ++i) a.at[i] = std::sqrt(a.at[i]);
+    return 1 / a;
+  }
+
+  FL_DEVICE S largest() const {
+    S found = at[0];
+    for (int i = 1; i < kCount; ++i) found = greater(found, at[i]);
+    return found;
+  }
+};
+
+// A T in each lane.
+template <class T>
+using Across = std::conditional_t<kIsComplex<T>, Complex<Lanes<Real<T>>>, Lanes<Real<T>>>;
+
+template <class T>
+FL_DEVICE T in_lane(const Across<T>& x, int lane) {
+  if constexpr (kIsComplex<T>) {
+    return {x.re.at[lane], x.im.at[lane]};
+  } else {
+    return x.at[lane];
+  }
+}
+
+template <class T>
+FL_DEVICE void set_lane(Across<T>& x, int lane, T value) {
+  if constexpr (kIsComplex<T>) {
+    x.re.at[lane] = value.re, x.im.at[lane] = value.im;
+  } else {
+    x.at[lane] = value;
+  }
+}
+
+// The matrices that share the registers. Lanes beyond the batch repeat its last matrix.
+template <class T>
+struct Group {
+  static constexpr int kCount = Lanes<Real<T>>::kCount;
+  int64_t first;
+  int count;
+
+  FL_DEVICE int64_t index(int lane) const { return first + lesser(lane, count - 1); }
+
+  // Entry (i, j) of the lower triangles goes to out[j n + i].
+  FL_DEVICE void load_lower(const Matrices& batch, int n, Across<T>* out) const {
+    const T* matrices[kCount];
+    for (int lane = 0; lane < kCount; ++lane) matrices[lane] = Matrix<T>(batch, index(lane)).data;
+    for (int i = 0; i < n; ++i) {
+      for (int j = 0; j <= i; ++j) {
+        const int64_t offset = i * batch.row_stride + j * batch.column_stride;
+        Across<T>& x = out[j * n + i];
+        for (int lane = 0; lane < kCount; ++lane) set_lane(x, lane, matrices[lane][offset]);
+        x = i == j ? Across<T>(real(x)) : conj_if(batch.conjugate, x);
+      }
+    }
+  }
+};
+
+// Calls run(group) for the matrices from `first` to `end`.
+template <class T, class Run>
+FL_DEVICE void in_groups(int64_t first, int64_t end, Run run) {
+  for (; first < end; first += Group<T>::kCount) {
+    run(Group<T>{first, int(lesser<int64_t>(end - first, Group<T>::kCount))});
+  }
+}
+
+}  // namespace
+
+template <class S>
+struct ElementOf<Lanes<S>> {
+  using type = S;
+};
+
+}  // namespace fl

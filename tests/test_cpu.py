@@ -1,0 +1,60 @@
+"""The CPU's kernels in each instruction set and on several threads, and LAPACK above their sizes."""
+
+from unittest import mock
+
+import pytest
+import torch
+from draws import Draw, cholesky, eigh, eigvalsh, subset
+from support import DTYPES, assert_same, name
+
+import torch_fastlinalg as fl
+from torch_fastlinalg._ops.registry import forget_plans
+from torch_fastlinalg._plan import cpu
+from torch_fastlinalg._target import cpu_target
+from torch_fastlinalg.bench import families, gates
+
+
+@pytest.fixture(params=[16, 32, 64])
+def vector_bytes(request):
+    target = cpu_target()
+    if request.param > target.vector_bytes:
+        pytest.skip("this CPU has narrower registers")
+    forget_plans()
+    with mock.patch.object(cpu, "cpu_target", lambda: target._replace(vector_bytes=request.param)):
+        yield request.param
+    forget_plans()
+
+
+@pytest.mark.parametrize("case", [eigh, eigvalsh, subset, cholesky])
+def test_random_cases_in_lanes(vector_bytes, case):
+    assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.eye(32)).algorithm
+    draws = [Draw(seed, "cpu", 32, 2**13) for seed in range(150)]
+    assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [33, 70, 128])
+def test_every_family_above_the_lanes(n, dtype):
+    A = torch.cat([families.make(family, 2, n, dtype) for family in families.EIGH])
+    A[1::2] *= 1.7
+    assert gates.eigh(A, *fl.eigh(A)) <= 1
+
+
+@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_jittered])
+def test_lanes_and_threads_change_no_bit(function):
+    A = families.make("low-rank", 700, 20, torch.float32)
+    A[5, 3, 3], A[40] = torch.nan, torch.ones(20, 20)
+    expected = function(A)
+    assert_same(tuple(function(A[37:41])), tuple(x[37:41] for x in expected))
+    torch.set_num_threads(3)
+    try:
+        assert_same(function(A), expected)
+    finally:
+        torch.set_num_threads(1)
+
+
+def test_only_awkward_matrices_are_widened():
+    A = torch.cat([families.make(f, 1, 60, torch.float32) for f in ("random", "zero-rows")])
+    w = fl.eigh(A).eigenvalues
+    assert_same(w[0], torch.linalg.eigh(A[0]).eigenvalues)
+    assert gates.eigvalsh(A[1], w[1]) <= 0.1
