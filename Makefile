@@ -1,10 +1,13 @@
-# Every target sets up what it needs in .venv.
+# Every target sets up what it needs: the compilers in build/tools, and the rest in .venv.
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
+TOOLS := $(CURDIR)/build/tools/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := $(shell find csrc -type f)
+SOURCES := $(NATIVE) $(shell find cmake torch_fastlinalg -type f -not -name '*.pyc')
+OLDEST_AND_NEWEST := 2.11 2.16
 
-.PHONY: run test soak sanitize installs architectures bench lint emulator
+.PHONY: run test torches soak sanitize wheel installs architectures bench lint emulator
 
 run: .venv/installed
 	$(BIN)/python -m torch_fastlinalg
@@ -12,18 +15,29 @@ run: .venv/installed
 test: emulator
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
+torches: emulator
+	set -e; for version in $(OLDEST_AND_NEWEST); do \
+	  venv=build/torch-$$version; $(PYTHON) -m venv $$venv; \
+	  $$venv/bin/pip install --quiet "torch==$$version.*" "$$(echo build/wheel/*.whl)[test]"; \
+	  $$venv/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl; \
+	  $$venv/bin/python -m pytest -n 2 $(ARGS); \
+	done
+
 soak: .venv/installed
 	$(BIN)/python tests/soak.py $(ARGS)
 
 sanitize: .venv/installed
 	$(BIN)/python tests/sanitize.py $(ARGS)
 
-installs:
+wheel: build/wheel/built
+	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+
+installs: wheel
 	tests/check_installs.sh
 
-architectures: | $(BIN)/python
-	TORCH_CUDA_ARCH_LIST="8.0;8.6;8.9;9.0;10.0;12.0" SKBUILD_CMAKE_DEFINE=FASTLINALG_WERROR=ON \
-	  $(BIN)/pip wheel --no-deps --wheel-dir build/architectures .
+architectures: build/tools/installed
+	PATH="$(TOOLS):$$PATH" TORCH_CUDA_ARCH_LIST="8.0;8.6;9.0;10.0;12.0" python -m build --wheel \
+	  --no-isolation --outdir build/architectures -Ccmake.define.FASTLINALG_WERROR=ON
 
 bench: .venv/installed
 	$(BIN)/python -m torch_fastlinalg.bench $(ARGS)
@@ -41,6 +55,21 @@ emulator: .venv/installed
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml CMakeLists.txt $(NATIVE) | $(BIN)/python
-	$(BIN)/pip install --editable ".[test,lint]"
+# Apart from .venv, because torch brings other releases of NVIDIA's wheels.
+build/tools/installed: pyproject.toml
+	$(PYTHON) -m venv build/tools
+	$(TOOLS)/pip install --quiet build auditwheel patchelf "cmake>=3.26"
+	$(TOOLS)/python -c "import build; print(*build.ProjectBuilder('.').build_system_requires, sep='\n')" \
+	  | $(TOOLS)/pip install --quiet --requirement /dev/stdin
+	touch $@
+
+# Only what has changed is compiled again.
+build/wheel/built: CMakeLists.txt $(SOURCES) build/tools/installed
+	rm -rf build/wheel
+	PATH="$(TOOLS):$$PATH" python -m build --wheel --no-isolation --outdir build/wheel -Cbuild-dir=build/cmake
+	touch $@
+
+.venv/installed: build/wheel/built | $(BIN)/python
+	$(BIN)/pip install --quiet "$$(echo build/wheel/*.whl)[test,lint]"
+	$(BIN)/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
 	touch $@

@@ -66,7 +66,12 @@ def reflector_panels(width=96):
 
 def qr_panels(width, team, strip_rows):
     paneling = qr._Paneling(0, width, team)
-    return replanned(qr, _paneling=lambda *_: paneling, _strip_rows=lambda _: strip_rows)
+    return replanned(
+        qr,
+        _paneling=lambda *_: paneling,
+        _strip_rows=lambda _: strip_rows,
+        _fits_block=lambda *_: False,
+    )
 
 
 def pivoting_team(team):

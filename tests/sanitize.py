@@ -80,6 +80,7 @@ def partial(A):
 
 def qr_panels(dtype):
     A = matrices(90, dtype)[:2]
+    fl.qr(matrices(131, dtype)[:2, :, :50]), fl.geqrf(A)
     for width, team in ((8, 1), (16, 3)):
         with forced_plans.qr_panels(width, team, 30), forced_plans.reflector_panels(32):
             fl.qr(A[..., :70]), fl.geqrf(A[:, :40])

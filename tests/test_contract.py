@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import GPUS, assert_same, layouts, name, poison
+from support import DTYPES, GPUS, assert_same, layouts, name, poison
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, gates
@@ -106,3 +106,16 @@ def test_torchs_precision_settings_change_nothing(plain, op, n):
         assert torch.get_float32_matmul_precision() == "medium"
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("gpu", ["a100", "consumer"])
+def test_tiles_fit_the_shared_memory_of_other_gpus(native, pretend, gpu, dtype):
+    A = families.make("wishart", 1, 150, dtype, native)
+    with pretend(GPUS[gpu]):
+        L = fl.cholesky(A)
+        X = fl.cholesky_solve(A, L)
+        w, V = fl.eigh(A)
+    torch.testing.assert_close(L @ L.mH, A)
+    torch.testing.assert_close(A @ X, A)
+    torch.testing.assert_close(A @ V, V * w.unsqueeze(-2))

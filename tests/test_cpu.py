@@ -33,6 +33,13 @@ def test_random_cases_in_lanes(vector_bytes, case):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_equal_entries_in_lanes(dtype):
+    for family in families.EQUAL_ENTRIES:
+        A = families.make(family, 100, 32, dtype) * (1 + torch.rand(100, 1, 1))
+        assert max(gates.eigh(A, *fl.eigh(A)), gates.eigvalsh(A, fl.eigvalsh(A))) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", [33, 70, 128])
 def test_every_family_above_the_lanes(n, dtype):
     A = torch.cat([families.make(family, 2, n, dtype) for family in families.EIGH])

@@ -5,10 +5,10 @@ import itertools
 import forced_plans
 import pytest
 import torch
-from support import DTYPES, GPUS, assert_same, layouts, name
+from support import DTYPES, GPUS, assert_same, emulated, layouts, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import gates
+from torch_fastlinalg.bench import families, gates
 
 # (rows, depth, columns): each size of square, skinny results, tiles, and split depths for both.
 SHAPES = [(1, 1, 1), (3, 3, 3), (4, 2, 3), (7, 9, 5), (16, 3, 11), (32, 40, 29), (70, 3, 2)]
@@ -97,3 +97,16 @@ def test_the_released_private_product(device, n):
     found = torch.ops.fastlinalg._matmul(A.triu(), B, True)
     assert found.mT.is_contiguous()
     torch.testing.assert_close(found.tril(), (A.triu() @ B).tril(), rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[::2], ids=name)
+def test_a_consumer_card_multiplies_in_plain_arithmetic(dtype):
+    A, B = operands(67, 135, 70, dtype, "cpu", 1)
+    C = torch.cat([families.make(family, 1, 200, dtype) for family in families.CHOLESKY])
+    with emulated(GPUS["a100"]):
+        by_tensor_cores = fl.matmul(A, B)
+    with emulated(GPUS["consumer"]):
+        for X, Y in zip(layouts(A), reversed([*layouts(B)]), strict=True):
+            found = fl.matmul(X, Y)
+            assert error(A, B, found) <= 1 and not found.equal(by_tensor_cores)
+        assert gates.cholesky(C, fl.cholesky(C)) <= 1

@@ -1,5 +1,7 @@
 """QR: the gate on every family, kernel and shape, and LAPACK's signs and packed form."""
 
+import contextlib
+
 import forced_plans
 import pytest
 import torch
@@ -14,6 +16,10 @@ def check(A, modes=("reduced", "complete")):
         Q, R = fl.qr(A, mode)
         assert gates.qr(A, Q, R) <= 1, mode
     assert_same(fl.qr(A, "r").R, R[..., : min(A.shape[-2:]), :])
+
+
+def strips_from(rows):
+    return forced_plans.qr_panels(8, 2, rows) if rows else contextlib.nullcontext()
 
 
 SMALL = [
@@ -38,7 +44,16 @@ def test_small_shapes(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("shape", [(70, 70), (131, 40), (37, 150), (300, 21)], ids=str)
+def test_a_thread_for_each_column(native, dtype):
+    most = 512 // dtype.itemsize
+    for shape in [(most, most), (most - 1, 5), (7, most - 3), (most // 2 + 1, most // 2 + 9)]:
+        A = every_rectangle(shape, dtype, native, share=5)
+        assert fl.explain("qr", A).kernel == "qr_block"
+        check(A)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(130, 130), (131, 40), (37, 150), (300, 21)], ids=str)
 def test_several_strips(native, shape, dtype):
     check(every_rectangle(shape, dtype, native, share=5), ["reduced"])
 
@@ -74,11 +89,11 @@ def test_huge_shapes(cuda, shape):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1::2], ids=name)
-@pytest.mark.parametrize("paneled", [False, True])
+@pytest.mark.parametrize("strip_rows", [None, 16, 1000])
 @pytest.mark.parametrize("shape", [(3, 3), (7, 5), (6, 11), (40, 23), (20, 37)], ids=str)
-def test_the_results_are_lapacks(native, shape, paneled, dtype):
+def test_the_results_are_lapacks(native, shape, strip_rows, dtype):
     A = torch.cat([families.rectangular(f, (1, *shape), dtype) for f in ("gaussian", "triangular")])
-    with forced_plans.qr_panels(8, 2, 16 if paneled else 1000):
+    with strips_from(strip_rows):
         (packed, tau), (Q, R) = fl.geqrf(A.to(native)), fl.qr(A.to(native), "complete")
     theirs = *torch.geqrf(A), *torch.linalg.qr(A, "complete")
     torch.testing.assert_close((packed, tau, Q, R), theirs, check_device=False)
@@ -90,10 +105,10 @@ def test_the_results_are_lapacks(native, shape, paneled, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
 @pytest.mark.parametrize("shape", [(3, 2), (9, 12), (40, 36)], ids=str)
-@pytest.mark.parametrize("strip_rows", [16, 1000])
+@pytest.mark.parametrize("strip_rows", [None, 16, 1000])
 def test_layouts_and_a_neighbours_nan_change_nothing(native, shape, strip_rows, dtype):
     A = families.rectangular("gaussian", (3, *shape), dtype, native)
-    with forced_plans.qr_panels(8, 2, strip_rows):
+    with strips_from(strip_rows):
         expected = fl.qr(A)
         for view in layouts(A):
             assert_same(fl.qr(view), expected)

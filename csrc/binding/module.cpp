@@ -25,6 +25,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(eigh_block_jacobi);
   FL_LAUNCHER(eigh_large);
   FL_LAUNCHER(qr_team);
+  FL_LAUNCHER(qr_block);
   FL_LAUNCHER(qr_large);
   FL_LAUNCHER(svd_thread);
   FL_LAUNCHER(svd_finish);

@@ -17,15 +17,16 @@ struct DiagonalTile {
   alignas(16) T updated[kWidth][kTile];
 
   // Factors the lower triangle plus jitter·I, and zeroes the rest. Returns info to thread 0. Begins
-  // and ends with a barrier.
-  FL_DEVICE int factor(int size, Real<T> jitter) {
+  // and ends with a barrier. All threads call finished(first) after each strip.
+  template <class Finished>
+  FL_DEVICE int factor(int size, Real<T> jitter, Finished finished) {
     const int row = thread_index() % kTile, half = thread_index() / kTile;
     int info = 0;
     sync_block();
 #pragma unroll 1
     for (int first = 0; first < size; first += kWidth) {
       const int mine = first + half * kShare;
-      update<kShare>(mine, greater(0, first - kWidth), first, [&](int c, T x) {
+      update<kShare>(row, mine, greater(0, first - kWidth), first, [&](int c, T x) {
         updated[half * kShare + c][row] = row == mine + c ? T(real(x) + jitter) : x;
       });
       sync_block();
@@ -33,19 +34,30 @@ struct DiagonalTile {
         const int bad =
             finish_strip(updated, first, row, [&](int j, T x) { columns.at[first + j][row] = x; });
         if (info == 0 && bad <= size) info = bad;
-      } else if (const int next = first + kWidth; next < size && row >= next) {
-        update<kWidth>(next, 0, first, [&](int c, T x) { columns.at[next + c][row] = x; });
+      } else if (const int next = first + kWidth; next < size) {
+        prepare(next, row);
       }
       sync_block();
+      finished(first);
     }
     return info;
   }
 
  private:
-  // Gives the thread's entries of kCount columns, less the products of those from `begin` to `end`.
+  // Once the rows that are left fit one warp, the two share the columns.
+  FL_DEVICE void prepare(int next, int row) {
+    const int earlier = next - kWidth;
+    if (next < kWarp) {
+      return update<kWidth>(row, next, 0, earlier,
+                            [&](int c, T x) { columns.at[next + c][row] = x; });
+    }
+    const int mine = next + row / kWarp * kShare, low = row | kWarp;
+    update<kShare>(low, mine, 0, earlier, [&](int c, T x) { columns.at[mine + c][low] = x; });
+  }
+
+  // Gives a row's entries of kCount columns, less the products of those from `begin` to `end`.
   template <int kCount, class Emit>
-  FL_DEVICE void update(int first, int begin, int end, Emit emit) const {
-    const int row = thread_index() % kTile;
+  FL_DEVICE void update(int row, int first, int begin, int end, Emit emit) const {
     T mine[kCount];
 #pragma unroll
     for (int c = 0; c < kCount; ++c) mine[c] = columns.at[first + c][row];

@@ -7,10 +7,11 @@
 //
 // Few matrices are bound by the chain of diagonal tiles, so there each link of it is one task:
 // (j + 1, j) goes on to factor tile (j + 1, j + 1). Task (i, i) then only prepares that tile, by
-// subtracting all products but the last.
+// subtracting all products but the last. And a column's tasks solve while its diagonal tile is
+// still being factored (handover.cuh).
 #include "cholesky/diagonal.cuh"
+#include "cholesky/handover.cuh"
 #include "core/dataflow.cuh"
-#include "core/tile_solver.cuh"
 #include "product/tile_product.cuh"
 
 namespace fl {
@@ -24,8 +25,14 @@ struct Schedule {
   int tasks;         // Of one attempt on the whole batch.
   int first_attempt, attempts;
   int* counters;  // The tickets, then each matrix's MatrixCounters.
+  Parcel* slots;  // With links: for each diagonal tile that has others below it.
 
   FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 2; }
+  FL_HOST_DEVICE int handovers() const { return lesser(across, down - 1); }
+  template <class T>
+  FL_DEVICE Handover<T> handover(int64_t index, int column) const {
+    return Handover<T>(slots + (index * handovers() + column) * Handover<T>::kSlots);
+  }
   FL_HOST_DEVICE int tiles_before(int column) const {
     return column * down - column * (column - 1) / 2;
   }
@@ -33,11 +40,13 @@ struct Schedule {
 
 template <bool kLinks>
 struct Task {
+  static constexpr bool kLinked = kLinks;
   int index, i, j;
   int round;  // The attempts that this launch has made before.
 
   // Column by column: every matrix's next diagonal tile, and then each matrix's tiles below.
-  FL_DEVICE Task(const Schedule& schedule, int batch, int ticket) : round(ticket / schedule.tasks) {
+  FL_DEVICE Task(const Schedule& schedule, int batch, int ticket)
+      : round(kLinks ? 0 : ticket / schedule.tasks) {
     ticket -= round * schedule.tasks;
     const int tiles = ticket / batch;
     j = 0;
@@ -51,8 +60,8 @@ struct Task {
     i = ticket < batch ? j : j + 1 + (ticket - batch) % below;
   }
 
-  // The chain of diagonal tiles waits for those near the diagonal.
-  FL_DEVICE bool is_urgent() const { return i <= j + 1 + kLinks; }
+  // Whether the chain of diagonal tiles is likely to wait for it.
+  FL_DEVICE bool is_urgent() const { return kLinks || i <= j + 1; }
   FL_DEVICE bool is_idle(const Schedule& schedule) const { return kLinks && j == schedule.across; }
   FL_DEVICE bool is_link(const Schedule& schedule) const {
     return kLinks && i == j + 1 && i < schedule.across;
@@ -74,7 +83,7 @@ struct MatrixCounters {
   FL_DEVICE int& bad_pivot() const { return first[1]; }
   // Row i finishes i + 1 tiles in each round, from left to right.
   FL_DEVICE int* row(int i) const { return first + 2 + 2 * i; }
-  // The rounds in which tile (i, i) has been prepared.
+  // Whether tile (i, i) has been prepared.
   FL_DEVICE int* prepared(int i) const { return row(i) + 1; }
 };
 
@@ -83,12 +92,9 @@ struct MatrixCounters {
 template <class Task>
 FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int tiles) {
   const MatrixCounters counters(schedule, task.index);
-  const auto await = [&](int row, bool urgent) {
-    const int before = task.round * (row + 1);
-    return Progress(counters.row(row)).await(before + tiles, urgent) - before;
-  };
-  const int other = task.i > task.j ? await(task.j, false) : task.j;
-  return lesser(other, await(task.i, task.is_urgent() && tiles == task.depth()));
+  const int row = threadIdx.x % 2 ? task.i : task.j, before = task.round * (row + 1);
+  const bool urgent = task.is_urgent() && tiles == task.depth();
+  return await_pair(counters.row(row), before, tiles, urgent);
 }
 
 // Where a task's tile lies.
@@ -148,15 +154,26 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
   auto& solver = *shared_memory<TileSolver<T>>();
   const bool link = task.is_link(schedule);
   TileProduct<T, true, true> next;
-  if (link) {
+  if constexpr (Task::kLinked) {
     const int first = schedule.columns.first;
-    if (task.i > 1) Progress(counters.prepared(task.i)).await(task.round + 1, true);
-    const Matrix<T> source = task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first);
-    next.subtract(source.from(row, row), rows, rows, true);
+    const Matrix<T> source =
+        (task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first)).from(row, row);
+    Handover<T> handover = schedule.handover<T>(task.index, task.j);
+    solver.solve(
+        kTile, [&](int at) { handover.request(at); },
+        [&, prepared = counters.prepared(task.i), size = rows](int at) {
+          if (link && at == kTile - solver.kChunk) {
+            if (task.i > 1) Progress(prepared).await(1, true);
+            next.subtract(source, size, size, true);
+            handover.request(at);
+          }
+          handover.receive(at, solver);
+        });
+  } else {
+    Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
+    solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
+    solver.solve(kTile);
   }
-  Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
-  solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
-  solver.solve(kTile);
   solver.x.store(l.from(row, column), rows, kTile);
   signal(counters.row(task.i), kIdleThread);
   if (!link) return;
@@ -179,9 +196,15 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
         next_jitter(problem.jitter, Matrix<T>(problem.a, task.index), problem.n, before, jitter);
   }
   auto& tile = *shared_memory<DiagonalTile<T>>();
-  int info = tile.factor(place.rows, jitter);
+  const Handover<T> handover = schedule.handover<T>(task.index, Task::kLinked ? task.i : 0);
+  int info = tile.factor(place.rows, jitter, [&](int first) {
+    if (Task::kLinked && task.i < schedule.handovers()) {
+      handover.template send<DiagonalTile<T>::kWidth>(tile.columns, first);
+    }
+  });
   tile.columns.store(out, place.rows, place.rows);
   if (thread_index() == 0) {
+    if (Task::kLinked && task.i > 0) Progress(place.counters.row(task.i - 1)).await(task.i, true);
     if (info) info += schedule.columns.first + place.row;
     if (task.i > 0 && place.counters.bad_pivot()) info = place.counters.bad_pivot();
     place.counters.bad_pivot() = info;
@@ -212,7 +235,7 @@ FL_DEVICE void finish_task(const CholeskyProblem& problem, const Schedule& sched
 template <class T, bool kRowMajor, bool kLinks>
 FL_KERNEL(kTileThreads, kLinks ? 2 : kTileBlocks<T>)
 cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
-  const bool retrying = schedule.first_attempt > 0;
+  const bool retrying = !kLinks && schedule.first_attempt > 0;
   if (retrying) {
     bool failed = false;
     for (int i = thread_index(); i < problem.batch; i += kTileThreads) failed |= problem.info[i];
@@ -241,21 +264,28 @@ void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_
                     0,
                     first_attempt,
                     attempts,
+                    nullptr,
                     nullptr};
   const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
   require(tasks * attempts < INT32_MAX - tiling.blocks, "too many tiles for one launch");
   schedule.tasks = tasks;
-  schedule.counters =
-      take_counters(true, problem.batch * schedule.counters_per_matrix(), arena, stream);
+  // Slots serve one attempt only. A row-major factor is rare enough to do without links.
+  const bool row_major = problem.factor.column_stride == 1;
+  const bool links = tiling.links && first_attempt == 0 && !row_major;
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
+    constexpr int kWords = sizeof(Parcel) / sizeof(int);
+    const int64_t counters =
+        round_up<int64_t>(problem.batch * schedule.counters_per_matrix(), kTicketCounters);
+    const int64_t slots = links * problem.batch * schedule.handovers() * Handover<T>::kSlots;
+    schedule.counters = take_counters(true, counters + slots * kWords, arena, stream);
+    schedule.slots = reinterpret_cast<Parcel*>(schedule.counters + kTicketCounters + counters);
     const size_t shared =
         greater(TileProduct<T, true, true>::kSharedBytes,
                 greater(TileProduct<T, false, false>::kSharedBytes, sizeof(TileSolver<T>)));
-    // A row-major factor is rare enough to do without links.
-    launch(problem.factor.column_stride == 1 ? cholesky_tile_kernel<T, true, false>
-           : tiling.links                    ? cholesky_tile_kernel<T, false, true>
-                                             : cholesky_tile_kernel<T, false, false>,
+    launch(row_major ? cholesky_tile_kernel<T, true, false>
+           : links   ? cholesky_tile_kernel<T, false, true>
+                     : cholesky_tile_kernel<T, false, false>,
            {lesser<int64_t>(tasks, tiling.blocks), kTileThreads, shared}, stream, problem,
            schedule);
   });

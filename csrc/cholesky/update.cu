@@ -74,18 +74,22 @@ class RowUpdater {
 
   FL_DEVICE void run() {
     int* finished = relay_.counters + kTicketCounters + index_;
+    // The groups form a chain. Where registers allow it, no access to L is part of that.
+    constexpr bool kBoth = G == kWarp && sizeof(T) <= 8;
+    T last[G], corner[G];
+    if (kBoth) load(band_, corner);
     if constexpr (G == kWarp) {
       Progress progress(finished);
 #pragma unroll 1
       for (int tile = 0; tile < band_; ++tile) {
-        load(tile);
+        load(tile, last);
         progress.await(tile + 1, tile + 2 >= band_);
-        for_each_vector(tile, [&](int p, T& v) { follow(tile, p, v); });
-        store(tile);
+        for_each_vector(tile, [&](int p, T& v) { follow(tile, p, last, v); });
+        if (!kBoth || tile + 1 < band_) store(tile, last);
       }
     }
-    load(band_);
-    for_each_vector(band_, [&](int p, T& v) { lead(p, v); });
+    if (!kBoth) load(band_, corner);
+    for_each_vector(band_, [&](int p, T& v) { lead(p, corner, v); });
     const int bad = group_min(bad_ && active_ ? row_ + 1 : kUnbounded, G);
     if (lane() == 0 && active_ &&
         (band_ == 0 || (bad < kUnbounded && problem_.info[index_] == 0))) {
@@ -95,10 +99,12 @@ class RowUpdater {
       sync_warp();
       if (lane() == 0) add_release(finished, 1);
     }
+    if (kBoth && band_ > 0) store(band_ - 1, last);
 #pragma unroll
-    for (int j = 0; j < G; ++j)
-      l_[j] = bad < kUnbounded ? not_a_number<T>() : j > lane() ? T(0) : l_[j];
-    store(band_);
+    for (int j = 0; j < G; ++j) {
+      corner[j] = bad < kUnbounded ? not_a_number<T>() : j > lane() ? T(0) : corner[j];
+    }
+    store(band_, corner);
 #pragma unroll 8
     for (int j = (band_ + 1) * G; j < problem_.n; ++j) out_.store(0, j, 0, active_);
   }
@@ -110,7 +116,7 @@ class RowUpdater {
   const int band_, row_;
   const bool active_;
   const Matrix<T> out_;
-  T first_, l_[G];
+  T first_;
   bool bad_ = false;
 
   FL_DEVICE static int lane() { return threadIdx.x % G; }
@@ -118,18 +124,18 @@ class RowUpdater {
     return (index_ * problem_.vectors + p) * problem_.n + i;
   }
 
-  FL_DEVICE void load(int tile) {
+  FL_DEVICE void load(int tile, T (&l)[G]) const {
     const Matrix<T> from = Matrix<T>(problem_.l, index_).from(row_, tile * G);
     const int count = active_ ? row_ + 1 - tile * G : 0;
 #pragma unroll
-    for (int j = 0; j < G; ++j) l_[j] = from.load(0, j, j < count);
+    for (int j = 0; j < G; ++j) l[j] = from.load(0, j, j < count);
   }
 
-  FL_DEVICE void store(int tile) const {
+  FL_DEVICE void store(int tile, const T (&l)[G]) const {
     const Matrix<T> to = out_.from(0, tile * G);
     const int count = active_ ? problem_.n - tile * G : 0;
 #pragma unroll
-    for (int j = 0; j < G; ++j) to.store(0, j, l_[j], j < count);
+    for (int j = 0; j < G; ++j) to.store(0, j, l[j], j < count);
   }
 
   template <class Visit>
@@ -146,22 +152,22 @@ class RowUpdater {
     }
   }
 
-  FL_DEVICE void follow(int tile, int p, T& v) {
+  FL_DEVICE void follow(int tile, int p, T (&l)[G], T& v) {
     const Rotation mine = relay_.turns[place(p, tile * G + lane())];
 #pragma unroll
-    for (int j = 0; j < G; ++j) mine.of_lane(j, G).apply(l_[j], v);
+    for (int j = 0; j < G; ++j) mine.of_lane(j, G).apply(l[j], v);
   }
 
   // Every lane finds each rotation, which spares a second exchange.
-  FL_DEVICE void lead(int p, T& v) {
+  FL_DEVICE void lead(int p, T (&l)[G], T& v) {
     Rotation mine{};
 #pragma unroll
     for (int j = 0; j < G; ++j) {
       if (j % 4 == 0 && band_ * G + j >= problem_.n) break;
-      T pivot = shuffle(l_[j], j, G);
+      T pivot = shuffle(l[j], j, G);
       const Rotation turn = Rotation::annihilating(pivot, shuffle(v, j, G));
-      turn.apply(l_[j], v);
-      if (lane() == j) mine = turn, l_[j] = pivot, bad_ |= !is_finite(real(pivot));
+      turn.apply(l[j], v);
+      if (lane() == j) mine = turn, l[j] = pivot, bad_ |= !is_finite(real(pivot));
     }
     if (relay_.counters && active_) relay_.turns[place(p, row_)] = mine;
   }

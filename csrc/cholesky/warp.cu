@@ -4,46 +4,17 @@
 // time for the rank-1 update: a quarter of the instructions that shuffles would take. The same tile
 // transposes row-major input and output, so that global accesses always run along the lanes.
 #include "cholesky/pivot.cuh"
-#include "core/collective.cuh"
+#include "core/lane_square.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int kThreads = 64;
 
-template <class T, int N>
-constexpr int kPitch = N + Pack<T>::kSize;
-
-template <class T, int N>
-FL_DEVICE void read_tile_row(const T* tile, int lane, T (&row)[N]) {
-#pragma unroll
-  for (int j = 0; j < N; j += Pack<T>::kSize) {
-    const Pack<T> pack = load_pack(tile + lane * kPitch<T, N> + j);
-#pragma unroll
-    for (int p = 0; p < Pack<T>::kSize; ++p) row[j + p] = pack.at[p];
-  }
-}
-
-template <class T, int N>
-FL_DEVICE void load_rows(const Matrix<T>& a, int n, int lane, T* tile, T (&row)[N]) {
-  const bool transpose = a.row_major();
-  const Matrix<T> source = transpose ? a.transposed() : a;
-  const int first = transpose ? lane : 0;
-  const unsigned count = lane >= n ? 0 : transpose ? n - lane : lane + 1;
-#pragma unroll
-  for (int j = 0; j < N; ++j) row[j] = source.load(lane, j, unsigned(j - first) < count);
-  if (!transpose) return;
-#pragma unroll
-  for (int j = 0; j < N; ++j) tile[j * kPitch<T, N> + lane] = row[j];
-  sync_warp();
-  read_tile_row(tile, lane, row);
-  sync_warp();
-}
-
-// Leaves the lane's row of L in `row`, and column j of L in row j of the tile. Rows beyond n
+// Leaves the lane's row of L in `row`, and L in the tile. Rows beyond n
 // compute nonsense that no other row reads.
 template <class T, int N>
-FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, T* tile) {
+FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, LaneSquare<T, N>& tile) {
   constexpr int kPack = Pack<T>::kSize;
   Real<T> my_pivot = 1;
 #pragma unroll
@@ -52,7 +23,7 @@ FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, T* tile) {
     if (lane == j) row[j] = my_pivot = pivot;
     row[j] = row[j] * pivot_scale(pivot);
     if (lane < j) row[j] = 0;
-    T* column = tile + j * kPitch<T, N>;
+    T* column = tile.columns[j].at;
     column[lane] = row[j];
     sync_warp();
 #pragma unroll
@@ -74,7 +45,7 @@ FL_KERNEL(kThreads, sizeof(T) == 4   ? 16
 cholesky_warp_kernel(CholeskyProblem problem) {
   const int n = problem.n, lane = thread_index() % N;
   const int64_t wanted = global_thread_index() / N, index = lesser(wanted, problem.batch - 1);
-  T* tile = shared_memory<T>() + thread_index() / N * N * kPitch<T, N>;
+  auto& tile = shared_memory<LaneSquare<T, N>>()[thread_index() / N];
   const Matrix<T> a(problem.a, index), out(problem.factor, index);
 
   // A matrix that succeeded repeats its work, to the same bits, while one in its warp retries.
@@ -82,7 +53,7 @@ cholesky_warp_kernel(CholeskyProblem problem) {
   Real<T> jitter = 0;
   int info;
   for (int attempt = 0;; ++attempt) {
-    load_rows(a, n, lane, tile, row);
+    tile.load_row(a, {n, n, 0}, row);
     info = factor(row, n, lane, jitter, tile);
     if (attempt == problem.jitter.retries || !ballot(info != 0)) break;
     if (info) jitter = next_jitter(problem.jitter, a, n, attempt, jitter);
@@ -91,7 +62,7 @@ cholesky_warp_kernel(CholeskyProblem problem) {
 
   if (wanted != index || lane >= n) return;
   if (lane == 0) report(problem, index, info, jitter);
-  if (out.row_major()) read_tile_row(tile, lane, row);
+  if (out.row_major()) tile.read_column(row);
   const Matrix<T> along_lanes = out.row_major() ? out.transposed() : out;
 #pragma unroll
   for (int j = 0; j < N; ++j) along_lanes.store(lane, j, info ? not_a_number<T>() : row[j], j < n);
@@ -104,7 +75,7 @@ void cholesky_warp(const CholeskyProblem& problem, Stream stream) {
     with_size<8, 16, 32>(problem.n, [&](auto size) {
       using T = decltype(scalar);
       constexpr int N = decltype(size)::value;
-      const size_t shared = kThreads * kPitch<T, N> * sizeof(T);
+      const size_t shared = kThreads / N * sizeof(LaneSquare<T, N>);
       launch(cholesky_warp_kernel<T, N>, {ceil_div(problem.batch, kThreads / N), kThreads, shared},
              stream, problem);
     });

@@ -68,4 +68,16 @@ class Progress {
   int seen_ = 0;
 };
 
+// The same for a whole warp, whose even and odd lanes each name a counter and its starting value.
+// Both are read in one trip. Returns the lesser count.
+FL_DEVICE int await_pair(const int* counter, int start, int wanted, bool urgent) {
+  int seen;
+  while ((seen = group_min(load_acquire(counter) - start, 2)) < wanted) {
+    if (urgent) spin();
+    while (!urgent && ballot(load_relaxed(counter) - start < wanted)) spin(100);
+  }
+  sync_warp();
+  return seen;
+}
+
 }  // namespace fl

@@ -7,9 +7,6 @@
 // Steps use two sets of slots in turn, which start as zeros. A slot that is read in a step must
 // have been written in every earlier one, and each block must hear from all others in each step:
 // then nobody overwrites what another has yet to read.
-//
-// No two blocks should write to one line of the cache. While it is polled, each write takes a
-// microsecond to get its turn.
 #pragma once
 
 #include "core/arena.h"
@@ -40,6 +37,20 @@ FL_DEVICE Pack<T> sum_of_packs(const Pack<T>* packs) {
   }
 }
 
+// The sum of the first `count` of them, which are at least kLeast.
+template <int kCount, int kLeast, class T>
+FL_DEVICE Pack<T> sum_of_packs(const Pack<T>* packs, int count) {
+  Pack<T> sum = sum_of_packs<kLeast>(packs);
+#pragma unroll
+  for (int i = kLeast; i < kCount; ++i) {
+#pragma unroll
+    for (int p = 0; p < Pack<T>::kSize; ++p) {
+      if (i < count) sum.at[p] = sum.at[p] + packs[i].at[p];
+    }
+  }
+  return sum;
+}
+
 template <class R>
 class Exchange {
  public:
@@ -47,27 +58,30 @@ class Exchange {
   FL_DEVICE Exchange(Parcel* all, int64_t team, int count, int step)
       : slots_(all + (2 * team + (step & 1)) * count), mark_(~step >> 1 & 1) {}
 
-  FL_DEVICE void send(int slot, Pack<R> message) const {
+  FL_DEVICE void send(size_t slot, Pack<R> message) const {
     Parcel parcel;
     memcpy(&parcel, &message, sizeof(parcel));
     parcel.low = (parcel.low & ~uint64_t(1)) | mark_;
     store_relaxed(slots_ + slot, parcel);
   }
 
-  // Waits until messages[i] has come from slot place(i), for each i where wanted(i). The others
-  // are as good as zero. All are read in one trip.
-  template <int kCount, class Place, class Wanted>
-  FL_DEVICE void receive(Pack<R> (&messages)[kCount], Place place, Wanted wanted) const {
+  // Waits until messages[i] has come from slot place(i), for all i. They are read in one trip, so
+  // no load has a condition: a caller with fewer messages names some slot twice.
+  //
+  // By whole warps. Lanes that leave a polling loop one by one stay apart until the next barrier,
+  // and each shuffle until then takes 60 ns.
+  template <int kCount, class Place>
+  FL_DEVICE void receive(Pack<R> (&messages)[kCount], Place place) const {
     Parcel parcels[kCount];
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) parcels[i] = {mark_, 0};
     for (;; spin()) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) load_relaxed(parcels[i], slots_ + place(i), wanted(i));
+      for (int i = 0; i < kCount; ++i) parcels[i] = load_relaxed(slots_ + place(i));
+      // A chain from the last load. Otherwise the assembler tests the first few before it issues
+      // the next, and each such wait is a trip.
       unsigned stale = 0;
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) stale |= unsigned(parcels[i].low) ^ mark_;
-      if (stale % 2 == 0) break;
+      for (int i = kCount - 1; i >= 0; --i) stale = or_difference(stale, parcels[i].low, mark_);
+      if (!ballot(stale % 2)) break;
     }
     memcpy(messages, parcels, sizeof(parcels));
   }

@@ -11,11 +11,13 @@ namespace fl {
 
 template <class T>
 class TileSolver {
-  static constexpr int kPack = Pack<T>::kSize, kChunk = 4 * kPack;
+  static constexpr int kPack = Pack<T>::kSize;
   // Two lanes share a system's known terms, where the arithmetic outweighs their exchange.
   static constexpr int kSharers = sizeof(T) == 4 ? 1 : 2, kApart = kWarp / kSharers;
 
  public:
+  static constexpr int kChunk = 4 * kPack;
+
   TileColumns<T> x;  // A row is a system.
 
   // Entry (i, j), j < i, of the triangle.
@@ -24,7 +26,7 @@ class TileSolver {
   // The reciprocal of a diagonal entry, in two parts for the reasons that a Divisor has two.
   FL_DEVICE void set_inverse(int i, T high, Real<T> low = 0) {
     coefficient(i, i) = high;
-    lows_[i] = low;
+    low_inverse(i) = low;
   }
 
   // Sets the coefficients from the leading size×size of `lower`, and the identity beyond.
@@ -44,23 +46,34 @@ class TileSolver {
     set_inverse(mine, inverse, stored && imag(diagonal) == 0 && is_finite(low) ? low : 0);
   }
 
-  // Begins and ends with a barrier.
-  FL_DEVICE void solve(int size) {
+  // Begins and ends with a barrier. For each chunk of the triangle's columns, all threads call
+  // early(first), and late(first) just before those are read.
+  template <class Early, class Late>
+  FL_DEVICE void solve(int size, Early early, Late late) {
+    const bool active = kSharers == 2 || uniform(warp_index()) < kTile / kWarp;
+    const int system = warp_index() * kApart + lane_index() % kApart,
+              sharer = lane_index() / kApart;
     sync_block();
-    if (thread_index() < kSharers * kTile) {
-      const int system = warp_index() * kApart + lane_index() % kApart;
 #pragma unroll 1
-      for (int first = 0; first < size; first += kChunk) {
-        solve_chunk(first, system, lane_index() / kApart);
-      }
+    for (int first = 0; first < size; first += kChunk) {
+      T mine[kChunk] = {};
+      early(first);
+      if (active) subtract_known(mine, first, system, sharer);
+      late(first);
+      if (active) finish_chunk(mine, first, system, sharer);
     }
     sync_block();
   }
 
+  FL_DEVICE void solve(int size) {
+    solve(size, [](int) {}, [](int) {});
+  }
+
  private:
   alignas(16) T triangle_[kTile * (kTile + kChunk) / 2];
-  alignas(16) Real<T> lows_[kTile];
 
+  // In the padding of x, which lets complex128 fit into a consumer card's 99 KiB.
+  FL_DEVICE Real<T>& low_inverse(int i) { return reinterpret_cast<Real<T>&>(x.at[i][kTile]); }
   FL_DEVICE T* column(int first, int j) {
     return triangle_ + first * (first + kChunk) / 2 + j * kChunk;
   }
@@ -77,9 +90,8 @@ class TileSolver {
     }
   }
 
-  FL_DEVICE void solve_chunk(int first, int system, int sharer) {
+  FL_DEVICE void subtract_known(T (&mine)[kChunk], int first, int system, int sharer) {
     const T* coefficients = column(first, 0);
-    T mine[kChunk];
 #pragma unroll
     for (int i = 0; i < kChunk; ++i) mine[i] = sharer ? T(0) : x.at[first + i][system];
 #pragma unroll 4
@@ -89,10 +101,14 @@ class TileSolver {
 #pragma unroll
     for (int i = 0; i < kChunk && kSharers == 2; ++i)
       mine[i] = mine[i] + shuffle_xor(mine[i], kApart);
-    coefficients += first * kChunk;
+  }
+
+  FL_DEVICE void finish_chunk(T (&mine)[kChunk], int first, int system, int sharer) {
+    const T* coefficients = column(first, first);
 #pragma unroll
     for (int j = 0; j < kChunk; ++j) {
-      mine[j] = add_product(mine[j] * lows_[first + j], mine[j], coefficients[j * kChunk + j]);
+      mine[j] =
+          add_product(mine[j] * low_inverse(first + j), mine[j], coefficients[j * kChunk + j]);
       eliminate(mine, j + 1, coefficients + j * kChunk, mine[j]);
     }
 #pragma unroll

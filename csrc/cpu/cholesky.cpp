@@ -32,18 +32,16 @@ Real<V> factor(V* l, int n, Real<V> jitter) {
 }
 
 template <class T>
-void store(const Across<T>* l, int lane, int n, const Matrix<T>& out, bool failed) {
-  T* entry = out.data;
-  for (int line = 0; line < n; ++line, entry += n) {
-    const int begin = out.row_major() ? 0 : line, end = out.row_major() ? line + 1 : n;
-    const Across<T>* from = out.row_major() ? l + line : l + line * n;
-    const int step = out.row_major() ? n : 1;
-    for (int k = 0; k < n; ++k) {
-      entry[k] =
-          begin <= k && k < end ? conj_if(out.conjugate, in_lane<T>(from[k * step], lane)) : T(0);
+void store(const Across<T>* l, Group<T> group, int n, const Matrices& factors) {
+  T* out = Matrix<T>(factors, group.first).data;
+  std::memset(static_cast<void*>(out), 0, group.count * n * n * sizeof(T));
+  for (int j = 0; j < n; ++j) {
+    for (int i = j; i < n; ++i) {
+      const Across<T> x = conj_if(factors.conjugate, l[j * n + i]);
+      T* entry = out + i * factors.row_stride + j * factors.column_stride;
+      for (int lane = 0; lane < group.count; ++lane) entry[lane * n * n] = in_lane<T>(x, lane);
     }
   }
-  for (int k = 0; failed && k < n * n; ++k) out.data[k] = not_a_number<T>();
 }
 
 template <class T>
@@ -60,9 +58,11 @@ void factor_group(const CholeskyProblem& problem, Group<T> group, Across<T>* l) 
       jitter.at[lane] = next_jitter(problem.jitter, a, n, attempt, jitter.at[lane]);
     }
   }
+  store(l, group, n, problem.factor);
   for (int lane = 0; lane < group.count; ++lane) {
     report<Real<T>>(problem, group.first + lane, info.at[lane], jitter.at[lane]);
-    store(l, lane, n, Matrix<T>(problem.factor, group.first + lane), info.at[lane] != 0);
+    T* out = Matrix<T>(problem.factor, group.first + lane).data;
+    for (int i = 0; i < n * n && info.at[lane] != 0; ++i) out[i] = not_a_number<T>();
   }
 }
 

@@ -11,6 +11,17 @@
 namespace fl {
 namespace {
 
+// In pairs of pairs, since the roundings of many equal terms in a row all lean one way.
+template <class At>
+auto tree_sum(int first, int end, At at) -> decltype(at(0)) {
+  if (end - first > 4) {
+    const int middle = first + (end - first + 4) / 8 * 4;
+    return tree_sum(first, middle, at) + tree_sum(middle, end, at);
+  }
+  const auto term = [&](int i) { return first + i < end ? at(first + i) : decltype(at(0))(0); };
+  return (term(0) + term(1)) + (term(2) + term(3));
+}
+
 template <class T>
 class Eigensystems {
   using S = Real<T>;
@@ -62,23 +73,22 @@ class Eigensystems {
   void reduce() {
     for (int k = 0; k + 1 < n_; ++k) {
       V *v = column(k), w[kLargestInLanes];
-      R rest = 0, vav = 0;
-      for (int i = k + 2; i < n_; ++i) rest = rest + squared(v[i]);
-      const Reflector<V> h(v[k + 1], rest);
+      const Reflector<V> h(v[k + 1], tree_sum(k + 2, n_, [&](int i) { return squared(v[i]); }));
       t_[k] = {real(v[k]), h.beta};
       taus_[k] = h.tau;
       for (int i = k + 1; i < n_; ++i) v[i] = v[i] * h.scale, w[i] = V(0);
       v[k + 1] = V(1);
       for (int j = k + 1; j < n_; ++j) {
         const V* a = column(j);
-        V sum = v[j] * real(a[j]);
+        // The diagonal may be far larger than the rest, so it comes last.
+        V sum(0);
         for (int i = j + 1; i < n_; ++i) {
           w[i] = add_product(w[i], a[i], v[j]);
           sum = add_product(sum, conj(a[i]), v[i]);
         }
-        w[j] = w[j] + sum;
-        vav = vav + real_dot(v[j], w[j]);
+        w[j] = (w[j] + sum) + v[j] * real(a[j]);
       }
+      const R vav = tree_sum(k + 1, n_, [&](int i) { return real_dot(v[i], w[i]); });
       for (int i = k + 1; i < n_; ++i) w[i] = update_entry(h.tau, v[i], w[i], vav);
       for (int j = k + 1; j < n_; ++j) {
         V *a = column(j), vj = conj(v[j]), wj = conj(w[j]);
@@ -181,8 +191,7 @@ class Eigensystems {
 
   // Rounded rotations leave a drift in the length.
   void finish_vector(V* vector) const {
-    R excess = -1;
-    for (int i = 0; i < n_; ++i) excess = excess + squared(vector[i]);
+    const R excess = tree_sum(0, n_, [&](int i) { return squared(vector[i]); }) - 1;
     for (int i = 0; i < n_; ++i) vector[i] = vector[i] - vector[i] * (excess * S(0.5));
     fix_phase<1>(n_, [&](int i) -> V& { return vector[i]; });
   }

@@ -182,14 +182,13 @@ struct alignas(16) Parcel {
   uint64_t low, high;
 };
 
-// Leaves `parcel` as it is unless `valid`.
-FL_DEVICE void load_relaxed(Parcel& parcel, const Parcel* address, bool valid) {
-  asm volatile(
-      "{.reg .pred p; .reg .b128 x; setp.ne.s32 p, %3, 0; mov.b128 x, {%0, %1};\n"
-      "@p ld.relaxed.gpu.global.b128 x, [%2]; mov.b128 {%0, %1}, x;}"
-      : "+l"(parcel.low), "+l"(parcel.high)
-      : "l"(address), "r"(int(valid))
-      : "memory");
+FL_DEVICE Parcel load_relaxed(const Parcel* address) {
+  Parcel parcel;
+  asm volatile("{.reg .b128 x; ld.relaxed.gpu.global.b128 x, [%2]; mov.b128 {%0, %1}, x;}"
+               : "=l"(parcel.low), "=l"(parcel.high)
+               : "l"(address)
+               : "memory");
+  return parcel;
 }
 
 FL_DEVICE void store_relaxed(Parcel* address, Parcel parcel) {
@@ -200,6 +199,12 @@ FL_DEVICE void store_relaxed(Parcel* address, Parcel parcel) {
 }
 
 #undef FL_IF
+
+// sum | (a ^ b), as one instruction that the compiler does not take apart.
+FL_DEVICE unsigned or_difference(unsigned sum, unsigned a, unsigned b) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xf6;" : "+r"(sum) : "r"(a), "r"(b));
+  return sum;
+}
 
 FL_DEVICE int load_acquire(const int* flag) {
   int value;
@@ -269,6 +274,16 @@ FL_DEVICE double rough_rsqrt(double x) {
 FL_DEVICE double rough_reciprocal(double x) {
   asm("rcp.approx.ftz.f64 %0, %0;" : "+d"(x));
   return x;
+}
+
+// By NVIDIA's published rates, TF32 has about 8 times the rate of float32 on an A100, H100 or B200,
+// but only once or twice that on the consumer and workstation chips.
+FL_DEVICE constexpr bool has_fast_tf32() {
+#if (__CUDA_ARCH__ > 800 && __CUDA_ARCH__ < 900) || __CUDA_ARCH__ >= 1200
+  return false;
+#else
+  return true;
+#endif
 }
 
 // C (16×8) += A (16×8) B (8×8) on tensor cores. With g = lane / 4 and t = lane % 4, a lane holds

@@ -33,7 +33,7 @@ struct Slab {
   static constexpr int kRun = kInnerContiguous ? kDepth : kTile;
   static constexpr int kRuns = kInnerContiguous ? kTile : kDepth;
   static constexpr int kPitch = kRun + (kInnerContiguous ? 4 : 32 / sizeof(T));
-  T runs[kRuns][kPitch];
+  alignas(16) T runs[kRuns][kPitch];
 
   FL_DEVICE T operator()(int outer, int inner) const {
     return kInnerContiguous ? runs[outer][inner] : runs[inner][outer];

@@ -7,6 +7,7 @@
 // as they add, so those three start from zero and join the running sum by a rounded addition.
 // Doubles use the float64 tensor cores, 16 terms at a time: longer serial sums of equal terms cost
 // eigenvectors their orthogonality. A complex product is four real ones.
+// Where three TF32 products would be slower than one in plain arithmetic, that takes their place.
 #pragma once
 
 #include "product/long_sum.cuh"
@@ -190,9 +191,36 @@ class TileProduct {
     }
   }
 
+  template <class A, class B>
+  FL_DEVICE void multiply_plainly(const A& left, const B& right, bool conjugate_a,
+                                  bool conjugate_b) {
+    constexpr int kTerms = 8;
+#pragma unroll 1
+    for (int k = 0; k < kDepth; k += kTerms) {
+      T a[4][kTerms];
+#pragma unroll
+      for (int e = 0; e < 4 * kTerms; ++e) {
+        a[e / kTerms][e % kTerms] =
+            conj_if(conjugate_a, left(my_row() + e / kTerms * 8, k + e % kTerms));
+      }
+      for_each_slot([&](int i, int j, int m, int n, int e) {
+        T part = 0;
+#pragma unroll
+        for (int p = 0; p < kTerms; ++p) {
+          part =
+              add_product(part, a[i / 8][p], conj_if(conjugate_b, right(my_column() + j, k + p)));
+        }
+        sum_[0][m][n][e] += real(part);
+        if (kIsComplex<T>) sum_[kParts - 1][m][n][e] += imag(part);
+      });
+    }
+  }
+
   // Both operands give kDepth entries as operand(outer, inner).
   template <class A, class B>
   FL_DEVICE void multiply(const A& left, const B& right, bool conjugate_a, bool conjugate_b) {
+    if (kIsSingle<T> && !has_fast_tf32())
+      return multiply_plainly(left, right, conjugate_a, conjugate_b);
     // The fragments that are multiplied together: a real and an imaginary part, or two of doubles.
     constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
     constexpr int kStep = kIsComplex<T> ? 8 : 8 * kCount;

@@ -165,14 +165,16 @@ class PanelFactorizer {
       const int parts = lesser(kThreads / packs(), ceil_div(team, kAtOnce));
       Pack<T> sums[2] = {};
 #pragma unroll 1
-      for (int from = part * kAtOnce; from < team && part < parts; from += parts * kAtOnce) {
+      for (int first = 0; first < team && warp_index() * kWarp < parts * packs();
+           first += parts * kAtOnce) {
+        const int from = first + part * kAtOnce;
         Pack<T> messages[kAtOnce + 1];
-        exchange.receive(
-            messages, [&](int i) { return i < kAtOnce ? (from + 1 + i) * pitch + pack : pack; },
-            [&](int i) { return i < kAtOnce ? from + i < team : from == 0; });
-        if (from == 0) row = messages[kAtOnce];
-        sums[1] = sum_of_packs<kAtOnce>(messages);
-        sums[0] = sum_of_packs<2>(sums);
+        exchange.receive(messages, [&](int i) {
+          return i < kAtOnce ? lesser(from + 1 + i, team) * pitch + pack : pack;
+        });
+        row = messages[kAtOnce];
+        sums[1] = sum_of_packs<kAtOnce, 1>(messages, team - from);
+        if (from < team) sums[0] = sum_of_packs<2>(sums);
       }
       shared().parts[thread_index()] = sums[0];
       sync_block();

@@ -23,7 +23,8 @@ struct QrProblem {
   Matrices r_matrices() const { return {r, int64_t(r_rows) * columns, 1, r_rows, false}; }
 };
 
-void qr_team(const QrProblem& problem, Stream stream);  // Up to 32×32, or 16×16 in complex128.
+void qr_team(const QrProblem& problem, Stream stream);   // Up to 32×32, or 16×16 in complex128.
+void qr_block(const QrProblem& problem, Stream stream);  // Up to 512 bytes each way.
 
 struct QrPlan {
   // The leading columns are factored in panels, each by a team of blocks, and applied as products.

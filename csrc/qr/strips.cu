@@ -90,12 +90,12 @@ class StripFactorizer {
     Share* staged = shared_memory<Share>() + j % 2 * strip_.lanes;
     if (strip_.warp == owner) {
       strip_.with_constant(strip_.first_pack(k),
-                           [&](int pack) { form_reflector(pack, j, staged); });
+                           [&](auto pack) { form_reflector<decltype(pack)::value>(j, staged); });
     }
     sync_block();
     if (strip_.warp >= owner) {
-      strip_.with_constant(strip_.first_pack(k), [&](int pack) {
-        strip_.template reflect<1>(pack, {staged}, {conj(note(j).tau)});
+      strip_.with_constant(strip_.first_pack(k), [&](auto pack) {
+        strip_.template reflect<decltype(pack)::value, 1>({staged}, {conj(note(j).tau)});
       });
     }
     if (strip_.warp == publisher(j)) publish(j, staged);
@@ -115,17 +115,18 @@ class StripFactorizer {
   }
 
   // The other groups of the warp go through the motions.
-  FL_DEVICE void form_reflector(int pack, int j, Share* staged) {
+  template <int kFirst>
+  FL_DEVICE void form_reflector(int j, Share* staged) {
     const int k = first_ + j;
     T x[kEach], sums[2] = {};
     R rest[kPack] = {};
 #pragma unroll
-    for (int e = pack * kPack; e < kEach; ++e) {
+    for (int e = kFirst * kPack; e < kEach; ++e) {
       const T even = j & 2 ? strip_.at[2][e] : strip_.at[0][e];
       const T odd = j & 2 ? strip_.at[3][e] : strip_.at[1][e];
       x[e] = j & 1 ? odd : even;
-      if (e < (pack + 1) * kPack && strip_.row(e) == k) sums[0] = x[e];
-      if (e < (pack + 1) * kPack && strip_.row(e) <= k) x[e] = 0;
+      if (e < (kFirst + 1) * kPack && strip_.row(e) == k) sums[0] = x[e];
+      if (e < (kFirst + 1) * kPack && strip_.row(e) <= k) x[e] = 0;
       rest[e % kPack] += squared(x[e]);
     }
 #pragma unroll
@@ -136,11 +137,11 @@ class StripFactorizer {
     note(j).tau = h.tau;
     note(j).beta = h.beta;
 #pragma unroll
-    for (int p = pack; p < Strip<T>::kPacks; ++p) {
+    for (int p = kFirst; p < Strip<T>::kPacks; ++p) {
       Pack<T> v;
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
-        v.at[i] = p == pack && strip_.row(p * kPack + i) == k ? T(1) : x[p * kPack + i] * h.scale;
+        v.at[i] = p == kFirst && strip_.row(p * kPack + i) == k ? T(1) : x[p * kPack + i] * h.scale;
       }
       staged[strip_.lane()].packs[p] = v;
     }

@@ -51,11 +51,12 @@ class Strip {
   FL_DEVICE int first_pack(int k) const { return number_of(k) >> shift_; }
 
   // Calls body(first) with a constant, so that the body's register indices are constant too.
-  template <class Body>
+  template <int kFirst = 0, class Body>
   FL_DEVICE static void with_constant(int first, Body body) {
-#pragma unroll
-    for (int p = 0; p < kPacks; ++p) {
-      if (p == first) body(p);
+    if (first == kFirst) {
+      body(std::integral_constant<int, kFirst>());
+    } else if constexpr (kFirst + 1 < kPacks) {
+      with_constant<kFirst + 1>(first, body);
     }
   }
 
@@ -76,10 +77,7 @@ class Strip {
       return for_each([&](int i, int c, T& x) { x = mine.load(i, c, inside(i, c)); });
     }
     for_each_pack([&](int i, int c, T* x) {
-      const Pack<T> pack =
-          load_global(reinterpret_cast<const Pack<T>*>(mine.address(i, c)), inside(i, c));
-#pragma unroll
-      for (int p = 0; p < kPack; ++p) x[p] = pack.at[p];
+      unpack(load_global(reinterpret_cast<const Pack<T>*>(mine.address(i, c)), inside(i, c)), x);
     });
   }
 
@@ -99,35 +97,40 @@ class Strip {
   }
 
   // Multiplies by kCount reflectors I - tau v vᴴ in turn, whose v are zero in the packs before
-  // `first`. Two share the wait for their sums: the second's is corrected by their product.
-  template <int kCount>
-  FL_DEVICE void reflect(int first, const Share* const (&columns)[kCount],
-                         const T (&taus)[kCount]) {
+  // kFirst. Two share the wait for their sums: the second's is corrected by their product.
+  template <int kFirst, int kCount>
+  FL_DEVICE void reflect(const Share* const (&columns)[kCount], const T (&taus)[kCount]) {
     static_assert(kCount <= 2);
-    constexpr int kSums = kCount * kColumns + kCount - 1;
-    T v[kCount][kEach], sums[kSums] = {};
+    constexpr int kProducts = kCount * kColumns;
+    T v[kCount][kEach], sums[kProducts + kCount - 1] = {};
 #pragma unroll
-    for (int i = first * kCount; i < kPacks * kCount; ++i) {
-      const Pack<T> pack = columns[i % kCount][lane()].packs[i / kCount];
+    for (int e = kFirst * kPack; e < kEach; ++e) {
 #pragma unroll
-      for (int p = 0; p < kPack; ++p) v[i % kCount][i / kCount * kPack + p] = pack.at[p];
-    }
+      for (int r = 0; r < kCount; ++r) {
+        if (e % kPack == 0) unpack(columns[r][lane()].packs[e / kPack], v[r] + e);
+      }
 #pragma unroll
-    for (int i = first * kPack * kSums; i < kEach * kSums; ++i) {
-      const int e = i / kSums, s = i % kSums, r = lesser(s / kColumns, kCount - 1);
-      sums[s] = add_product(sums[s], conj(v[r][e]),
-                            s < kCount * kColumns ? at[s % kColumns][e] : v[0][e]);
+      for (int s = 0; s < kProducts; ++s) {
+        sums[s] = add_product(sums[s], conj(v[s / kColumns][e]), at[s % kColumns][e]);
+      }
+      if constexpr (kCount == 2) {
+        sums[kProducts] = add_product(sums[kProducts], conj(v[1][e]), v[0][e]);
+      }
     }
     group_sums(sums, lanes);
 #pragma unroll
-    for (int s = 0; s < kCount * kColumns; ++s) {
-      if (s >= kColumns) sums[s] = subtract_product(sums[s], sums[kSums - 1], sums[s % kColumns]);
+    for (int s = 0; s < kProducts; ++s) {
+      if constexpr (kCount == 2) {
+        if (s >= kColumns) sums[s] = subtract_product(sums[s], sums[kProducts], sums[s % kColumns]);
+      }
       sums[s] = sums[s] * taus[s / kColumns];
     }
 #pragma unroll
-    for (int i = first * kPack * kCount * kColumns; i < kEach * kCount * kColumns; ++i) {
-      const int e = i / (kCount * kColumns), s = i % (kCount * kColumns);
-      at[s % kColumns][e] = subtract_product(at[s % kColumns][e], v[s / kColumns][e], sums[s]);
+    for (int e = kFirst * kPack; e < kEach; ++e) {
+#pragma unroll
+      for (int s = 0; s < kProducts; ++s) {
+        at[s % kColumns][e] = subtract_product(at[s % kColumns][e], v[s / kColumns][e], sums[s]);
+      }
     }
   }
 
@@ -135,6 +138,10 @@ class Strip {
   const int shift_, padding_;
 
   FL_DEVICE static int binary_log(int x) { return __ffs(x) - 1; }
+  FL_DEVICE static void unpack(const Pack<T> pack, T* entries) {
+#pragma unroll
+    for (int p = 0; p < kPack; ++p) entries[p] = pack.at[p];
+  }
   FL_DEVICE static bool is_packed(const Matrix<T>& matrix, int height) {
     return matrix.has_packed_columns() && height % kPack == 0 && !matrix.conjugate;
   }
@@ -183,13 +190,13 @@ class ReflectorStream {
       }
       if (turn < 0) continue;
       const int first = first_of(turn), length = lesser(kChunk, lesser(count, limit) - first);
-      strip_.with_constant(strip_.first_pack(first), [&](int pack) {
+      strip_.with_constant(strip_.first_pack(first), [&](auto pack) {
 #pragma unroll 1
         for (int i = 0; i < length; i += 2) {
           const int slot = turn % 2 * kChunk + (kAdjoint ? i : ((length - 1) | 1) - i),
                     next = slot ^ 1;
-          strip_.template reflect<2>(
-              pack, {staged(slot), staged(next)},
+          strip_.template reflect<decltype(pack)::value, 2>(
+              {staged(slot), staged(next)},
               {conj_if(kAdjoint, staged_tau(slot)), conj_if(kAdjoint, staged_tau(next))});
         }
       });

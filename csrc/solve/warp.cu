@@ -2,7 +2,7 @@
 //
 // A single right-hand side is spread over the lanes, an unknown each. Of several, each lane takes
 // one, and they pass through shared memory so that global accesses run along the lanes.
-#include "core/collective.cuh"
+#include "core/lane_square.cuh"
 #include "solve/forward.cuh"
 #include "solve/substitute.cuh"
 
@@ -11,35 +11,12 @@ namespace {
 
 constexpr int kThreads = 64;
 
-template <class T, int N>
-struct alignas(16) Column {
-  T at[N + Pack<T>::kSize];
-  FL_DEVICE T operator[](int i) const { return at[i]; }
-};
-
-// Copies entry (i, j) of `source` to columns[j].at[i] where valid(i, j), and zero elsewhere.
-template <class T, int N, class Valid>
-FL_DEVICE void stage(const Matrix<T>& source, int lane, Column<T, N>* columns, Valid valid) {
-  T entries[N];
-  if (source.row_major()) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) entries[i] = source.transposed().load(lane, i, valid(i, lane));
-#pragma unroll
-    for (int i = 0; i < N; ++i) columns[lane].at[i] = entries[i];
-  } else {
-#pragma unroll
-    for (int j = 0; j < N; ++j) entries[j] = source.load(lane, j, valid(lane, j));
-#pragma unroll
-    for (int j = 0; j < N; ++j) columns[j].at[lane] = entries[j];
-  }
-}
-
 // Leaves reciprocals on the diagonal, and the identity beyond the matrix.
 template <class T, int N>
 FL_DEVICE void stage_triangle(const SolveProblem& problem, const Matrix<T>& lower, int lane,
-                              Column<T, N>* columns) {
-  stage(lower, lane, columns, [&](int i, int j) { return i < problem.n && j + problem.unit <= i; });
-  T& diagonal = columns[lane].at[lane];
+                              LaneSquare<T, N>& square) {
+  square.stage(lower, {problem.n, problem.n, -problem.unit});
+  T& diagonal = square.columns[lane].at[lane];
   diagonal = lane < problem.n && !problem.unit ? reciprocal(diagonal) : T(1);
   sync_warp();
 }
@@ -50,9 +27,10 @@ solve_single_kernel(SolveProblem problem) {
   const int n = problem.n, lane = thread_index() % N;
   const int64_t wanted = global_thread_index() / N, index = lesser(wanted, problem.batch - 1);
   const Forward<T> view(problem, index);
-  auto* columns = shared_memory<Column<T, N>>() + thread_index() / N * N;
+  auto& square = shared_memory<LaneSquare<T, N>>()[thread_index() / N];
+  const auto& columns = square.columns;
   T x = view.b.load(lane, 0, lane < n);
-  stage_triangle(problem, view.lower, lane, columns);
+  stage_triangle(problem, view.lower, lane, square);
 
   const T inverse = columns[lane][lane];
 #pragma unroll 4
@@ -81,26 +59,23 @@ solve_several_kernel(SolveProblem problem) {
   const int first = (group - index * groups) * N;  // Past the end for a group beyond the batch.
   const auto inside = [&](int i, int j) { return i < n && j < problem.systems - first; };
   const Forward<T> view(problem, index);
-  auto* triangle = shared_memory<Column<T, N>>() + thread_index() / N * 2 * N;
-  auto* systems = triangle + N;
-  stage(view.b.from(0, first), lane, systems, inside);
+  auto& [triangle, systems] = shared_memory<LaneSquare<T, N>[2]>()[thread_index() / N];
+  systems.stage(view.b.from(0, first), {n, problem.systems - first, N});
   stage_triangle(problem, view.lower, lane, triangle);
 
   T x[N];
-#pragma unroll
-  for (int i = 0; i < N; ++i) x[i] = systems[lane][i];
-  substitute(triangle, problem.twice, x);
+  systems.read_column(x);
+  substitute(triangle.columns, problem.twice, x);
   const Matrix<T> out = view.x.from(0, first);
   if (out.row_major()) {
 #pragma unroll
     for (int i = 0; i < N; ++i) out.transposed().store(lane, i, x[i], inside(i, lane));
     return;
   }
-#pragma unroll
-  for (int i = 0; i < N; ++i) systems[lane].at[i] = x[i];
+  systems.write_column(x);
   sync_warp();
 #pragma unroll
-  for (int j = 0; j < N; ++j) x[j] = systems[j][lane];
+  for (int j = 0; j < N; ++j) x[j] = systems.columns[j][lane];
 #pragma unroll
   for (int j = 0; j < N; ++j) out.store(lane, j, x[j], inside(lane, j));
 }
@@ -115,7 +90,7 @@ void solve_warp(const SolveProblem& problem, Stream stream) {
       const bool single = problem.systems == 1;
       const int64_t blocks = ceil_div(problem.batch * round_up(problem.systems, N), kThreads);
       launch(single ? solve_single_kernel<T, N> : solve_several_kernel<T, N>,
-             {blocks, kThreads, (single ? 1 : 2) * kThreads * sizeof(Column<T, N>)}, stream,
+             {blocks, kThreads, (single ? 1 : 2) * kThreads / N * sizeof(LaneSquare<T, N>)}, stream,
              problem);
     });
   });

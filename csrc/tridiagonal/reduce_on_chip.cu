@@ -201,26 +201,32 @@ class Reducer {
   template <int kLive>
   FL_DEVICE void conclude(Step step) {
     constexpr int kTasks = Shared::kSets * kLive;
+    static_assert(!kTeam || kLive <= kThreads - kWarp, "the last warp sends no parts");
     const Team team(stage_.slots, index_, stage_.size - step.k, side(), row_set_, column_set_);
     const bool last_warp = warp_ == kWarps - 1;
+    // A team has no registers to spare for addresses.
+    const unsigned thread = kTeam ? not_hoisted(threadIdx.x) : threadIdx.x, lane = thread % kWarp;
     if constexpr (kTeam) {
-      if (const int pack = thread_index(); pack < kLive) {
-        team.send_parts(pack, sum_of_parts<Shape::kRowParts>(0, pack),
-                        sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, pack));
-        if (step.set == row_set_) team.send_last_row(pack, shared().last_row[1].pack(pack));
+      if (last_warp) {
+        team.send_totals(own_totals(step), lane);
+      } else {
+        if (const int pack = thread; pack < kLive) {
+          team.send_parts(pack, sum_of_parts<Shape::kRowParts>(0, pack),
+                          sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, pack));
+          if (step.set == row_set_) team.send_last_row(pack, shared().last_row[1].pack(pack));
+        }
+        team.relay(kLive, kWarps - 2 - warp_, lane);
       }
-      if (last_warp) team.send_totals(own_totals(step));
-      team.relay(kLive, warp_);
     }
     const bool records = last_warp && row_set_ + column_set_ == 0;
 #pragma unroll
     for (int first = 0; first < kTasks; first += kThreads) {
       if (first + warp_ * kWarp >= kTasks && !(records && first == 0)) return;
-      const int task = first + thread_index(), set = kTeam && task >= kLive;
+      const int task = first + thread, set = kTeam && task >= kLive;
       const int pack = lesser(task - set * kLive, kLive - 1);
       StepSums<T> found;
       if constexpr (kTeam) {
-        found = team.gather(set ? column_set_ : row_set_, pack, task < kTasks);
+        found = team.gather(set ? column_set_ : row_set_, pack, lane);
       } else {
         found = {own_totals(step), sum_of_parts<Shared::kParts>(0, pack),
                  shared().last_row[0].pack(pack)};

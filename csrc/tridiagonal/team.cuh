@@ -33,10 +33,16 @@ class TeamExchange {
   static constexpr int kTotals = kIsComplex<T> ? 7 : 5,
                        kTotalPacks = ceil_div(kTotals, Pack<R>::kSize);
   static constexpr int kSharers = 4;  // The lanes that add up a pack's parts in a large team.
+  static constexpr int kGroup = 16;   // Those that add up the totals.
+  static_assert(kLargestTeamSide <= kGroup && kLargestDirectSide * kLargestDirectSide <= kGroup);
+
+  // The slots begin with the totals, in groups. Then each set has these vectors.
+  static constexpr int kTotalSlots = 2 * kLargestTeamSide * kGroup * kTotalPacks;
+  static constexpr int kLastRow = 0, kRelayed = 1, kFirstPart = 2;
 
  public:
   FL_HOST_DEVICE static int slots(int side) {
-    return side * (2 * side + 2) * kPacks + 2 * side * side * kLineSlots;
+    return kTotalSlots + side * (kFirstPart + 2 * side) * kPacks;
   }
 
   FL_DEVICE TeamExchange(Parcel* all, int index, int step, int side, int row_set, int column_set)
@@ -46,55 +52,56 @@ class TeamExchange {
         column_set_(column_set) {}
 
   FL_DEVICE void send_parts(int pack, Pack<T> by_rows, Pack<T> by_columns) const {
-    send(part(row_set_, column_set_) + pack, by_rows);
-    send(part(column_set_, side_ + row_set_) + pack, by_columns);
+    send(vector(row_set_, kFirstPart + column_set_) + pack, by_rows);
+    send(vector(column_set_, kFirstPart + side_ + row_set_) + pack, by_columns);
   }
 
   FL_DEVICE void send_last_row(int pack, Pack<T> entries) const {
-    send(last_row(column_set_) + pack, entries);
+    send(vector(column_set_, kLastRow) + pack, entries);
   }
 
   // By a whole warp.
-  FL_DEVICE void send_totals(const Totals<T>& totals) const {
-    R terms[kTotalPacks * Pack<R>::kSize] = {};
-    memcpy(terms, &totals, kTotals * sizeof(R));
-    send_terms(totals_of(0, row_set_, column_set_), terms);
-    if (is_direct()) return;
+  FL_DEVICE void send_totals(const Totals<T>& totals, int lane) const {
+    R terms[kTotals] = {totals.energy, totals.rest, real(totals.alpha), real(totals.product),
+                        totals.corner};
+    if constexpr (kIsComplex<T>) terms[5] = imag(totals.alpha), terms[6] = imag(totals.product);
+    if (is_direct()) return send_terms(totals_of(0, row_set_ * side_ + column_set_), terms, lane);
+    const int group = kLargestTeamSide + row_set_, member = lane % kGroup;
+    send_terms(totals_of(group, column_set_), terms, lane);
     Pack<R> messages[kTotalPacks];
-    const int member = lane_index() % 16;
-    exchange_.receive(
-        messages, [&](int i) { return totals_of(0, row_set_, member) + i; },
-        [&](int) { return member < side_; });
-    memcpy(terms, messages, sizeof(terms));
-    group_sums(reinterpret_cast<R(&)[kTotals]>(terms), 16);
-    send_terms(totals_of(1, column_set_, row_set_), terms);
+    const unsigned first = totals_of(group, lesser(member, side_ - 1));
+    exchange_.receive(messages, [&](int i) { return size_t(first) + i; });
+    add_terms<kGroup>(messages, member < side_, terms);
+    send_terms(totals_of(column_set_, row_set_), terms, lane);
   }
 
-  // Adds up this block's share of the `live` packs, in a large team. By whole warps.
-  FL_DEVICE void relay(int live, int warp) const {
-    static_assert(kSharers * kLineSlots == kWarp && kPacks % kLineSlots == 0,
-                  "a warp relays a line");
-    const int share = round_up(ceil_div(live, side_), kLineSlots), mine = thread_index() / kSharers;
-    if (is_direct() || warp * kLineSlots >= lesser(share, live - column_set_ * share)) return;
-    const int pack = column_set_ * share + mine, sharer = thread_index() % kSharers;
-    const int count = 2 * side_ - sharer;
-    Pack<R> parts[2 * kLargestTeamSide / kSharers];
-    exchange_.receive(
-        parts, [&](int i) { return part(row_set_, sharer) + pack + i * kSharers * kPacks; },
-        [&](int i) { return i * kSharers < count; });
-    Pack<R> sum = sum_of_packs<2 * kLargestTeamSide / kSharers>(parts);
-    group_sums(sum.at, kSharers);
-    if (sharer == 0) exchange_.send(relayed(row_set_) + pack, sum);
+  // Adds up one line of the `live` packs, in a large team. By a whole warp, of which the block has
+  // as many as it takes.
+  FL_DEVICE void relay(int live, int turn, int lane) const {
+    static_assert(kSharers * kLineSlots == kWarp && kPacks % kLineSlots == 0);
+    constexpr int kMost = 2 * kLargestTeamSide / kSharers;
+    constexpr int kLeast = 2 * (kLargestDirectSide + 1) / kSharers;
+    const int line = turn * side_ + column_set_;
+    if (is_direct() || line * kLineSlots >= live) return;
+    const int pack = line * kLineSlots + lane % kLineSlots, sharer = lane / kLineSlots;
+    const unsigned first = vector(row_set_, kFirstPart + sharer) + pack;
+    const int count = unsigned(2 * side_ - sharer + kSharers - 1) / kSharers;
+    Pack<R> parts[kMost];
+    exchange_.receive(parts, [&](int i) {
+      return size_t(first) + (i < kLeast || i < count ? i * kSharers * kPacks : 0);
+    });
+    Pack<R> sum = sum_of_packs<kMost, kLeast>(parts, count);
+#pragma unroll
+    for (int p = 0; p < Pack<R>::kSize; ++p) sum.at[p] = scattered_sum<16, kLineSlots>({sum.at[p]});
+    if (sharer == 0) exchange_.send(vector(row_set_, kRelayed) + pack, sum);
   }
 
-  // By whole warps. A thread without a pack gets the totals only.
-  FL_DEVICE StepSums<T> gather(int set, int pack, bool has_pack) const {
-    if (!is_direct()) {
-      return gather<1, 16>(relayed(set), set, pack, has_pack, totals_of(1, column_set_, 0), side_);
-    }
-    const int first = part(set, 0), totals = totals_of(0, 0, 0);
-    if (side_ == 2) return gather<4, 4>(first, set, pack, has_pack, totals, 4);
-    return gather<2 * kLargestDirectSide, 16>(first, set, pack, has_pack, totals, side_ * side_);
+  // By whole warps.
+  FL_DEVICE StepSums<T> gather(int set, int pack, int lane) const {
+    const unsigned first = vector(set, 0) + pack;
+    if (side_ == 2) return gather<kFirstPart, 4, 4, 4>(first, 0, 4, lane);
+    if (is_direct()) return gather<kFirstPart, 8, 6, kGroup>(first, 0, side_ * side_, lane);
+    return gather<kRelayed, 1, 1, kGroup>(first, column_set_, side_, lane);
   }
 
  private:
@@ -102,55 +109,60 @@ class TeamExchange {
   const int side_, row_set_, column_set_;
 
   FL_DEVICE bool is_direct() const { return side_ <= kLargestDirectSide; }
-  FL_DEVICE int part(int set, int number) const {
-    return (set * (2 * side_ + 2) + number) * kPacks;
+  FL_DEVICE unsigned vector(int set, int number) const {
+    return kTotalSlots + (set * (kFirstPart + 2 * side_) + number) * kPacks;
   }
-  FL_DEVICE int last_row(int set) const { return part(set, 2 * side_); }
-  FL_DEVICE int relayed(int set) const { return part(set, 2 * side_ + 1); }
-  FL_DEVICE int totals_of(int trip, int group, int member) const {
-    return part(side_, 0) + ((trip * side_ + group) * side_ + member) * kLineSlots;
+  FL_DEVICE static unsigned totals_of(int group, int member) {
+    return (group * kGroup + member) * kTotalPacks;
   }
 
-  FL_DEVICE void send(int slot, Pack<T> entries) const {
+  FL_DEVICE void send(unsigned slot, Pack<T> entries) const {
     Pack<R> message;
     memcpy(message.at, entries.at, sizeof(message));
     exchange_.send(slot, message);
   }
 
-  FL_DEVICE void send_terms(int first, const R* terms) const {
-    Pack<R> message;
+  FL_DEVICE void send_terms(unsigned first, const R (&terms)[kTotals], int lane) const {
+    Pack<R> messages[kTotalPacks] = {};
 #pragma unroll
-    for (int i = 0; i < kTotalPacks * Pack<R>::kSize; ++i) {
-      const int pack = i / Pack<R>::kSize;
-      if (pack == 0 || pack == lane_index()) message.at[i % Pack<R>::kSize] = terms[i];
+    for (int i = 0; i < kTotals; ++i)
+      messages[i / Pack<R>::kSize].at[i % Pack<R>::kSize] = terms[i];
+#pragma unroll
+    for (int i = 0; i < kTotalPacks; ++i) {
+      if (lane == 0) exchange_.send(size_t(first) + i, messages[i]);
     }
-    if (lane_index() < kTotalPacks) exchange_.send(first + lane_index(), message);
   }
 
-  // A group of kLanes lanes shares out the `members` terms of the totals.
-  template <int kParts, int kLanes>
-  FL_DEVICE StepSums<T> gather(int first, int set, int pack, bool has_pack, int totals,
-                               int members) const {
-    const int member = lane_index() % kLanes;
-    Pack<R> messages[kParts + 1 + kTotalPacks];
-    exchange_.receive(
-        messages,
-        [&](int i) {
-          if (i > kParts) return totals + member * kLineSlots + (i - kParts - 1);
-          return i < kParts ? first + pack + i * kPacks : last_row(set) + pack;
-        },
-        [&](int i) {
-          return i > kParts ? member < members
-                            : has_pack && (i < 6 || i == kParts || i < 2 * side_);
-        });
-    R terms[kTotals];
-    memcpy(terms, messages + kParts + 1, sizeof(terms));
+  template <int kLanes>
+  FL_DEVICE static void add_terms(const Pack<R>* messages, bool counts, R (&terms)[kTotals]) {
+#pragma unroll
+    for (int i = 0; i < kTotals; ++i) {
+      terms[i] = counts ? messages[i / Pack<R>::kSize].at[i % Pack<R>::kSize] : 0;
+    }
     group_sums(terms, kLanes);
-    const Pack<R> product = sum_of_packs<kParts>(messages);
+  }
+
+  // Reads kLeast to kMost vectors from kNumber on. kLanes lanes share out a group of the totals.
+  template <int kNumber, int kMost, int kLeast, int kLanes>
+  FL_DEVICE StepSums<T> gather(unsigned first, int group, int members, int lane) const {
+    const int member = lane % kLanes;
+    const unsigned totals = totals_of(group, lesser(member, members - 1));
+    // With fewer than kMost, the last ones are read twice.
+    const unsigned rest = first - (kMost > kLeast && 2 * side_ < kMost) * (kMost - kLeast) * kPacks;
+    Pack<R> messages[kMost + 1 + kTotalPacks];
+    exchange_.receive(messages, [&](int i) {
+      if (i > kMost) return size_t(totals) + (i - kMost - 1);
+      if (i == kMost) return size_t(first) + kLastRow * kPacks;
+      return size_t(i < kLeast ? first : rest) + (kNumber + i) * kPacks;
+    });
+    R terms[kTotals];
+    add_terms<kLanes>(messages + kMost + 1, member < members, terms);
+    const Pack<R> product = sum_of_packs<kMost, kLeast>(messages, 2 * side_);
     StepSums<T> found;
-    memcpy(static_cast<void*>(&found.totals), terms, sizeof(terms));
+    found.totals = {terms[0], terms[1], from_parts<T>(terms[2], terms[kTotals - 2]),
+                    from_parts<T>(terms[3], terms[kTotals - 1]), terms[4]};
     memcpy(static_cast<void*>(&found.product), &product, sizeof(product));
-    memcpy(static_cast<void*>(&found.last_row), messages + kParts, sizeof(product));
+    memcpy(static_cast<void*>(&found.last_row), messages + kMost, sizeof(product));
     return found;
   }
 };

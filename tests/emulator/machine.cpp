@@ -101,7 +101,8 @@ void release_if_complete(Barrier& barrier) {
   }
   fibers.clear();
   barrier.votes = false;
-  idle_spins = 0;
+  // A warp may vote in a polling loop, so that is no sign of progress.
+  if (&barrier == &current->block->barrier) idle_spins = 0;
 }
 
 bool wait_at(Barrier& barrier, bool vote = false) {
@@ -212,7 +213,7 @@ bool sync_block(bool vote, const char* file, int line) {
 }
 
 void spin() {
-  if (++idle_spins > 100 * unfinished) fail("deadlock: threads poll a flag that nothing sets");
+  if (++idle_spins > 300 * unfinished) fail("deadlock: threads poll a flag that nothing sets");
   runnable.push_front(current);
   suspend();
 }

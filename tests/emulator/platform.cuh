@@ -144,10 +144,9 @@ struct alignas(16) Parcel {
   uint64_t low, high;
 };
 
-inline void load_relaxed(Parcel& parcel, const Parcel* address, bool valid) {
-  if (valid) parcel = *address;
-}
+inline Parcel load_relaxed(const Parcel* address) { return *address; }
 inline void store_relaxed(Parcel* address, Parcel parcel) { *address = parcel; }
+inline unsigned or_difference(unsigned sum, unsigned a, unsigned b) { return sum | (a ^ b); }
 inline int load_acquire(const int* flag) { return *flag; }
 inline void add_release(int* flag, int amount) { *flag += amount; }
 inline int load_relaxed(const int* flag) { return *flag; }
@@ -174,6 +173,8 @@ void await_copies() {
 }
 
 // ---- Arithmetic ----
+
+inline bool has_fast_tf32() { return emulator::settings.device.capability != 86; }
 
 template <class R>
 R flushed(R x) {

@@ -10,13 +10,14 @@ from .products import has_wide_tiles
 def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
     """Where the chain of diagonal tiles sets the pace, more blocks only get in its way.
 
-    One block per SM takes 1.08 ms for 1x4096 and four take 1.51; for 640x512, 2.46 and 1.21.
+    One block per SM takes 0.094 ms for 16x512 and four take 0.17; for 640x512, 2.5 and 1.2.
     """
     products_per_step = batch * columns * (3 * rows - 2 * columns) // 64**2
-    if dtype is torch.complex128:  # 1x4096 takes 5.0 ms with one block and 4.2 with two.
+    if dtype is torch.complex128:  # 1x4096 takes 4.7 ms with one block and 3.6 with two.
         products_per_step *= 2
-    # 64x512 in float64 takes 0.34 ms with one block and 0.26 with two.
-    least = 1 + (batch * ceil_div(rows, 64) > 1.5 * gpu.multiprocessors)
+    # One column's tiles can fill the GPU: 600x192 takes 0.21 ms with two blocks and 0.16 with four.
+    crowd = batch * ceil_div(rows, 64) / gpu.multiprocessors
+    least = 1 if crowd <= 1.5 else 2 if crowd <= (4.5 if dtype is torch.float32 else 3) else 4
     sharing = min(4, 1 + products_per_step // (35 * gpu.multiprocessors))
     return gpu.multiprocessors * max(least, sharing)
 
@@ -26,6 +27,8 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     busy = batch * (n // 64) ** 2 >= 100 * gpu.multiprocessors
     if not has_wide_tiles(dtype, gpu) or n < 2048 or not busy:
         return 0
+    if dtype is torch.float64:  # Tiles take 6.8 ms against 7.6 at 8192, and 50 against 43 at 16384.
+        return 1024 if n >= 11264 else 0
     return 1024 if n < 16384 else 512  # The two tie at 16384.
 
 
@@ -33,7 +36,7 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     width = _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
     tiling["links"] = tiling["blocks"] <= 2 * gpu.multiprocessors
-    algorithm = "64x64 tiles in dependency order, on tensor cores"
+    algorithm = "64x64 tiles in dependency order"
     if not width:
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)
     updates = "from float16 halves" if dtype is torch.float32 else "by wide products"

@@ -41,4 +41,4 @@ def plan_product(
     to_fill = min(depth // max(512, 2 * min(rows, columns)), 2 * gpu.multiprocessors // tiles)
     settings = {"splits": max(1, to_fill, ceil_div(depth, _TILE_CHAIN))}
     kernel = "product_wide" if wide else "product_tiles"
-    return Plan("native", kernel, f"{side}x{side} products on tensor cores", settings=settings)
+    return Plan("native", kernel, f"{side}x{side} products", settings=settings)

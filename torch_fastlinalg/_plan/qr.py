@@ -47,11 +47,17 @@ def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -
     return plan._replace(threads=256) if plan.lanes == 32 and columns > 256 else plan
 
 
+def _fits_block(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> bool:
+    return max(rows, columns) * dtype.itemsize <= 512
+
+
 def plan_qr(
     dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
 ) -> Plan:
     if max(rows, columns) <= (16 if dtype is torch.complex128 else 32):
         return Plan("native", "qr_team", "Householder QR in the registers of a few lanes")
+    if _fits_block(dtype, batch, rows, columns, gpu):
+        return Plan("native", "qr_block", "Householder QR in registers, a thread per column")
     settings: dict[str, Any] = {}
     steps, paneled, team = [], 0, 1
     if (excess := rows - _strip_rows(dtype)) > 0:

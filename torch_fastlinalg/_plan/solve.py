@@ -2,7 +2,7 @@
 
 from .plan import SMALL, Plan, ceil_div, round_up
 
-TILES = Plan("native", "solve_tiles", "64x64 tiles in dependency order, on tensor cores")
+TILES = Plan("native", "solve_tiles", "64x64 tiles in dependency order")
 SMALL_CONGRUENCE = Plan("native", "congruence_by_factor", "two substitutions in registers")
 FEW_VECTORS = 16
 
