@@ -46,7 +46,12 @@ def test_small_shapes(device, dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_a_thread_for_each_column(native, dtype):
     most = 512 // dtype.itemsize
-    for shape in [(most, most), (most - 1, 5), (7, most - 3), (most // 2 + 1, most // 2 + 9)]:
+    for shape in [
+        (most, most),
+        (most - 1, 5),
+        (most // 3, most - 3),
+        (most // 2 + 1, most // 2 + 9),
+    ]:
         A = every_rectangle(shape, dtype, native, share=5)
         assert fl.explain("qr", A).kernel == "qr_block"
         check(A)

@@ -1,4 +1,4 @@
-// Cholesky for n ≤ 128, or 144 in float32: a block holds one matrix in registers (see cyclic.cuh),
+// Cholesky for n ≤ 96 to 144, by dtype: a block holds one matrix in registers (see cyclic.cuh),
 // on 8×8 threads up to n = 64 and on 16×16 above. Shared memory carries the latest pivot columns.
 #include "cholesky/cyclic.cuh"
 
@@ -36,7 +36,7 @@ void cholesky_block(const CholeskyProblem& problem, Stream stream) {
     if constexpr (sizeof(T) == 4) {
       with_size<48, 64, 96, 128, 144>(problem.n, run);
     } else {
-      with_size<48, 64, 96, 128>(problem.n, run);
+      with_size<48, 64, 96, sizeof(T) == 8 ? 128 : 96>(problem.n, run);
     }
   });
 }

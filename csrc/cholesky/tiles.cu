@@ -1,4 +1,5 @@
-// Cholesky above n = 128: one launch of tasks, each of which finishes a 64×64 tile of the factor.
+// Cholesky beyond a block's registers: one launch of tasks, each of which finishes a 64×64 tile of
+// the factor.
 //
 // Task (i, j) subtracts the products of the earlier tiles of rows i and j as those become ready,
 // and then solves against tile (j, j). Tasks of later columns start early and wait only for their
@@ -159,16 +160,14 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
     const Matrix<T> source =
         (task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first)).from(row, row);
     Handover<T> handover = schedule.handover<T>(task.index, task.j);
-    solver.solve(
-        kTile, [&](int at) { handover.request(at); },
-        [&, prepared = counters.prepared(task.i), size = rows](int at) {
-          if (link && at == kTile - solver.kChunk) {
-            if (task.i > 1) Progress(prepared).await(1, true);
-            next.subtract(source, size, size, true);
-            handover.request(at);
-          }
-          handover.receive(at, solver);
-        });
+    handover.request(0);
+    solver.template solve<2>(kTile, [&, prepared = counters.prepared(task.i), size = rows](int at) {
+      if (link && at == kTile - solver.kChunk) {
+        if (task.i > 1) Progress(prepared).await(1, true);
+        next.subtract(source, size, size, true);
+      }
+      handover.receive(at, solver);
+    });
   } else {
     Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
     solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);

@@ -12,8 +12,6 @@ namespace fl {
 template <class T>
 class TileSolver {
   static constexpr int kPack = Pack<T>::kSize;
-  // Two lanes share a system's known terms, where the arithmetic outweighs their exchange.
-  static constexpr int kSharers = sizeof(T) == 4 ? 1 : 2, kApart = kWarp / kSharers;
 
  public:
   static constexpr int kChunk = 4 * kPack;
@@ -46,10 +44,11 @@ class TileSolver {
     set_inverse(mine, inverse, stored && imag(diagonal) == 0 && is_finite(low) ? low : 0);
   }
 
-  // Begins and ends with a barrier. For each chunk of the triangle's columns, all threads call
-  // early(first), and late(first) just before those are read.
-  template <class Early, class Late>
-  FL_DEVICE void solve(int size, Early early, Late late) {
+  // Begins and ends with a barrier. All threads call needed(first) just before a chunk of the
+  // triangle's columns is read. kSharers lanes, one or two, share a system's known terms.
+  template <int kSharers, class Needed>
+  FL_DEVICE void solve(int size, Needed needed) {
+    constexpr int kApart = kWarp / kSharers;
     const bool active = kSharers == 2 || uniform(warp_index()) < kTile / kWarp;
     const int system = warp_index() * kApart + lane_index() % kApart,
               sharer = lane_index() / kApart;
@@ -57,16 +56,17 @@ class TileSolver {
 #pragma unroll 1
     for (int first = 0; first < size; first += kChunk) {
       T mine[kChunk] = {};
-      early(first);
-      if (active) subtract_known(mine, first, system, sharer);
-      late(first);
+      if (active) subtract_known<kSharers>(mine, first, system, sharer);
+      needed(first);
       if (active) finish_chunk(mine, first, system, sharer);
+      if (kSharers == 2) sync_warp();
     }
     sync_block();
   }
 
+  // On a full GPU, two lanes pay only where the arithmetic outweighs their exchange.
   FL_DEVICE void solve(int size) {
-    solve(size, [](int) {}, [](int) {});
+    solve<sizeof(T) == 4 ? 1 : 2>(size, [](int) {});
   }
 
  private:
@@ -90,6 +90,7 @@ class TileSolver {
     }
   }
 
+  template <int kSharers>
   FL_DEVICE void subtract_known(T (&mine)[kChunk], int first, int system, int sharer) {
     const T* coefficients = column(first, 0);
 #pragma unroll
@@ -100,7 +101,7 @@ class TileSolver {
     }
 #pragma unroll
     for (int i = 0; i < kChunk && kSharers == 2; ++i)
-      mine[i] = mine[i] + shuffle_xor(mine[i], kApart);
+      mine[i] = mine[i] + shuffle_xor(mine[i], kWarp / 2);
   }
 
   FL_DEVICE void finish_chunk(T (&mine)[kChunk], int first, int system, int sharer) {
@@ -115,7 +116,6 @@ class TileSolver {
     for (int i = 0; i < kChunk; ++i) {
       if (sharer == 0) x.at[first + i][system] = mine[i];
     }
-    if (kSharers == 2) sync_warp();
   }
 };
 

@@ -29,6 +29,14 @@ using Large = TriangleShape<T, P,
 struct Stage {
   int size, stop, side;
   Parcel* slots;
+  bool after_streamed;
+};
+
+// A block's matrix, and its place in the team.
+struct alignas(16) Seat {
+  int index, side, row_set, column_set;
+
+  FL_DEVICE bool is_first() const { return row_set + column_set == 0; }
 };
 
 template <class Shape, bool kTeam>
@@ -39,6 +47,7 @@ struct Storage {
   typename Shape::Vector parts[kParts], last_row[kSets];
   alignas(16) Real<T> terms[2][Shape::kThreads / kWarp];
   T alphas[2];  // Of even and odd steps.
+  Seat seat;
 };
 
 template <class Shape, bool kTeam>
@@ -57,9 +66,7 @@ class Reducer {
   FL_DEVICE Reducer(const Reduction& reduction, const Stage& stage, int index)
       : reduction_(reduction),
         stage_(stage),
-        index_(index),
-        row_set_(blockIdx.x % side()),
-        column_set_(blockIdx.x / side() % side()),
+        seat_{index, side(), set_of(blockIdx.x), set_of(local(blockIdx.x))},
         triangle_(reinterpret_cast<Run*>(&shared() + 1)) {}
 
   // The first step has x = 0, and only fetches the last row.
@@ -72,7 +79,7 @@ class Reducer {
  private:
   const Reduction& reduction_;
   const Stage& stage_;
-  const int index_, row_set_, column_set_;
+  const Seat seat_;
   ResidentTriangle<Shape> triangle_;
   const int warp_ = uniform(warp_index());
 
@@ -86,28 +93,38 @@ class Reducer {
   FL_DEVICE int local(unsigned i) const { return i / side(); }
   FL_DEVICE int set_of(unsigned i) const { return i % side(); }
   FL_DEVICE int cells(int k) const { return local(k - 1) / Shape::kCellRows + 1; }
-  FL_DEVICE int row(int a) const { return (triangle_.r + P * a) * side() + row_set_; }
-  FL_DEVICE int column(int b) const { return (triangle_.c + P * b) * side() + column_set_; }
-  FL_DEVICE Matrix<T> rest() const {
-    return Matrix<T>::column_major(reduction_.rest<T>(index_), reduction_.t.pitch).adjoint();
+  FL_DEVICE int row(int a, Seat seat) const {
+    return (triangle_.r + P * a) * side() + seat.row_set;
   }
+  FL_DEVICE int column(int b, Seat seat) const {
+    return (triangle_.c + P * b) * side() + seat.column_set;
+  }
+  FL_DEVICE Matrix<T> rest(Seat seat) const {
+    return Matrix<T>::column_major(reduction_.rest<T>(seat.index), reduction_.t.pitch);
+  }
+  // Read afresh after each pass, through which a team has no registers to keep what follows from
+  // it.
+  FL_DEVICE Seat fresh_seat() const { return kTeam ? shared().seat : seat_; }
 
   // Returns whether there is anything to reduce.
   FL_DEVICE bool load() {
     const int size = stage_.size;
     const bool first = size == reduction_.t.n;
-    Status& status = reduction_.t.status[index_];
+    Status& status = reduction_.t.status[seat_.index];
     if ((kTeam || !first) && is_skipped<R>(status)) return mark(true);
 
-    const Matrix<T> source = first ? reduction_.input<T>(index_) : rest();
+    const Matrix<T> source = first                   ? reduction_.input<T>(seat_.index)
+                             : stage_.after_streamed ? rest(seat_).adjoint()
+                                                     : rest(seat_);
     triangle_.template for_each<true>(cells(size), [&](int a, int b, T& x) {
-      const int i = row(a), j = column(b);
+      const int i = row(a, seat_), j = column(b, seat_);
       x = source.load_hermitian(i, j, b <= a && greater(i, j) < size);
     });
     for (int i = thread_index(); i < int(sizeof(shared().vectors)) / 16; i += kThreads) {
       reinterpret_cast<Pack<R>*>(shared().vectors)[i] = {};
     }
     if (thread_index() < 2) shared().alphas[thread_index()] = 0;
+    if (kTeam && thread_index() == 0) shared().seat = seat_;
     if (first) {
       const Status found = kTeam ? status : survey();
       if (!kTeam && thread_index() == 0) status = found;
@@ -120,7 +137,7 @@ class Reducer {
   }
 
   FL_DEVICE bool mark(bool skipped) const {
-    if (thread_index() == 0 && row_set_ + column_set_ == 0) reduction_.t.skip[index_] = skipped;
+    if (thread_index() == 0 && seat_.is_first()) reduction_.t.skip[seat_.index] = skipped;
     return !skipped;
   }
 
@@ -136,10 +153,12 @@ class Reducer {
   }
 
   FL_DEVICE void store() {
-    const Matrix<T> target = rest();
+    const Seat seat = fresh_seat();
+    const Matrix<T> target = rest(seat);
     triangle_.template for_each<false>(cells(stage_.stop), [&](int a, int b, T& x) {
       const T entry = triangle_.updated(x, a, b, shared().vectors[0], shared().vectors[kTeam]);
-      target.store(row(a), column(b), entry, column(b) <= row(a) && row(a) < stage_.stop);
+      const int i = row(a, seat), j = column(b, seat);
+      target.store(i, j, entry, j <= i && i < stage_.stop);
     });
   }
 
@@ -148,7 +167,8 @@ class Reducer {
   FL_DEVICE void steps(Step step) {
 #pragma unroll 1
     while (step.local >= (kCells - 1) * Shape::kCellRows && step.k >= stage_.stop) {
-      const bool keeps = unsigned(step.local) % P == unsigned(triangle_.r) && step.set == row_set_;
+      const bool keeps =
+          unsigned(step.local) % P == unsigned(triangle_.r) && step.set == fresh_seat().row_set;
       triangle_.template pass<kCells>(shared().vectors[0], shared().vectors[kTeam],
                                       {shared().parts, shared().last_row + kTeam, shared().terms,
                                        int(unsigned(step.local) / P), keeps});
@@ -180,7 +200,7 @@ class Reducer {
   }
 
   // This block's terms of the totals.
-  FL_DEVICE Totals<T> own_totals(Step step) const {
+  FL_DEVICE Totals<T> own_totals(Step step, Seat seat) const {
     const int slot = Vector::slot_of(step.local);
     const auto part = [&](int i) { return shared().parts[i][slot]; };
     const T by_row = tree_sum<Shape::kRowParts>(0, part);
@@ -190,8 +210,8 @@ class Reducer {
                         shared().alphas[step.k & 1], by_row + by_column,
                         real(shared().last_row[kTeam][slot])};
     if constexpr (!kTeam) return all;
-    const bool has_row = step.set == row_set_, has_column = step.set == column_set_;
-    return {all.energy, column_set_ ? 0 : all.rest, has_row && has_column ? all.alpha : T(0),
+    const bool has_row = step.set == seat.row_set, has_column = step.set == seat.column_set;
+    return {all.energy, seat.column_set ? 0 : all.rest, has_row && has_column ? all.alpha : T(0),
             (has_row ? by_row : T(0)) + (has_column ? by_column : T(0)),
             has_row && has_column ? all.corner : 0};
   }
@@ -202,23 +222,24 @@ class Reducer {
   FL_DEVICE void conclude(Step step) {
     constexpr int kTasks = Shared::kSets * kLive;
     static_assert(!kTeam || kLive <= kThreads - kWarp, "the last warp sends no parts");
-    const Team team(stage_.slots, index_, stage_.size - step.k, side(), row_set_, column_set_);
+    const Seat seat = fresh_seat();
+    const Team team(stage_.slots, seat.index, stage_.size - step.k, seat.side, seat.row_set,
+                    seat.column_set);
     const bool last_warp = warp_ == kWarps - 1;
-    // A team has no registers to spare for addresses.
     const unsigned thread = kTeam ? not_hoisted(threadIdx.x) : threadIdx.x, lane = thread % kWarp;
     if constexpr (kTeam) {
       if (last_warp) {
-        team.send_totals(own_totals(step), lane);
+        team.send_totals(own_totals(step, seat), lane);
       } else {
         if (const int pack = thread; pack < kLive) {
           team.send_parts(pack, sum_of_parts<Shape::kRowParts>(0, pack),
                           sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, pack));
-          if (step.set == row_set_) team.send_last_row(pack, shared().last_row[1].pack(pack));
+          if (step.set == seat.row_set) team.send_last_row(pack, shared().last_row[1].pack(pack));
         }
         team.relay(kLive, kWarps - 2 - warp_, lane);
       }
     }
-    const bool records = last_warp && row_set_ + column_set_ == 0;
+    const bool records = last_warp && seat.is_first();
 #pragma unroll
     for (int first = 0; first < kTasks; first += kThreads) {
       if (first + warp_ * kWarp >= kTasks && !(records && first == 0)) return;
@@ -226,18 +247,18 @@ class Reducer {
       const int pack = lesser(task - set * kLive, kLive - 1);
       StepSums<T> found;
       if constexpr (kTeam) {
-        found = team.gather(set ? column_set_ : row_set_, pack, lane);
+        found = team.gather(set ? seat.column_set : seat.row_set, pack, lane);
       } else {
-        found = {own_totals(step), sum_of_parts<Shared::kParts>(0, pack),
+        found = {own_totals(step, seat), sum_of_parts<Shared::kParts>(0, pack),
                  shared().last_row[0].pack(pack)};
       }
-      advance(step.k, found, set, pack, task < kTasks, records && first == 0);
+      advance(step.k, seat, found, set, pack, task < kTasks, records && first == 0);
     }
   }
 
   // Forms v and w of reflector k, and from them column k - 1 as the update will leave it.
-  FL_DEVICE void advance(int k, const StepSums<T>& found, int set, int pack, bool has_pack,
-                         bool records) {
+  FL_DEVICE void advance(int k, Seat seat, const StepSums<T>& found, int set, int pack,
+                         bool has_pack, bool records) {
     auto& vectors = shared().vectors[set];
     Pack<T> v, w, x = {};
     if (has_pack) x = vectors.x.pack(pack);
@@ -248,12 +269,13 @@ class Reducer {
     const T last_w = update_entry(h.tau, T(1), scaled_last + T(totals.corner), vav);
     const bool is_new = k < stage_.size || k == reduction_.t.n;
     if (has_pack) {
-      const int first = Vector::entry_of(pack * kPack) * side() + (set ? column_set_ : row_set_);
-      const bool stores = set == 0 && column_set_ == 0 && is_new && reduction_.vectors;
-      T* reflector = reduction_.reflector_end<T>(index_, k) - first;
+      const int first =
+          Vector::entry_of(pack * kPack) * seat.side + (set ? seat.column_set : seat.row_set);
+      const bool stores = set == 0 && seat.column_set == 0 && is_new && reduction_.vectors;
+      T* reflector = reduction_.reflector_end<T>(seat.index, k) - first;
 #pragma unroll
       for (int p = 0; p < kPack; ++p) {
-        const int offset = p * P * side(), beyond = first + offset - k;
+        const int offset = p * P * seat.side, beyond = first + offset - k;
         const T last = conj(found.last_row.at[p]);
         v.at[p] = beyond == -1 ? T(1) : x.at[p] * h.scale;
         const T entry =
@@ -269,10 +291,10 @@ class Reducer {
       vectors.x.pack(pack) = x;
     }
     if (!records) return;
-    if (is_new) reduction_.clear_head<T>(index_, k, lane_index());
+    if (is_new) reduction_.clear_head<T>(seat.index, k, lane_index());
     if (lane_index() == 0) {
-      reduction_.diagonal<R>(index_, k - 1) = totals.corner - 2 * real(last_w);
-      if (is_new) reduction_.record(index_, k, h);
+      reduction_.diagonal<R>(seat.index, k - 1) = totals.corner - 2 * real(last_w);
+      if (is_new) reduction_.record(seat.index, k, h);
     }
   }
 };
@@ -326,8 +348,8 @@ StageShape stage_shape(Dtype dtype, const ReductionStage& stage) {
   return found;
 }
 
-void reduce_on_chip(const Reduction& reduction, const ReductionStage& plan, int stop, Arena arena,
-                    Stream stream) {
+void reduce_on_chip(const Reduction& reduction, const ReductionStage& plan, int stop,
+                    bool after_streamed, Arena arena, Stream stream) {
   const StageShape held = stage_shape(reduction.t.dtype, plan);
   require(
       stop < plan.size && plan.size <= plan.side * held.most_rows && plan.side <= kLargestTeamSide,
@@ -340,7 +362,8 @@ void reduce_on_chip(const Reduction& reduction, const ReductionStage& plan, int 
         kTeam ? lesser<int64_t>(plan.teams, batch) * plan.side * plan.side : batch;
     const Stage stage{
         plan.size, stop, plan.side,
-        take_slots(kTeam * batch, Reducer<Shape, kTeam>::Team::slots(plan.side), arena, stream)};
+        take_slots(kTeam * batch, Reducer<Shape, kTeam>::Team::slots(plan.side), arena, stream),
+        after_streamed};
     launch(reduce_on_chip_kernel<Shape, kTeam>,
            {blocks, Shape::kThreads, size_t(held.shared_bytes), kTeam}, stream, reduction, stage);
   });

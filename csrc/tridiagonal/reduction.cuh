@@ -15,7 +15,9 @@ struct Reduction {
   Tridiagonal t;
   Matrices a;
   void *vectors, *taus;
-  void* rests;  // What one stage leaves to the next: an upper triangle, scaled, at the pitch of T.
+  // What one stage leaves to the next, scaled, column by column at the pitch of T: the upper
+  // triangle from the streamed stage, and the lower one from the others.
+  void* rests;
 
   template <class T>
   FL_DEVICE Matrix<T> input(int64_t index) const {
@@ -61,7 +63,7 @@ FL_DEVICE bool is_skipped(const Status& status) {
 void reduce_streamed(const Reduction& reduction, int stop, Arena arena, Stream stream);
 
 // A stage of size n reads the input, and surveys that itself if its team is one block.
-void reduce_on_chip(const Reduction& reduction, const ReductionStage& stage, int stop, Arena arena,
-                    Stream stream);
+void reduce_on_chip(const Reduction& reduction, const ReductionStage& stage, int stop,
+                    bool after_streamed, Arena arena, Stream stream);
 
 }  // namespace fl

@@ -114,7 +114,7 @@ void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void
   if (streamed) reduce_streamed(reduction, stages[0].size, arena, stream);
   for (size_t s = 0; s < stages.size(); ++s) {
     const int stop = s + 1 < stages.size() ? stages[s + 1].size : 1;
-    reduce_on_chip(reduction, stages[s], stop, arena, stream);
+    reduce_on_chip(reduction, stages[s], stop, streamed && s == 0, arena, stream);
   }
 }
 

@@ -45,7 +45,8 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
 
 
 def _block_limit(dtype: torch.dtype) -> int:
-    return 144 if dtype is torch.float32 else 128
+    """In complex128, one 128x128 takes 71 µs in a block and 59 in tiles."""
+    return {4: 144, 8: 128, 16: 96}[dtype.itemsize]
 
 
 def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:

@@ -10,7 +10,7 @@ from .reflectors import LANE_BYTES, Reflecting, panels, plan_reflecting, strips
 
 # Microseconds: a panel's step, a team's exchange, and the launches that apply a panel; then a
 # block's pass over a million bytes of its slab, and the GPU's over as many of the other columns.
-_STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.5, 40.0, 10.0, 2.0
+_STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.2, 40.0, 10.0, 2.0
 _PANEL_SCRATCH = 12288
 
 
@@ -47,8 +47,9 @@ def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -
     return plan._replace(threads=256) if plan.lanes == 32 and columns > 256 else plan
 
 
-def _fits_block(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> bool:
-    return max(rows, columns) * dtype.itemsize <= 512
+def _fits_block(dtype: torch.dtype, rows: int, columns: int) -> bool:
+    """A very wide matrix leaves most of a block's registers empty, and strips are faster."""
+    return max(rows, columns) * dtype.itemsize <= 512 and columns <= max(64, 4 * rows)
 
 
 def plan_qr(
@@ -56,7 +57,7 @@ def plan_qr(
 ) -> Plan:
     if max(rows, columns) <= (16 if dtype is torch.complex128 else 32):
         return Plan("native", "qr_team", "Householder QR in the registers of a few lanes")
-    if _fits_block(dtype, batch, rows, columns, gpu):
+    if _fits_block(dtype, rows, columns):
         return Plan("native", "qr_block", "Householder QR in registers, a thread per column")
     settings: dict[str, Any] = {}
     steps, paneled, team = [], 0, 1

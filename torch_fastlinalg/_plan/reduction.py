@@ -13,12 +13,13 @@ import torch
 from .._target import Target
 from .plan import DTYPE_CODES, ceil_div, round_up
 
-_LARGEST_SIDE = 12
-# Microseconds: a launch; a step apart from its pass; and what a team's exchange adds to that, at
-# least and for each thousand rows of the matrix.
-_LAUNCH, _STEP, _EXCHANGE, _EXCHANGE_ROWS = 4.0, 0.7, 1.3, 0.3
-# A block's pass over a million bytes in registers and in shared memory, and their first load.
-_REGISTER_PASS, _SHARED_PASS, _TRANSFER = 6.5, 9.0, 60.0
+_LARGEST_SIDE, _LARGEST_DIRECT_SIDE = 12, 4
+# Microseconds on an H100: a launch; a step apart from its pass; and a trip through L2, of which a
+# small team takes one in each step and a large one two.
+_LAUNCH, _STEP, _TRIP = 4.0, 0.45, 0.62
+# For a million bytes: of the vectors that a small and a large team exchange; of a block's pass
+# in registers and in shared memory; and of its load and store, alone and on a full GPU.
+_DIRECT, _RELAYED, _REGISTER_PASS, _SHARED_PASS, _MOVE, _CROWDED_MOVE = 195, 110, 8, 11.5, 100, 120
 
 
 class Stage(NamedTuple):
@@ -51,22 +52,32 @@ def _microseconds(stage: Stage, stop: int, dtype: torch.dtype, batch: int, targe
     resident = min(8 if stage.size <= 64 else 4, stage.shared_bytes // shape.shared_bytes)
     sharing = min(resident, ceil_div(batch, sms)) if small else 1
 
+    relayed = stage.side > _LARGEST_DIRECT_SIDE
+    padding = (32 if dtype is torch.float32 else 16) // (1 + small)  # Half of a row of cells.
+
     def megabytes(rows: float) -> float:
-        return rows * (rows + 48) / 2 * dtype.itemsize / 1e6
+        return rows * (rows + 16) / 2 * dtype.itemsize / 1e6
 
     def step(size: float) -> float:
-        rows = size / stage.side
+        rows = size / stage.side + padding
         held = megabytes(min(rows, shape.register_rows))
         work = held * _REGISTER_PASS + (megabytes(rows) - held) * _SHARED_PASS
-        work *= 2 if dtype.is_complex else 1
+        work *= 1.7 if dtype.is_complex else 1
         if stage.side > 1:
-            return _STEP + work + _EXCHANGE + _EXCHANGE_ROWS * size * dtype.itemsize / 4000
-        return max(_STEP + 2 * work, sharing * (work + _STEP / 5)) if small else _STEP + work
+            vectors = rows * stage.side * dtype.itemsize / 1e6
+            return (
+                _STEP
+                + work
+                + (2 * _TRIP + _RELAYED * vectors if relayed else _TRIP + _DIRECT * vectors)
+            )
+        return max(_STEP + 2 * work, sharing * (work + _STEP / 6)) if small else _STEP + work
 
     steps = sum(step(stop + (stage.size - stop) * x / 8) for x in (1, 3, 5, 7)) / 4
-    transfer = _TRANSFER * megabytes(stage.size / stage.side) * math.sqrt(stage.side)
+    crowd = min(batch, stage.teams * sharing) * stage.side**2 / sms
+    moved = (megabytes(stage.size / stage.side) + megabytes(stop / stage.side)) / 2
+    move = moved * (_MOVE + _CROWDED_MOVE * crowd * math.sqrt(stage.side))
     waves = ceil_div(batch, stage.teams * sharing)
-    return _LAUNCH + waves * ((stage.size - stop) * steps + transfer)
+    return _LAUNCH + waves * ((stage.size - stop) * steps + move)
 
 
 def plan_reduction(dtype: torch.dtype, batch: int, n: int, target: Target) -> tuple[Stage, ...]:

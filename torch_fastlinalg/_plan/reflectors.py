@@ -48,7 +48,10 @@ def plan_reflecting(
     dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu
 ) -> Reflecting:
     """Strips take half the time of panels for 64x256, and twice their time for 60x1024."""
-    short = rows <= (256 if dtype is torch.float32 else 128)
+    few = batch * columns <= 64 * gpu.multiprocessors
+    short = rows <= (128 if dtype is not torch.float32 else 512 if few else 256)
     if least_lanes(dtype, rows) <= 32 and (short or columns <= 32 or gpu.is_consumer):
         return strips(dtype, batch, rows, columns, gpu)
-    return panels(dtype, rows, gpu)
+    # Wider panels take fewer launches, and more work to prepare.
+    plan = panels(dtype, rows, gpu)
+    return plan._replace(width=256) if batch == 1 and rows > 256 else plan

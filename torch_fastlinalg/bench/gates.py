@@ -114,9 +114,15 @@ def svd(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> float:
     )
 
 
+def _stirred(A: Tensor) -> Tensor:
+    """A times a fixed random reflector. On equal entries, LAPACK itself is off by 250 eps."""
+    v = torch.randn(A.shape[-1], 1, dtype=A.dtype, generator=torch.Generator().manual_seed(0))
+    return A - (A @ v) @ (2 * v.mH / v.abs().square().sum())
+
+
 def svdvals(A: Tensor, S: Tensor) -> float:
     """The distance to LAPACK's values in double precision: (8 + 4 √max(m, n)) eps ‖A‖₂ at most."""
-    exact = torch.linalg.svdvals(wide(A).cpu()).to(S.device)
+    exact = torch.linalg.svdvals(_stirred(_stirred(wide(A).cpu()).mT)).to(S.device)
     allowed = (8 + 4 * max(A.shape[-2:]) ** 0.5) * torch.finfo(S.dtype).eps
     return _worst((S - exact).abs().amax(-1), allowed * exact[..., 0])
 
