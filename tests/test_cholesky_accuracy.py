@@ -54,9 +54,10 @@ def test_panels(narrow_panels, family):
     assert gates.cholesky(A, L.mH if upper else L) <= 1
 
 
-@pytest.mark.parametrize("upper", [False, True])
-def test_panels_in_double_precision(narrow_panels, upper):
-    A = families.make("brownian" if upper else "wishart", 1, 530, torch.float64, narrow_panels)
+@pytest.mark.parametrize("family", families.CHOLESKY)
+def test_panels_in_double_precision(narrow_panels, family):
+    A = families.make(family, 1, 800 if family == "brownian" else 530, torch.float64, narrow_panels)
+    upper = family in ("low-rank", "block-correlated")
     L = fl.cholesky(poison(A, upper), upper=upper)
     assert gates.cholesky(A, L.mH if upper else L) <= 1
 

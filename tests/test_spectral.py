@@ -180,7 +180,9 @@ def test_checkpointing_and_offloading(plain, reentrant):
 @pytest.mark.parametrize("n", [2, 4, 20, 70])
 def test_semidefinite_input(device, n):
     ones = torch.ones(n, n, device=device)
-    torch.testing.assert_close(spectral.sqrt(ones), ones / n**0.5, rtol=0, atol=2e-3)
+    # A zero eigenvalue may come out as one rounding of the largest, which is n.
+    root_of_a_rounding = (n * torch.finfo().eps) ** 0.5
+    torch.testing.assert_close(spectral.sqrt(ones), ones / n**0.5, rtol=0, atol=root_of_a_rounding)
     X = torch.randn(9, n, 1, device=device) * torch.logspace(-9, 9, 9, device=device)[:, None, None]
     assert spectral.power(X @ X.mT, -0.25, eps=1e-12).isfinite().all()
     assert spectral.log(X @ X.mT, eps=1e-12, relative=True).isfinite().all()

@@ -42,7 +42,7 @@ FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
 FL_FIELDS(SolveProblem, dtype, batch, n, systems, triangle, b, x, upper, unit, twice)
 FL_FIELDS(ProductProblem, dtype, batch, rows, columns, depth, a, b, out, factor, addend, skip,
-          a_part, b_part, result, scale, witness, diagonal, splits, blocks)
+          a_part, b_part, result, scale, witness, diagonal, splits, blocks, long_runs)
 FL_FIELDS(Squares, side)
 FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, seed, columns, scale, weights,
           solved)

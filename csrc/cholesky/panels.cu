@@ -59,6 +59,7 @@ void subtract(const CholeskyProblem& problem, const Halves& halves, Columns left
                         -1,
                         minuend.from<double>(right.first, right.first)};
   update.result = Result::kLowerOnly;
+  update.long_runs = true;
   product_wide(update, arena, stream);
 }
 

@@ -40,6 +40,9 @@ struct ProductProblem {
   int splits = 1;
   // If not 0, so many blocks may share out the tiles. That suits tiles of equal work.
   int blocks = 0;
+  // Lets wide float64 products add 256 terms in a row on the tensor cores, in place of 16. That is
+  // faster, and enough for Cholesky, but not for orthogonal vectors.
+  bool long_runs = false;
 };
 
 // The side of the squares that a thread or part of a warp multiplies: 4, 8, 16 or 32.

@@ -7,8 +7,6 @@ namespace fl {
 namespace {
 
 constexpr int kDepth = Slab<double, true>::kDepth, kStages = 5, kAhead = 2;
-// A long sum is parked every so many slabs.
-constexpr int kParkedSteps = 64;
 constexpr int kSupplierRegisters = 56, kMultiplierRegisters = 224;
 
 template <bool kRowMajorA, bool kColumnMajorB>
@@ -39,7 +37,7 @@ FL_DEVICE void supply(const ProductProblem& problem, int count,
 }
 
 // sums[m][n] is mma's result for the rows from 16 m and the warp's columns from 8 n.
-template <class A, class B>
+template <bool kLongRuns, class A, class B>
 FL_DEVICE void add_slab(double (&sums)[4][4][4], const A& left, const B& right) {
   const int g = lane_index() / 4, t = lane_index() % 4, column = warp_index() % 2 * 32 + g;
   Fragment<double, 2> b[4][2];
@@ -52,13 +50,21 @@ FL_DEVICE void add_slab(double (&sums)[4][4][4], const A& left, const B& right) 
 #pragma unroll
     for (int e = 0; e < 8; ++e) a[e / 4].set(e % 4, left(16 * m + g + e % 2 * 8, t + e / 2 * 4));
 #pragma unroll
-    for (int n = 0; n < 4; ++n) add_fragment_products(sums[m][n], a, b[n]);
+    for (int e = 0; e < (kLongRuns ? 8 : 4); ++e) {
+      if constexpr (kLongRuns) {
+        mma(sums[m][e % 4], a[e / 4].whole, b[e % 4][e / 4].whole);
+      } else {
+        add_fragment_products(sums[m][e], a, b[e]);
+      }
+    }
   }
 }
 
-template <class AnyRing>
+template <bool kLongRuns, class AnyRing>
 FL_DEVICE void multiply(const ProductProblem& problem, const WideTask<double>& task, AnyRing& ring,
                         unsigned& slab) {
+  // A long sum is parked every so many slabs.
+  constexpr int kParkedSteps = kLongRuns ? 16 : 64;
   const int group = threadIdx.x / kTileThreads, quarter = warp_index() % 4;
   double sums[4][4][4] = {}, totals[64];
   const LongSums long_sums(totals);
@@ -68,7 +74,7 @@ FL_DEVICE void multiply(const ProductProblem& problem, const WideTask<double>& t
     if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums[0][0], step == kParkedSteps);
     const unsigned slot = slab % kStages;
     ring.filled[slot].await(slab / kStages);
-    add_slab(sums, ring.a[slot][group], ring.b[slot][quarter / 2]);
+    add_slab<kLongRuns>(sums, ring.a[slot][group], ring.b[slot][quarter / 2]);
     ring.emptied[slot].arrive();
   }
   if (task.depth > kParkedSteps * kDepth) long_sums.collect(sums[0][0]);
@@ -84,7 +90,7 @@ FL_DEVICE void multiply(const ProductProblem& problem, const WideTask<double>& t
   epilogue.store(task.slot, each);
 }
 
-template <bool kRowMajorA, bool kColumnMajorB>
+template <bool kRowMajorA, bool kColumnMajorB, bool kLongRuns>
 FL_KERNEL(kWideThreads, 1)
 wide_doubles_kernel(ProductProblem problem, int count) {
   auto& ring = *shared_memory<Ring<kRowMajorA, kColumnMajorB>>();
@@ -99,8 +105,9 @@ wide_doubles_kernel(ProductProblem problem, int count) {
   } else {
     grow_registers<kMultiplierRegisters>();
     unsigned slab = 0;
-    for_each_task<double>(
-        problem, count, [&](const WideTask<double>& task) { multiply(problem, task, ring, slab); });
+    for_each_task<double>(problem, count, [&](const WideTask<double>& task) {
+      multiply<kLongRuns>(problem, task, ring, slab);
+    });
   }
 }
 
@@ -109,7 +116,10 @@ wide_doubles_kernel(ProductProblem problem, int count) {
 void wide_doubles(const ProductProblem& problem, Stream stream) {
   with_layouts(problem.a, problem.b, [&](auto a, auto b) {
     constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-    launch_wide<double>(wide_doubles_kernel<kA, kB>, sizeof(Ring<kA, kB>), problem, stream);
+    // Only X Xᴴ asks for long runs.
+    launch_wide<double>(problem.long_runs ? wide_doubles_kernel<kA, kB, kA == kB>
+                                          : wide_doubles_kernel<kA, kB, false>,
+                        sizeof(Ring<kA, kB>), problem, stream);
   });
 }
 

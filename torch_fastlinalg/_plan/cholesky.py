@@ -27,8 +27,8 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     busy = batch * (n // 64) ** 2 >= 100 * gpu.multiprocessors
     if not has_wide_tiles(dtype, gpu) or n < 2048 or not busy:
         return 0
-    if dtype is torch.float64:  # Tiles take 6.8 ms against 7.6 at 8192, and 50 against 43 at 16384.
-        return 1024 if n >= 11264 else 0
+    if dtype is torch.float64:
+        return 1024 if n >= 8192 else 0
     return 1024 if n < 16384 else 512  # The two tie at 16384.
 
 
