@@ -112,7 +112,7 @@ def reduction(kind, dtype):
 
 
 def panels(dtype):
-    if dtype is torch.float32:
+    if not dtype.is_complex:
         with forced_plans.narrow_panels():
             assert fl.cholesky_ex(matrices(520, dtype)[0]).info.item() == 0
 

@@ -8,6 +8,8 @@ import torch
 from support import assert_same, captured, counted_runs, name
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
+from torch._inductor import utils as inductor_utils
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families
@@ -180,3 +182,29 @@ def test_reduce_overhead_records_a_graph(cuda, n):
         assert_same(compiled(A), fl.eigh(A)[0] + fl.cholesky(A)[..., 0])
     assert not counters["inductor"]["cudagraph_skips"]
     assert any(get_manager(0, create_if_none_exists=False).get_roots())
+
+
+@LOSSES
+def test_inductor_lets_our_ops_into_cuda_graphs(loss):
+    def obstacle(function):
+        graph = make_fx(lambda A: value_and_gradient(function, A), tracing_mode="fake")
+        return inductor_utils.get_first_incompatible_cudagraph_node(graph(spd(2, 5, "cpu")))
+
+    assert obstacle(loss) is None
+    if torch.__version__ >= "2.14":
+        assert "eigh" in obstacle(lambda A: torch.linalg.eigh(A)[0].sum()).name
+
+
+@pytest.mark.parametrize("kept_out", [False, True])
+def test_the_override_is_right_in_and_between_cuda_graphs(cuda, monkeypatch, kept_out):
+    """From torch 2.14 on, Inductor keeps torch's eigh out of its graphs."""
+    others = inductor_utils.FORBIDDEN_CUDAGRAPH_OPS - (eigh := {"aten._linalg_eigh.default"})
+    monkeypatch.setattr(
+        inductor_utils, "FORBIDDEN_CUDAGRAPH_OPS", others | eigh if kept_out else others
+    )
+    factor = 2 + 2 * kept_out  # Another graph for Inductor's cache.
+    compiled = torch.compile(lambda A: torch.linalg.eigh(factor * A)[1] + 1, mode="reduce-overhead")
+    with fl.override_torch():
+        for seed in range(4):
+            A = spd(2, 40, cuda, seed=seed)
+            assert_same(compiled(A), fl.eigh(factor * A)[1] + 1)
