@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-import gpytorch
 import pytest
 import torch
 from support import assert_same, counted_runs, retargeted
@@ -214,6 +213,11 @@ def qr_and_svd(A):
 
 
 def exact_gp(A):
+    try:
+        import gpytorch
+    except AttributeError as error:  # It uses torch.jit.script, which torch 2.16 lacks.
+        pytest.skip(f"GPyTorch cannot be imported: {error}")
+
     class Model(gpytorch.models.ExactGP):
         def __init__(self):
             super().__init__(x, x.sum(1).sin(), gpytorch.likelihoods.GaussianLikelihood())

@@ -161,17 +161,19 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
         (task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first)).from(row, row);
     Handover<T> handover = schedule.handover<T>(task.index, task.j);
     handover.request(0);
-    solver.template solve<2>(kTile, [&, prepared = counters.prepared(task.i), size = rows](int at) {
-      if (link && at == kTile - solver.kChunk) {
-        if (task.i > 1) Progress(prepared).await(1, true);
-        next.subtract(source, size, size, true);
-      }
-      handover.receive(at, solver);
-    });
+    solver.template solve<true>(kTile,
+                                [&, prepared = counters.prepared(task.i), size = rows](int at) {
+                                  if (link && at == kTile - solver.kChunk) {
+                                    if (task.i > 1) Progress(prepared).await(1, true);
+                                    next.subtract(source, size, size, true);
+                                    handover.request(at);
+                                  }
+                                  handover.receive(at, solver);
+                                });
   } else {
     Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
     solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
-    solver.solve(kTile);
+    solver.template solve<true>(kTile);
   }
   solver.x.store(l.from(row, column), rows, kTile);
   signal(counters.row(task.i), kIdleThread);

@@ -11,14 +11,16 @@ namespace {
 
 constexpr int kThreads = 64;
 
-// Leaves the lane's row of L in `row`, and L in the tile. Rows beyond n
-// compute nonsense that no other row reads.
+// Leaves the lane's row of L in `row`, and L in the tile. Rows beyond n compute nonsense that
+// no other row reads.
 template <class T, int N>
 FL_DEVICE int factor(T (&row)[N], int n, int lane, Real<T> jitter, LaneSquare<T, N>& tile) {
   constexpr int kPack = Pack<T>::kSize;
   Real<T> my_pivot = 1;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
+    // This also keeps the compiler from loading more columns ahead than the registers hold.
+    if (j % 8 == 0 && j >= n) break;
     const Real<T> pivot = shuffle(real(row[j]), j, N) + jitter;
     if (lane == j) row[j] = my_pivot = pivot;
     row[j] = row[j] * pivot_scale(pivot);

@@ -1,29 +1,10 @@
-// How the operands of a product reach tensor cores: through slabs in shared memory, and then as
-// fragments in registers.
+// How the operands of a product reach tensor cores: through slabs in shared memory.
 #pragma once
 
 #include "core/tile.cuh"
+#include "product/fragment.cuh"
 
 namespace fl {
-
-// The nearest TF32 number. What remains of x fits another but for its last bit or two.
-FL_DEVICE float leading_part(float x) {
-  return __uint_as_float((__float_as_uint(x) + 0x1000u) & 0xffffe000u);
-}
-
-// A lane's share of a real operand of one tensor-core product.
-template <class R, int kCount>
-struct Fragment {
-  R whole[kCount], high[kCount], low[kCount];
-
-  FL_DEVICE void set(int i, R x) {
-    whole[i] = x;
-    if constexpr (sizeof(R) == 4) {
-      high[i] = leading_part(x);
-      low[i] = x - high[i];
-    }
-  }
-};
 
 // kTile outer indices by kDepth inner ones of an operand, in shared memory. The pitches spread a
 // fragment over all banks.

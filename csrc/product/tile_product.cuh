@@ -21,31 +21,6 @@ constexpr int kTileBlocks = sizeof(T) == 4   ? 4
                             : sizeof(T) == 8 ? 2
                                              : 1;
 
-// Adds a[0] b[0] + ... to the running sum. Floats join it after each product, doubles after all.
-template <int kCount, class R>
-FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCount],
-                                     const Fragment<R, 2> (&b)[kCount]) {
-  R part[4] = {};
-#pragma unroll
-  for (int k = 0; k < kCount; ++k) {
-    if constexpr (sizeof(R) == 4) {
-      // The tensor core truncates the whole b. With its rounded part here, every square would lack
-      // the square of its low part, and a matrix's pivots would all be too large.
-      mma(part, a[k].low, b[k].whole);
-      mma(part, a[k].high, b[k].low);
-      mma(part, a[k].high, b[k].high);
-    } else {
-      mma(part, a[k].whole, b[k].whole);
-    }
-    if (sizeof(R) == 8 && k + 1 < kCount) continue;
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      sum[i] += part[i];
-      part[i] = 0;
-    }
-  }
-}
-
 // The flags say which operands are contiguous along the summed index. They only affect speed.
 template <class T, bool kRowMajorA, bool kColumnMajorB>
 class TileProduct {
