@@ -39,19 +39,16 @@ class Handover {
     for (int e = 0; e < kEach; ++e) parcels_[e] = load_relaxed(slot(first, e));
   }
 
-  // Waits for that chunk, gives its conjugate to the solver, and requests the next. Ends with a
-  // barrier.
+  // Waits for that chunk, gives its conjugate to the solver, and requests the next. Has a barrier.
   FL_DEVICE void receive(int first, TileSolver<T>& solver) {
     static_assert(kEach == 2);
     for (; ballot(is_empty(parcels_[0]) || is_empty(parcels_[1])); request(first)) spin();
-    Parcel arrived[kEach] = {parcels_[0], parcels_[1]};
-    request(lesser(first + kChunk, kTile - kChunk));
 #pragma unroll
     for (int e = 0; e < kEach; ++e) {
       const int j = first + column(e);
-      arrived[e].low ^= kSecondWord;
+      parcels_[e].low ^= kSecondWord;
       Pack<T> pack;
-      memcpy(static_cast<void*>(&pack), arrived + e, sizeof(pack));
+      memcpy(static_cast<void*>(&pack), parcels_ + e, sizeof(pack));
       Real<T> diagonal = 1;
 #pragma unroll
       for (int p = 0; p < kPack; ++p) {
@@ -64,6 +61,7 @@ class Handover {
       if (unsigned(j - row()) < kPack) solver.set_inverse(j, high, low);
     }
     sync_block();
+    request(lesser(first + kChunk, kTile - kChunk));
   }
 
  private:

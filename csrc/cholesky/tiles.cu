@@ -153,23 +153,10 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
                           const Task& task) {
   const auto [row, column, rows, l, counters] = Place<T>(problem, schedule, task);
   auto& solver = *shared_memory<TileSolver<T>>();
-  const bool link = task.is_link(schedule);
-  TileProduct<T, true, true> next;
   if constexpr (Task::kLinked) {
-    const int first = schedule.columns.first;
-    const Matrix<T> source =
-        (task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first)).from(row, row);
     Handover<T> handover = schedule.handover<T>(task.index, task.j);
     handover.request(0);
-    solver.template solve<true>(kTile,
-                                [&, prepared = counters.prepared(task.i), size = rows](int at) {
-                                  if (link && at == kTile - solver.kChunk) {
-                                    if (task.i > 1) Progress(prepared).await(1, true);
-                                    next.subtract(source, size, size, true);
-                                    handover.request(at);
-                                  }
-                                  handover.receive(at, solver);
-                                });
+    solver.template solve<true>(kTile, [&](int first) { handover.receive(first, solver); });
   } else {
     Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
     solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
@@ -177,7 +164,13 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
   }
   solver.x.store(l.from(row, column), rows, kTile);
   signal(counters.row(task.i), kIdleThread);
-  if (!link) return;
+  if (!task.is_link(schedule)) return;
+
+  const int first = schedule.columns.first;
+  if (task.i > 1) Progress(counters.prepared(task.i)).await(1, true);
+  const Matrix<T> source = task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first);
+  TileProduct<T, true, true> next;
+  next.subtract(source.from(row, row), rows, rows, true);
   next.skip_upper_quarter(true);
   next.add_gram(solver.x);
   sync_block();

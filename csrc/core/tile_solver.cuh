@@ -1,6 +1,6 @@
 // Forward substitution with a lower triangle of up to 64 rows, for 64 systems, in shared memory.
 //
-// A thread owns a system and keeps one chunk of its unknowns in registers. The triangle is
+// A thread or two own a system and keep one chunk of its unknowns in registers. The triangle is
 // stored chunk by chunk, so that every read of it is a 16-byte broadcast. Nothing is inverted but
 // the diagonal, so the result has the backward error of plain substitution.
 #pragma once
@@ -13,6 +13,8 @@ namespace fl {
 template <class T>
 class TileSolver {
   static constexpr int kPack = Pack<T>::kSize;
+  // Two lanes share a complex system's known terms, which beats a product on tensor cores.
+  static constexpr int kSharers = kIsComplex<T> ? 2 : 1, kApart = kWarp / kSharers;
 
  public:
   static constexpr int kChunk = 4 * kPack;
@@ -50,23 +52,20 @@ class TileSolver {
   // to a few roundings, not one.
   template <bool kSplit, class Needed>
   FL_DEVICE void solve(int size, Needed needed) {
-    const bool active = uniform(warp_index()) < kTile / kWarp;
-    const bool tensor = !kIsSingle<T> || (kSplit && has_fast_tf32());
+    const bool active = kSharers == 2 || uniform(warp_index()) < kTile / kWarp;
+    const bool tensor = !kIsComplex<T> && (!kIsSingle<T> || (kSplit && has_fast_tf32()));
+    const int system = warp_index() * kApart + lane_index() % kApart,
+              sharer = lane_index() / kApart;
     sync_block();
 #pragma unroll 1
     for (int first = 0; first < size; first += kChunk) {
       T mine[kChunk] = {};
-      if (active) {
-        if (tensor && first > 0) subtract_as_product(first);
-#pragma unroll
-        for (int i = 0; i < kChunk; ++i) mine[i] = x.at[first + i][thread_index()];
-#pragma unroll 4
-        for (int j = 0; j < first && !tensor; ++j) {
-          eliminate(mine, 0, column(first, j), x.at[j][thread_index()]);
-        }
+      if constexpr (!kIsComplex<T>) {
+        if (active && tensor && first > 0) subtract_as_product(first);
       }
+      if (active) subtract_known(mine, first, tensor ? 0 : first, system, sharer);
       needed(first);
-      if (active) finish_chunk(mine, first);
+      if (active) finish_chunk(mine, first, system, sharer);
     }
     sync_block();
   }
@@ -97,33 +96,24 @@ class TileSolver {
     }
   }
 
-  // Subtracts the known terms from a chunk of the warp's systems. Reading each coefficient for each
-  // system would be bound by shared memory. A complex number counts as two unknowns, and a complex
-  // coefficient as a real 2×2 matrix.
+  // Subtracts the known terms from a chunk of the warp's systems, in place.
   FL_DEVICE void subtract_as_product(int first) {
-    using R = Real<T>;
-    constexpr int kParts = kIsComplex<T> ? 2 : 1, kAcross = kChunk * kParts / 8;
-    const unsigned g = lane_index() / 4, t = lane_index() % 4, system = warp_index() * kWarp + g;
-    const auto unknown = [&](unsigned from, unsigned k, int offset) -> R& {
-      return reinterpret_cast<R*>(&x.at[from + k / kParts][system + offset])[k % kParts];
-    };
-    const R sign = t % kParts > g % kParts ? -1 : 1;
-    R sums[2][kAcross][4] = {};
+    constexpr int kAcross = kChunk / 8;
+    const int g = lane_index() / 4, t = lane_index() % 4, system = warp_index() * kWarp + g;
+    T sums[2][kAcross][4] = {};
     sync_warp();
 #pragma unroll 2
-    for (int j = 0; j < first; j += 8 / kParts) {
-      Fragment<R, 4> a[2][1];
+    for (int j = 0; j < first; j += 8) {
+      Fragment<T, 4> a[2][1];
 #pragma unroll
-      for (int e = 0; e < 8; ++e)
-        a[e / 4][0].set(e % 4, unknown(j + e / 2 % 2 * 4 / kParts, t, e / 4 * 16 + e % 2 * 8));
+      for (int e = 0; e < 8; ++e) {
+        a[e / 4][0].set(e % 4, x.at[j + t + e / 2 % 2 * 4][system + e / 4 * 16 + e % 2 * 8]);
+      }
 #pragma unroll
       for (int n = 0; n < kAcross; ++n) {
-        Fragment<R, 2> b[1];
+        Fragment<T, 2> b[1];
 #pragma unroll
-        for (int e = 0; e < 2; ++e) {
-          const T* entry = column(first, j + (t + 4 * e) / kParts) + (8 * n + g) / kParts;
-          b[0].set(e, sign * reinterpret_cast<const R*>(entry)[(t ^ g) % kParts]);
-        }
+        for (int e = 0; e < 2; ++e) b[0].set(e, column(first, j + t + 4 * e)[8 * n + g]);
         add_fragment_products(sums[0][n], a[0], b);
         add_fragment_products(sums[1][n], a[1], b);
       }
@@ -131,12 +121,25 @@ class TileSolver {
 #pragma unroll
     for (int i = 0; i < 8 * kAcross; ++i) {
       const int m = i / 4 % 2, n = i / 8, e = i % 4;
-      unknown(first + 8 * n / kParts, 2 * t + e % 2, 16 * m + e / 2 * 8) -= sums[m][n][e];
+      x.at[first + 8 * n + 2 * t + e % 2][system + 16 * m + e / 2 * 8] -= sums[m][n][e];
     }
     sync_warp();
   }
 
-  FL_DEVICE void finish_chunk(T (&mine)[kChunk], int first) {
+  // Takes a chunk of the system, less the terms of its first `known` unknowns.
+  FL_DEVICE void subtract_known(T (&mine)[kChunk], int first, int known, int system, int sharer) {
+#pragma unroll
+    for (int i = 0; i < kChunk; ++i) mine[i] = sharer ? T(0) : x.at[first + i][system];
+#pragma unroll 4
+    for (int j = 0; j < known; j += kSharers) {
+      eliminate(mine, 0, column(first, j + sharer), x.at[j + sharer][system]);
+    }
+#pragma unroll
+    for (int i = 0; i < kChunk && kSharers == 2; ++i)
+      mine[i] = mine[i] + shuffle_xor(mine[i], kApart);
+  }
+
+  FL_DEVICE void finish_chunk(T (&mine)[kChunk], int first, int system, int sharer) {
     const T* coefficients = column(first, first);
 #pragma unroll
     for (int j = 0; j < kChunk; ++j) {
@@ -145,7 +148,10 @@ class TileSolver {
       eliminate(mine, j + 1, coefficients + j * kChunk, mine[j]);
     }
 #pragma unroll
-    for (int i = 0; i < kChunk; ++i) x.at[first + i][thread_index()] = mine[i];
+    for (int i = 0; i < kChunk; ++i) {
+      if (sharer == 0) x.at[first + i][system] = mine[i];
+    }
+    if (kSharers == 2) sync_warp();
   }
 };
 

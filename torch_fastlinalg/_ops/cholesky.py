@@ -9,7 +9,6 @@ from torch import Tensor
 from .._backends import aten
 from .._backends.native import cholesky as native
 from .._errors import refusal
-from .._plan.override import torch_factors_faster
 from .._tensors import (
     Layout,
     column_major,
@@ -147,8 +146,6 @@ class CholeskyJittered(Derivative):
 
 
 def _for_torch(wait: bool, A: Tensor, upper: bool = False, check_errors: bool = False) -> Any:
-    if wait and torch_factors_faster(A):
-        return None
     L, info = cholesky_ex(A, upper, check_errors and wait, "auto")
     if not wait:
         info._failures_are_nan = True

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._backends import aten_qr
 from .._backends.native import qr as native
+from .._plan.override import torch_finds_qr_faster
 from .._tensors import (
     Layout,
     column_major,
@@ -98,7 +99,7 @@ class Geqrf(Derivative):
 
 
 def _for_torch(_: bool, A: Tensor, mode: str = "reduced") -> Any:
-    return qr(A, mode)
+    return None if torch_finds_qr_faster(A) else qr(A, mode)
 
 
 qr = define(

@@ -12,9 +12,12 @@ def _lone_size(A: Tensor) -> int:
     return n if A.numel() == n * n else 0
 
 
-def torch_factors_faster(A: Tensor) -> bool:
-    """In complex128 we reach 0.6 to 0.9 times its speed."""
-    return A.dtype is torch.complex128 and 128 < _lone_size(A) < 8192
+def torch_finds_qr_faster(A: Tensor) -> bool:
+    """In complex128 we reach 0.8 to 0.9 times its speed from 512x512, but 1.3 at 8192x512."""
+    if A.dtype is not torch.complex128 or A.dim() < 2:
+        return False
+    rows, columns = A.shape[-2:]
+    return A.numel() == rows * columns and min(rows, columns) > 256 and rows < 16 * columns
 
 
 def torch_solves_faster(T: Tensor, B: Tensor) -> bool:
