@@ -49,7 +49,8 @@ def plot(results: list[Result], title: str, path: Path) -> None:
 
     figure = Figure(figsize=(8, 1.2 + 0.2 * len(results)), layout="constrained")
     axes = figure.subplots()
-    colours = ["tab:blue" if r.row.op.startswith("eig") else "tab:orange" for r in results]
+    kinds = list(dict.fromkeys(r.row.op[:3] for r in results))
+    colours = [f"C{kinds.index(r.row.op[:3])}" for r in results]
     bars = axes.barh(range(len(results)), [r.ratio for r in results], color=colours, log=True)
     axes.bar_label(bars, fmt="%.1f×", fontsize=7, padding=2)
     axes.set_yticks(range(len(results)), [str(r.row) for r in results], fontsize=7)

@@ -91,6 +91,9 @@ SUITES["more"] = [
     Row("polar", "float32", 2**20, 3, "gaussian"),
     Row("qr_refresh", "float32", 8, 768, "gaussian", 2.0, eager=True),
     Row("eigh", "complex128", 16, 512, "random"),
+    *(Row("qr", dtype, 1, 1024, "gaussian") for dtype in ("complex64", "complex128")),
+    *(Row("svd", dtype, 1, 512, "gaussian") for dtype in ("complex64", "complex128")),
+    Row("svd", "float64", 1, 4096, "gaussian"),
     *(
         Row("cholesky", dtype, 1, n, "wishart")
         for dtype, n in (("complex64", 512), ("complex64", 4096), ("complex128", 4096))
