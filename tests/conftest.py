@@ -44,6 +44,7 @@ def _fresh_state():
     torch.manual_seed(0)
     yield
     torch.compiler.reset()
+    torch.cuda.empty_cache()  # Other workers share the GPU.
 
 
 def _place(request):

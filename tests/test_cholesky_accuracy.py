@@ -80,7 +80,6 @@ def test_huge_matrices(cuda, batch, n, family):
     assert gates.cholesky(A, fl.cholesky(A)) <= 1
     assert gates.cholesky(A, fl.cholesky(A, upper=True).mH) <= 1
     del A
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -90,7 +89,6 @@ def test_equal_entries_at_every_size(cuda, dtype):
         for n in (128, 512, 1088, 2100, 8192):
             A = families.make(family, max(1, 2**22 // n**2), n, dtype, cuda)
             assert gates.cholesky(A, fl.cholesky(A)) <= 1, (family, n)
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.xdist_group("memory")
@@ -102,7 +100,6 @@ def test_the_largest_size(cuda):
     L = fl.cholesky(torch.minimum(index, index[:, None]))
     assert_same((L.sum(1), L.sum(0), L.max().item()), (index, index.flip(0), 1.0))
     del L
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)

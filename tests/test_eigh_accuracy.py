@@ -155,4 +155,3 @@ def test_the_error_on_equal_entries_does_not_grow(cuda, dtype):
     errors = [worst(n) for n in (43, 128, 512, 2100, 8192)]
     print(dtype, errors)
     assert max(errors[2:]) <= max(errors[:2]) <= 1
-    torch.cuda.empty_cache()

@@ -102,7 +102,6 @@ def test_more_than_2_to_the_31_elements(cuda, function, n):
         assert_same(output[-1], output[0])
     assert not output.any()
     del A, output
-    torch.cuda.empty_cache()
 
 
 def test_stale_memory(device):

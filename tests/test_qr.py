@@ -90,7 +90,6 @@ def test_large_shapes(native, pretend, gpu, dtype):
 def test_huge_shapes(cuda, shape):
     for family in families.RECTANGULAR:
         check(families.rectangular(family, (1, *shape), torch.float32, cuda), ["reduced"])
-    torch.cuda.empty_cache()
 
 
 @pytest.mark.parametrize("dtype", DTYPES[1::2], ids=name)

@@ -48,6 +48,7 @@ def test_large_shapes(cuda, shape, dtype):
 
 
 @pytest.mark.parametrize("family", ["gaussian", "geometric", "duplicate-columns", "constant"])
+@pytest.mark.xdist_group("memory")
 def test_huge_shapes(cuda, family):
     for shape in [(1, 3000, 3000), (1, 262144, 128)]:
         A = families.rectangular(family, shape, torch.float32, cuda)

@@ -22,13 +22,14 @@ constexpr int kTileBlocks = sizeof(T) == 4   ? 4
                                              : 1;
 
 // The flags say which operands are contiguous along the summed index. They only affect speed.
-template <class T, bool kRowMajorA, bool kColumnMajorB>
+// Sums beyond kLongDepth are compensated (long_sum.cuh) at that interval.
+template <class T, bool kRowMajorA, bool kColumnMajorB, int kLongDepth = 1024>
 class TileProduct {
   using R = Real<T>;
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
   static constexpr int kStages = 3;
   // A long sum is parked early, because it may begin with a far larger entry, and then seldom.
-  static constexpr int kLongDepth = 1024, kFirstParking = 64, kParkedDepth = 1024;
+  static constexpr int kFirstParking = lesser(64, kLongDepth / 2);
   struct Stage {
     Slab<T, kRowMajorA> a;
     Slab<T, kColumnMajorB> b;
@@ -74,7 +75,7 @@ class TileProduct {
         }
       }
       commit_copies();
-      if (depth > kLongDepth && (k & (kParkedDepth - 1)) == kFirstParking) {
+      if (depth > kLongDepth && (k & (kLongDepth - 1)) == kFirstParking) {
         long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
       }
       if (k >= 0 && needed) multiply(ring[ready].a, ring[ready].b, a.conjugate, b.conjugate);

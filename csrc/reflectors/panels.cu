@@ -24,7 +24,8 @@ panel_gram_kernel(Reflectors q, Matrices grams, int width) {
   if ((q.skip && q.skip[index]) || column >= count) return;
   const Matrix<T> v = Matrix<T>(q.vectors, index).from(first + column, first);
   const Band stored{0, kUnbounded};
-  TileProduct<T, true, true> gram;
+  // On equal entries all errors of Vᴴ V lean one way, and T multiplies them by the panel's width.
+  TileProduct<T, true, true, kTile> gram;
   gram.accumulate(
       v.from(0, row).adjoint(), v.from(0, column), count - row, count - column,
       q.rows - first - column, false, [](int) {}, stored.from(row, column), stored);

@@ -177,8 +177,8 @@ void solve(const Tridiagonal& t, R* values, const Matrices& vectors, Columns wan
 
   solve_leaves(t, leaf, values, halves[(levels - 1) % 2], {0, leaf}, stream);
   for (int above = levels - 1, half = leaf; above >= 0; --above, half *= 2) {
-    const Level<R> level{
-        t, half, arrays, halves[above % 2], u, above ? Columns{0, 2 * half} : wanted};
+    Level<R> level{t, half, arrays, halves[above % 2], u, wanted};
+    if (above) level.wanted = {0, 2 * half};
     merge_level(level, above ? halves[1 - above % 2] : vectors, plan, arena, stream);
   }
 }

@@ -291,7 +291,7 @@ class Reducer {
       vectors.x.pack(pack) = x;
     }
     if (!records) return;
-    if (is_new) reduction_.clear_head<T>(seat.index, k, lane_index());
+    if (is_new) reduction_.clear_margins<T>(seat.index, k, lane_index());
     if (lane_index() == 0) {
       reduction_.diagonal<R>(seat.index, k - 1) = totals.corner - 2 * real(last_w);
       if (is_new) reduction_.record(seat.index, k, h);

@@ -68,7 +68,7 @@ FL_DEVICE void multiply_by_panel(const Reduction& reduction, int64_t index,
   }
   sum = group_sum(sum);
   const Reflector<T> h(x[k - 1], group_sum(rest));
-  if (c == 2 * done) reduction.clear_head<T>(index, k, lane);
+  if (c == 2 * done) reduction.clear_margins<T>(index, k, lane);
   if (lane != 0) return;
   scratch.dots()[c] = add_product(conj(column[k - 1]), sum, h.scale);
   if (c < 2 * done) return;

@@ -46,11 +46,13 @@ struct Reduction {
   FL_DEVICE T* reflector_end(int64_t index, int k) const {
     return static_cast<T*>(vectors) + (index * t.n + t.n - k) * t.pitch + t.n - 1;
   }
-  // Threads 0 to 2 write the zeros that share a pack with the reflector's 1.
+  // Threads 0 to 2 write the zeros that share a pack with the reflector's 1, or with its last row.
   template <class T>
-  FL_DEVICE void clear_head(int64_t index, int k, int thread) const {
-    store_global(reflector_end<T>(index, k) - k - thread, T(0),
+  FL_DEVICE void clear_margins(int64_t index, int k, int thread) const {
+    T* end = reflector_end<T>(index, k);
+    store_global(end - k - thread, T(0),
                  vectors && thread < int(unsigned(t.n - k) % Pack<T>::kSize));
+    store_global(end + 1 + thread, T(0), vectors && thread < int(unsigned(-t.n) % Pack<T>::kSize));
   }
 };
 

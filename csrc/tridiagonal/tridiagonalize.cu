@@ -73,6 +73,7 @@ scale_kernel(Reduction reduction) {
   if (const int i = square.row + thread_index(); square.column == 0 && thread_index() < kWarp) {
     store_global(reduction.reflector_end<T>(square.index, n) - i, T(R(i == n - 1)),
                  i < n && reduction.vectors);
+    if (square.row == 0) reduction.clear_margins<T>(square.index, n, i);
   }
 
   const R down = Scaling(from_leading_bits<R>(status.largest)).down;

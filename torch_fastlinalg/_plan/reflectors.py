@@ -40,6 +40,7 @@ def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) ->
 
 
 def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
+    """Wider panels take fewer launches, but lose more orthogonality on equal entries."""
     wide = has_wide_tiles(dtype, gpu)
     return Reflecting(width=256 if rows >= 2048 else 128, wide=wide, blocks=gpu.multiprocessors)
 
@@ -52,6 +53,4 @@ def plan_reflecting(
     short = rows <= (128 if dtype is not torch.float32 else 512 if few else 256)
     if least_lanes(dtype, rows) <= 32 and (short or columns <= 32 or gpu.is_consumer):
         return strips(dtype, batch, rows, columns, gpu)
-    # Wider panels take fewer launches, and more work to prepare.
-    plan = panels(dtype, rows, gpu)
-    return plan._replace(width=256) if batch == 1 and rows > 256 else plan
+    return panels(dtype, rows, gpu)
