@@ -75,7 +75,7 @@ class TileProduct {
         }
       }
       commit_copies();
-      if (depth > kLongDepth && (k & (kLongDepth - 1)) == kFirstParking) {
+      if (depth > kLongDepth && k > 0 && (k & (kLongDepth - 1)) == kFirstParking) {
         long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
       }
       if (k >= 0 && needed) multiply(ring[ready].a, ring[ready].b, a.conjugate, b.conjugate);

@@ -41,8 +41,8 @@ def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) ->
 
 def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
     """Wider panels take fewer launches, but lose more orthogonality on equal entries."""
-    wide = has_wide_tiles(dtype, gpu)
-    return Reflecting(width=256 if rows >= 2048 else 128, wide=wide, blocks=gpu.multiprocessors)
+    width = (256 if rows >= 2048 else 128) // (2 if dtype.is_complex else 1)
+    return Reflecting(width=width, wide=has_wide_tiles(dtype, gpu), blocks=gpu.multiprocessors)
 
 
 def plan_reflecting(
