@@ -39,12 +39,25 @@ def main(place):
         (info,) = (info for info in op_db if info.name == f"linalg.{source}")
         for dtype in DTYPES:
             for sample in info.sample_inputs("cuda" if place == "cuda" else "cpu", dtype):
-                ours, theirs = (
-                    comparable(op, getattr(lib, op)(sample.input, *sample.args, **sample.kwargs))
-                    for lib in (fl, torch if op == "geqrf" else torch.linalg)
+                # The reference is LAPACK, whose signs we promise.
+                given = sample.input, *sample.args
+                reference = getattr(torch if op == "geqrf" else torch.linalg, op)
+                ours = comparable(op, getattr(fl, op)(*given, **sample.kwargs))
+                theirs = comparable(
+                    op,
+                    reference(
+                        *(x.cpu() if torch.is_tensor(x) else x for x in given), **sample.kwargs
+                    ),
                 )
                 tolerance = 2000 * torch.finfo(dtype).eps
-                torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)
+                torch.testing.assert_close(
+                    ours,
+                    theirs,
+                    rtol=tolerance,
+                    atol=tolerance,
+                    check_device=False,
+                    msg=lambda text, case=(op, sample): f"{case}: {text}",
+                )
                 count += 1
     print(count)
 
