@@ -96,7 +96,8 @@ def test_residuals_in_double_precision_see_a_last_bit():
     [op for op in contests.CONTESTS if "+" in op] + ["matmul", "shared_solve", "cholesky_inverse"],
 )
 def test_the_benchmark_checks_every_value_and_gradient(op, dtype):
-    contest = contests.CONTESTS[op](families.make("wishart", 20, 6, dtype), 2)
+    # Well conditioned, or one matrix decides both the yardstick and the reference's own error.
+    contest = contests.CONTESTS[op](families.make("wishart", 20, 6, dtype) + torch.eye(6), 2)
     results = contest.ours()
     assert contest.error(results) <= 1
     for i, x in enumerate(results):
