@@ -1,12 +1,10 @@
 // The factor of L Lᴴ ± V Vᴴ, by rotations that move each vector's entries onto the diagonal.
 //
-// A downdate's rotations are hyperbolic, in the stable mixed form of Bojanczyk, Brent, Van Dooren
-// and de Hoog, "A note on downdating the Cholesky factorization", 1987.
-//
 // A lane has a row, and its entry of the vector. A group of G lanes goes from left to right through
 // its rows' G×G tiles: it applies the rotations that the groups above publish, and finds its own in
 // the tile on the diagonal. So L is read and written once, however many vectors there are.
 #include "cholesky/cholesky.h"
+#include "cholesky/turn.cuh"
 #include "core/dataflow.cuh"
 #include "core/matrix.cuh"
 
@@ -16,37 +14,10 @@ namespace {
 constexpr int kThreads = 64;
 
 template <class T, bool kDown>
-struct Turn {
-  using R = Real<T>;
-  T a, b;
-  R c;  // 1 / |a|, for a downdate.
-
-  // Moves v onto the pivot, which becomes NaN if that is impossible.
-  FL_DEVICE static Turn annihilating(T& pivot, T v) {
-    const Scaling<R> scaling(fmax(magnitude(pivot), magnitude(v)));
-    const T l = pivot * scaling.down;
-    v = v * (kDown ? -scaling.down : scaling.down);
-    R square = squared(l) + (kDown ? -squared(v) : squared(v));
-    if (kDown && !kIsComplex<T>) square = real(l + v) * real(l - v);
-    if (!kDown && square == 0) return {1, 0, 1};
-    const R inverse = square > 0 ? inverse_sqrt(square) : kNan<R>;
-    const R rough = square * inverse, length = fma(fma(-rough, rough, square), inverse / 2, rough);
-    const Divisor<R> by{inverse, inverse * fma(-length, inverse, R(1))};
-    pivot = length * scaling.up;
-    const R size = kIsComplex<T> ? root(squared(l)) : fabs(real(l));
-    return {l * by, v * by, kDown ? divide(length, size) : R(1)};
-  }
-
-  FL_DEVICE void apply(T& l, T& v) const {
-    const T turned = add_product(conj(b) * v, conj(a), l);
-    v = kDown ? add_product(v, b, turned) * c : add_product(-b * l, a, v);
-    l = turned;
-  }
-
-  FL_DEVICE Turn of_lane(int lane, int width) const {
-    return {shuffle(a, lane, width), shuffle(b, lane, width), kDown ? shuffle(c, lane, width) : c};
-  }
-};
+FL_DEVICE Turn<T, kDown> of_lane(const Turn<T, kDown>& turn, int lane, int width) {
+  return {shuffle(turn.a, lane, width), shuffle(turn.b, lane, width),
+          kDown ? shuffle(turn.c, lane, width) : turn.c};
+}
 
 // What the groups of a matrix with several of them pass on.
 template <class T, bool kDown>
@@ -155,7 +126,7 @@ class RowUpdater {
   FL_DEVICE void follow(int tile, int p, T (&l)[G], T& v) {
     const Rotation mine = relay_.turns[place(p, tile * G + lane())];
 #pragma unroll
-    for (int j = 0; j < G; ++j) mine.of_lane(j, G).apply(l[j], v);
+    for (int j = 0; j < G; ++j) of_lane(mine, j, G).apply(l[j], v);
   }
 
   // Every lane finds each rotation, which spares a second exchange.
