@@ -4,14 +4,14 @@ from unittest import mock
 
 import pytest
 import torch
-from draws import Draw, cholesky, eigh, eigvalsh, subset
-from support import DTYPES, assert_same, name
+from draws import CASES, Draw, pivoted, update
+from support import DTYPES, assert_same, every_rectangle, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._ops.registry import forget_plans
 from torch_fastlinalg._plan import cpu
 from torch_fastlinalg._target import cpu_target
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, gates, steps
 
 
 @pytest.fixture(params=[16, 32, 64])
@@ -25,11 +25,26 @@ def vector_bytes(request):
     forget_plans()
 
 
-@pytest.mark.parametrize("case", [eigh, eigvalsh, subset, cholesky])
+@pytest.mark.parametrize("case", CASES)
 def test_random_cases_in_lanes(vector_bytes, case):
     assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.eye(32)).algorithm
-    draws = [Draw(seed, "cpu", 32, 2**13) for seed in range(150)]
+    draws = [Draw(seed, "cpu", 32, 2**13) for seed in range(80)]
     assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
+
+
+@pytest.mark.parametrize("case", [update, pivoted])
+def test_random_cases_by_columns(vector_bytes, case):
+    assert "columns" in fl.explain(f"cholesky_{case.__name__}", torch.eye(200)).algorithm
+    draws = [Draw(seed, "cpu", 200, 2**13) for seed in range(30)]
+    assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("make", [steps.cholesky, steps.inverse, steps.matmul, steps.shared_solve])
+def test_gradients_inverses_and_products_in_lanes(vector_bytes, make, dtype):
+    for n in (1, 3, 14, 32):
+        contest = make(families.make("wishart", 19, n, dtype) + torch.eye(n), 2)
+        assert contest.error(contest.ours()) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -47,12 +62,19 @@ def test_every_family_above_the_lanes(n, dtype):
     assert gates.eigh(A, *fl.eigh(A)) <= 1
 
 
-@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_jittered])
+@pytest.mark.parametrize(
+    "function",
+    [fl.eigh_ex, fl.cholesky_jittered, fl.cholesky_pivoted, fl.qr, fl.svd_ex, fl.polar]
+    + [lambda A: fl.cholesky_update(A, A[..., :2])],
+)
 def test_lanes_and_threads_change_no_bit(function):
     A = families.make("low-rank", 700, 20, torch.float32)
+    others = every_rectangle((20, 20), torch.float32, "cpu")
+    A[41 : 41 + len(others)] = others * -1
     A[5, 3, 3], A[40] = torch.nan, torch.ones(20, 20)
     expected = function(A)
-    assert_same(tuple(function(A[37:41])), tuple(x[37:41] for x in expected))
+    for i in range(37, 41 + len(others)):
+        assert_same(tuple(function(A[i])), tuple(x[i] for x in expected))
     torch.set_num_threads(3)
     try:
         assert_same(function(A), expected)

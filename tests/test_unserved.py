@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 import torch
+from draws import CASES, Draw
 from support import retargeted
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -34,10 +35,26 @@ def test_auto_warns_once_and_is_accurate(A):
             assert contest.error(contest.ours()) <= 1
         assert max(gates.qr(A, *fl.qr(A)), gates.svd(A, *fl.svd(A))) <= 1
         A[1, 0, 0] = torch.nan
-        for *results, info in (fl.eigh_ex(A), fl.cholesky_ex(A), fl.svd_ex(A), fl.polar(A)):
+        partial = fl.cholesky_update(A, A), fl.cholesky_pivoted(A)
+        for *results, info in (
+            fl.eigh_ex(A),
+            fl.cholesky_ex(A),
+            fl.svd_ex(A),
+            fl.polar(A),
+            *partial,
+        ):
             assert info.nonzero().tolist() == [[1]] and results[0][1].isnan().all()
     (message,) = (str(w.message) for w in caught if "fastlinalg" in str(w.message))
     assert message.endswith("no gain in speed: it is too old")
+
+
+@pytest.mark.filterwarnings("ignore:fastlinalg goes through ATen")
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("plain", ["cpu"], indirect=True)
+def test_random_cases_through_aten(A, case):
+    assert fl.explain("cholesky_update", A).backend == "aten"
+    draws = [Draw(seed, "cpu", 40, 2**11) for seed in range(40)]
+    assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
 
 
 def test_native_raises(A):

@@ -68,7 +68,7 @@ def _report(A: Tensor) -> str:
         extras = ", warpgroups" * gpu.warpgroups
         runs = f"our kernels, on {gpu.multiprocessors} multiprocessors{extras}"
     elif cpu and A.is_cpu:
-        runs = f"eigh and Cholesky up to 32x32 in {8 * cpu.vector_bytes}-bit vectors; else ATen"
+        runs = f"our kernels up to 32x32, in {8 * cpu.vector_bytes}-bit vectors; above, mostly ATen"
     return (
         f"torch_fastlinalg {fl.__version__} on torch {torch.__version__}\n"
         f"built:   {_built()}\n"

@@ -11,7 +11,7 @@ from ._errors import refusal
 from ._ops import checks
 from ._ops.registry import runners
 from ._plan import Plan
-from ._plan.cpu import lanes_for
+from ._plan.cpu import cpu_kernels_for
 from ._plan.eigh import plan_cusolver_eigh
 from ._target import narrowed, report_obstacle, target_of
 from ._tensors import working_dtype
@@ -68,7 +68,7 @@ def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
             raise refusal("explain", f"{op_name} has no backend 'cusolver'")
         return Plan("cusolver", "", "cuSOLVER, through ATen", A.numel() * dtype.itemsize)
     runner, target = runners[op_name], target_of(A)
-    target = narrowed(target) if target else lanes_for(A) if runner.declaration.in_lanes else None
+    target = narrowed(target) if target else cpu_kernels_for(runner.declaration.cpu_limit, A)
     if not target:
         report_obstacle("explain", A.device, backend == "native")
         return Plan("aten", "", "LAPACK and BLAS, through ATen", capturable=False)

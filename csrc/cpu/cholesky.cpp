@@ -1,7 +1,6 @@
 // Cholesky with a matrix in each lane. It is left-looking, so an entry gets its updates as one sum.
 #include "cholesky/pivot.cuh"
-#include "cpu/cpu.h"
-#include "cpu/lanes.h"
+#include "cpu/group.h"
 
 namespace fl {
 namespace {
@@ -49,7 +48,7 @@ void factor_group(const CholeskyProblem& problem, Group<T> group, Across<T>* l) 
   const int n = problem.n;
   Lanes<Real<T>> jitter = 0, info;
   for (int attempt = 0;; ++attempt) {
-    group.load_lower(problem.a, n, l);
+    group.template load<Entries::kHermitian>(problem.a, n, n, l);
     info = factor(l, n, jitter);
     if (attempt == problem.jitter.retries || info.largest() == 0) break;
     for (int lane = 0; lane < group.kCount; ++lane) {
@@ -69,14 +68,9 @@ void factor_group(const CholeskyProblem& problem, Group<T> group, Across<T>* l) 
 }  // namespace
 
 template <>
-void cholesky_range<FL_VECTOR_BYTES>(const CholeskyProblem& problem, int64_t first, int64_t end,
-                                     void* scratch) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    in_groups<T>(first, end, [&](Group<T> group) {
-      factor_group(problem, group, static_cast<Across<T>*>(scratch));
-    });
-  });
+void cholesky_range<FL_VECTOR_BYTES>(const CholeskyProblem& problem, Range range) {
+  in_groups(problem.dtype, range,
+            [&](auto group, auto* scratch) { factor_group(problem, group, scratch); });
 }
 
 }  // namespace fl

@@ -1,24 +1,73 @@
-// The CPU's kernels. Up to n = 32, each lane of a vector register has a matrix of its own.
+// The CPU's kernels, for vector registers of kBytes.
 #pragma once
 
 #include "cholesky/cholesky.h"
-#include "core/eigh.h"
+#include "congruence/congruence.h"
+#include "qr/qr.h"
+#include "solve/solve.h"
+#include "svd/svd.h"
 
 namespace fl {
 
-constexpr int kLargestInLanes = 32;
+// The matrices that one call works on.
+struct Range {
+  int64_t first, end;
+  void* scratch;  // Aligned to two registers.
+};
 
-// For the matrices from `first` to `end`, in registers of kBytes. `scratch` is aligned to those,
-// and has room for 2 n² of them.
-template <int kBytes>
-void cholesky_range(const CholeskyProblem& problem, int64_t first, int64_t end, void* scratch);
-template <int kBytes>
-void eigh_range(const EighProblem& problem, Columns wanted, int64_t first, int64_t end,
-                void* scratch);
+// A = U H, with `info` as for the SVD. The results are dense and column-major.
+struct PolarProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices a;
+  void *u, *h;
+  bool special;  // Asks a real square A for det U = 1.
+  int* info;
+};
 
-// Gives the dense eigenvectors from `first` to `end` their signs, at any n. One that is not finite
-// sets its matrix's info.
+// out = A B, dense and column-major.
+struct PlainProduct {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns, depth;
+  Matrices a, b;
+  void* out;
+};
+
+// In these, each lane of a register has a matrix of its own. Their scratch holds kScratchSquares
+// squares of the longer side in each lane.
+constexpr int kLargestInLanes = 32, kScratchSquares = 3;
+
 template <int kBytes>
-void sign_range(const EighProblem& problem, int64_t first, int64_t end);
+void cholesky_range(const CholeskyProblem& problem, Range range);
+template <int kBytes>
+void eigh_range(const EighProblem& problem, Columns wanted, Range range);
+template <int kBytes>
+void qr_range(const QrProblem& problem, Range range);
+template <int kBytes>
+void svd_range(const SvdProblem& problem, Range range);
+template <int kBytes>
+void polar_range(const PolarProblem& problem, Range range);
+template <int kBytes>
+void solve_range(const SolveProblem& problem, Range range);
+template <int kBytes>
+void congruence_range(const FactorCongruence& problem, Range range);  // Not the Gaussian's.
+template <int kBytes>
+void product_range(const PlainProduct& problem, Range range);
+
+// The rest serve any n. This one's scratch holds kUpdatePanel columns, and the vectors.
+constexpr int kUpdatePanel = 16;
+
+template <int kBytes>
+void update_range(const UpdateProblem& problem, Range range);
+
+// The scratch holds a column.
+template <int kBytes>
+void pivoted_range(const PivotedProblem& problem, Range range);
+
+// Gives dense eigenvectors their signs. One that is not finite sets its matrix's info.
+template <int kBytes>
+void sign_range(const EighProblem& problem, Range range);
 
 }  // namespace fl

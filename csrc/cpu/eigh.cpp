@@ -5,22 +5,11 @@
 #include "core/householder.cuh"
 #include "core/phase.cuh"
 #include "core/ql_sweep.cuh"
-#include "cpu/cpu.h"
-#include "cpu/lanes.h"
+#include "cpu/columns.h"
+#include "cpu/group.h"
 
 namespace fl {
 namespace {
-
-// In pairs of pairs, since the roundings of many equal terms in a row all lean one way.
-template <class At>
-auto tree_sum(int first, int end, At at) -> decltype(at(0)) {
-  if (end - first > 4) {
-    const int middle = first + (end - first + 4) / 8 * 4;
-    return tree_sum(first, middle, at) + tree_sum(middle, end, at);
-  }
-  const auto term = [&](int i) { return first + i < end ? at(first + i) : decltype(at(0))(0); };
-  return (term(0) + term(1)) + (term(2) + term(3));
-}
 
 template <class T>
 class Eigensystems {
@@ -29,8 +18,8 @@ class Eigensystems {
   using R = Lanes<S>;
 
  public:
-  Eigensystems(const EighProblem& problem, Group<T> group, void* scratch)
-      : problem_(problem), group_(group), n_(problem.n), a_(static_cast<V*>(scratch)) {}
+  Eigensystems(const EighProblem& problem, Group<T> group, V* scratch)
+      : problem_(problem), group_(group), n_(problem.n), a_(scratch) {}
 
   void solve(Columns wanted) {
     load();
@@ -59,15 +48,12 @@ class Eigensystems {
   }
 
   void load() {
-    group_.load_lower(problem_.a, n_, a_);
-    R largest = 0, down = 0;
+    group_.template load<Entries::kHermitian>(problem_.a, n_, n_, a_);
+    R largest = 0;
     for_lower([&](V x) { largest = fmax(largest, magnitude(x)); });
-    for (int lane = 0; lane < R::kCount; ++lane) {
-      const Scaling<S> scaling(largest.at[lane]);
-      down.at[lane] = scaling.down, up_.at[lane] = scaling.up;
-    }
-    info_ = select(is_finite(largest), R(kSolved), R(kNotFinite));
-    for_lower([&](V& x) { x = select(is_finite(largest), x * down, V(0)); });
+    const LanesScaling<S> scaling(largest);
+    up_ = scaling.up, info_ = select(scaling.finite, R(kSolved), R(kNotFinite));
+    for_lower([&](V& x) { x = select(scaling.finite, x * scaling.down, V(0)); });
   }
 
   void reduce() {
@@ -169,7 +155,9 @@ class Eigensystems {
         ranks[j] = ranks[j] + select(i < j ? t_[i].d <= t_[j].d : t_[i].d < t_[j].d, R(1), R(0));
       }
       info_ = select(is_finite(t_[j].d * up_), info_, R(kInaccurate));
-      if (problem_.vectors) finish_vector(column(j));
+      if (!problem_.vectors) continue;
+      renormalize(column(j), n);
+      fix_phase<1>(n, [&](int i) -> V& { return column(j)[i]; });
     }
     for (int lane = 0; lane < group_.count; ++lane) {
       const int64_t index = group_.first + lane;
@@ -187,13 +175,6 @@ class Eigensystems {
           vector[i] = failed ? not_a_number<T>() : in_lane<T>(from[i], lane);
       }
     }
-  }
-
-  // Rounded rotations leave a drift in the length.
-  void finish_vector(V* vector) const {
-    const R excess = tree_sum(0, n_, [&](int i) { return squared(vector[i]); }) - 1;
-    for (int i = 0; i < n_; ++i) vector[i] = vector[i] - vector[i] * (excess * S(0.5));
-    fix_phase<1>(n_, [&](int i) -> V& { return vector[i]; });
   }
 };
 
@@ -219,21 +200,18 @@ bool fix_sign(T* vector, int n) {
 }  // namespace
 
 template <>
-void eigh_range<FL_VECTOR_BYTES>(const EighProblem& problem, Columns wanted, int64_t first,
-                                 int64_t end, void* scratch) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    in_groups<T>(first, end,
-                 [&](Group<T> group) { Eigensystems<T>(problem, group, scratch).solve(wanted); });
+void eigh_range<FL_VECTOR_BYTES>(const EighProblem& problem, Columns wanted, Range range) {
+  in_groups(problem.dtype, range, [&](auto group, auto* scratch) {
+    Eigensystems(problem, group, scratch).solve(wanted);
   });
 }
 
 template <>
-void sign_range<FL_VECTOR_BYTES>(const EighProblem& problem, int64_t first, int64_t end) {
+void sign_range<FL_VECTOR_BYTES>(const EighProblem& problem, Range range) {
   with_scalar(problem.dtype, [&](auto scalar) {
     const int n = problem.n;
     auto* vectors = static_cast<decltype(scalar)*>(problem.vectors);
-    for (int64_t j = first * n; j < end * n; ++j) {
+    for (int64_t j = range.first * n; j < range.end * n; ++j) {
       if (!fix_sign(vectors + j * n, n)) problem.info[j / n] = kInaccurate;
     }
   });

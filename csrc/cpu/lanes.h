@@ -24,6 +24,18 @@ struct Lanes {
   struct Mask {
     Bits at;
 
+    FL_DEVICE bool any() const {
+#if FL_VECTOR_BYTES == 64
+      return _mm512_test_epi32_mask(__m512i(at), __m512i(at));
+#elif defined(__AVX2__)
+      return !_mm256_testz_si256(__m256i(at), __m256i(at));
+#else
+      bool found = false;
+      for (int i = 0; i < kCount; ++i) found |= at[i] != 0;
+      return found;
+#endif
+    }
+
     friend FL_DEVICE Mask operator&(Mask a, Mask b) { return {a.at & b.at}; }
     friend FL_DEVICE Mask operator|(Mask a, Mask b) { return {a.at | b.at}; }
     friend FL_DEVICE Mask operator!(Mask a) { return {~a.at}; }
@@ -80,9 +92,10 @@ struct Lanes {
 #endif
 
   friend FL_DEVICE Lanes rough_reciprocal(Lanes a) { return 1 / a; }
-  friend FL_DEVICE Lanes rough_rsqrt(Lanes a) {
+  friend FL_DEVICE Lanes rough_rsqrt(Lanes a) { return 1 / sqrt(a); }
+  friend FL_DEVICE Lanes sqrt(Lanes a) {
     for (int i = 0; i < kCount; ++i) a.at[i] = std::sqrt(a.at[i]);
-    return 1 / a;
+    return a;
   }
 
   FL_DEVICE S largest() const {
@@ -106,43 +119,16 @@ FL_DEVICE T in_lane(const Across<T>& x, int lane) {
 }
 
 template <class T>
+FL_DEVICE Across<T> in_all(T x) {
+  return from_parts<Across<T>>(real(x), imag(x));
+}
+
+template <class T>
 FL_DEVICE void set_lane(Across<T>& x, int lane, T value) {
   if constexpr (kIsComplex<T>) {
     x.re.at[lane] = value.re, x.im.at[lane] = value.im;
   } else {
     x.at[lane] = value;
-  }
-}
-
-// The matrices that share the registers. Lanes beyond the batch repeat its last matrix.
-template <class T>
-struct Group {
-  static constexpr int kCount = Lanes<Real<T>>::kCount;
-  int64_t first;
-  int count;
-
-  FL_DEVICE int64_t index(int lane) const { return first + lesser(lane, count - 1); }
-
-  // Entry (i, j) of the lower triangles goes to out[j n + i].
-  FL_DEVICE void load_lower(const Matrices& batch, int n, Across<T>* out) const {
-    const T* matrices[kCount];
-    for (int lane = 0; lane < kCount; ++lane) matrices[lane] = Matrix<T>(batch, index(lane)).data;
-    for (int i = 0; i < n; ++i) {
-      for (int j = 0; j <= i; ++j) {
-        const int64_t offset = i * batch.row_stride + j * batch.column_stride;
-        Across<T>& x = out[j * n + i];
-        for (int lane = 0; lane < kCount; ++lane) set_lane(x, lane, matrices[lane][offset]);
-        x = i == j ? Across<T>(real(x)) : conj_if(batch.conjugate, x);
-      }
-    }
-  }
-};
-
-// Calls run(group) for the matrices from `first` to `end`.
-template <class T, class Run>
-FL_DEVICE void in_groups(int64_t first, int64_t end, Run run) {
-  for (; first < end; first += Group<T>::kCount) {
-    run(Group<T>{first, int(lesser<int64_t>(end - first, Group<T>::kCount))});
   }
 }
 

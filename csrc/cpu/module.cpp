@@ -1,5 +1,6 @@
 // The Python module of the CPU's kernels. Its programs take a number of threads for their stream.
 #include <atomic>
+#include <memory>
 #include <thread>
 
 #include "binding/program.h"
@@ -12,27 +13,26 @@ struct Vectorising {
   int64_t chunk;     // The matrices that are worth a thread's start.
 };
 FL_FIELDS(Vectorising, vector_bytes, chunk)
+FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
+FL_FIELDS(PlainProduct, dtype, batch, rows, columns, depth, a, b, out)
 
 namespace {
 
-struct alignas(64) Line {
-  char bytes[64];
-};
+constexpr int kPairBytes = 128;  // A complex number in each lane of the widest registers.
 
-// Calls body(bytes, first, end, scratch) for chunks of the batch, with the vector size as a
-// constant.
+// Calls body(bytes, range) for chunks of the batch, with the vector size as a constant.
 template <class Body>
-void in_chunks(int64_t batch, int scratch_vectors, Vectorising plan, Stream stream, Body body) {
+void in_chunks(int64_t batch, int64_t scratch_bytes, Vectorising plan, Stream stream, Body body) {
   if (stream == kRehearsal) return;
   const int64_t threads = lesser<int64_t>(reinterpret_cast<intptr_t>(stream), batch / plan.chunk);
-  std::vector<Line> scratch(greater<int64_t>(threads, 1) * scratch_vectors + 1);
+  const int64_t pitch = round_up(scratch_bytes, kPairBytes);
+  const std::unique_ptr<char[]> memory(new char[greater<int64_t>(threads, 1) * pitch + kPairBytes]);
+  char* scratch = memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % kPairBytes;
   std::atomic<int64_t> next = 0;
   const auto work = [&](int thread) {
     with_size<FL_VECTOR_SIZES>(plan.vector_bytes, [&](auto bytes) {
       for (int64_t first; (first = next.fetch_add(plan.chunk)) < batch;) {
-        Line* mine = scratch.data() + thread * scratch_vectors;
-        mine += reinterpret_cast<uintptr_t>(mine) / sizeof(Line) % 2;  // For pairs of vectors.
-        body(bytes, first, lesser(batch, first + plan.chunk), mine);
+        body(bytes, Range{first, lesser(batch, first + plan.chunk), scratch + thread * pitch});
       }
     });
   };
@@ -45,21 +45,68 @@ void in_chunks(int64_t batch, int scratch_vectors, Vectorising plan, Stream stre
   for (std::thread& helper : helpers) helper.join();
 }
 
+template <class Body>
+void in_lanes(int64_t batch, int side, Vectorising plan, Stream stream, Body body) {
+  require(side <= kLargestInLanes, "the matrices are too large for a lane each");
+  in_chunks(batch, kScratchSquares * side * side * kPairBytes, plan, stream, body);
+}
+
 void cholesky_in_lanes(const CholeskyProblem& problem, Vectorising plan, Stream stream) {
-  in_chunks(problem.batch, 2 * problem.n * problem.n, plan, stream,
-            [&](auto bytes, auto... range) { cholesky_range<bytes>(problem, range...); });
+  in_lanes(problem.batch, problem.n, plan, stream,
+           [&](auto bytes, Range range) { cholesky_range<bytes>(problem, range); });
 }
 
 void eigh_in_lanes(const EighProblem& problem, Columns wanted, Vectorising plan, Stream stream) {
-  require(problem.n <= kLargestInLanes, "the matrices are too large for a lane each");
-  in_chunks(problem.batch, 2 * problem.n * problem.n, plan, stream,
-            [&](auto bytes, auto... range) { eigh_range<bytes>(problem, wanted, range...); });
+  in_lanes(problem.batch, problem.n, plan, stream,
+           [&](auto bytes, Range range) { eigh_range<bytes>(problem, wanted, range); });
+}
+
+void qr_in_lanes(const QrProblem& problem, Vectorising plan, Stream stream) {
+  in_lanes(problem.batch, greater(problem.rows, problem.columns), plan, stream,
+           [&](auto bytes, Range range) { qr_range<bytes>(problem, range); });
+}
+
+void svd_in_lanes(const SvdProblem& problem, Vectorising plan, Stream stream) {
+  in_lanes(problem.batch, greater(problem.rows, problem.columns), plan, stream,
+           [&](auto bytes, Range range) { svd_range<bytes>(problem, range); });
+}
+
+void polar_in_lanes(const PolarProblem& problem, Vectorising plan, Stream stream) {
+  in_lanes(problem.batch, greater(problem.rows, problem.columns), plan, stream,
+           [&](auto bytes, Range range) { polar_range<bytes>(problem, range); });
+}
+
+void solve_in_lanes(const SolveProblem& problem, Vectorising plan, Stream stream) {
+  in_lanes(problem.batch, greater(problem.n, problem.systems), plan, stream,
+           [&](auto bytes, Range range) { solve_range<bytes>(problem, range); });
+}
+
+void congruence_in_lanes(const FactorCongruence& problem, Vectorising plan, Stream stream) {
+  require(problem.middle != FactorCongruence::Middle::kGaussian, "the CPU has no such kernel");
+  in_lanes(problem.batch, problem.n, plan, stream,
+           [&](auto bytes, Range range) { congruence_range<bytes>(problem, range); });
+}
+
+void product_in_lanes(const PlainProduct& problem, Vectorising plan, Stream stream) {
+  const int side = greater(greater(problem.rows, problem.columns), problem.depth);
+  in_lanes(problem.batch, side, plan, stream,
+           [&](auto bytes, Range range) { product_range<bytes>(problem, range); });
+}
+
+void update_by_columns(const UpdateProblem& problem, Vectorising plan, Stream stream) {
+  const int64_t entries = (int64_t(kUpdatePanel) + problem.vectors) * problem.n;
+  in_chunks(problem.batch, entries * size_of(problem.dtype), plan, stream,
+            [&](auto bytes, Range range) { update_range<bytes>(problem, range); });
+}
+
+void pivoted_by_columns(const PivotedProblem& problem, Vectorising plan, Stream stream) {
+  in_chunks(problem.batch, problem.n * size_of(problem.dtype), plan, stream,
+            [&](auto bytes, Range range) { pivoted_range<bytes>(problem, range); });
 }
 
 void fix_signs(const EighProblem& problem, Vectorising plan, Stream stream) {
-  in_chunks(problem.batch, 0, plan, stream, [&](auto bytes, int64_t first, int64_t end, void*) {
-    sign_range<bytes>(problem, first, end);
-  });
+  in_chunks(problem.batch, 0, plan, stream,
+            [&](auto bytes, Range range) { sign_range<bytes>(problem, range); });
 }
 
 }  // namespace
@@ -70,5 +117,13 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   auto program = define_program(module);
   FL_LAUNCHER(cholesky_in_lanes);
   FL_LAUNCHER(eigh_in_lanes);
+  FL_LAUNCHER(qr_in_lanes);
+  FL_LAUNCHER(svd_in_lanes);
+  FL_LAUNCHER(polar_in_lanes);
+  FL_LAUNCHER(solve_in_lanes);
+  FL_LAUNCHER(congruence_in_lanes);
+  FL_LAUNCHER(product_in_lanes);
+  FL_LAUNCHER(update_by_columns);
+  FL_LAUNCHER(pivoted_by_columns);
   FL_LAUNCHER(fix_signs);
 }

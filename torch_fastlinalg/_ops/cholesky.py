@@ -9,6 +9,7 @@ from torch import Tensor
 from .._backends import aten
 from .._backends.native import cholesky as native
 from .._errors import refusal
+from .._plan import SMALL
 from .._tensors import (
     Layout,
     column_major,
@@ -158,7 +159,7 @@ cholesky = define(
     native.cholesky,
     aten.cholesky,
     Cholesky,
-    in_lanes=True,
+    cpu_limit=SMALL,
     verdict=lambda results, *_: checks.raise_if_failed("cholesky", results[1], _cause),
 )
 cholesky_ex = define(
@@ -168,7 +169,7 @@ cholesky_ex = define(
     native.cholesky,
     aten.cholesky,
     Cholesky,
-    in_lanes=True,
+    cpu_limit=SMALL,
     verdict=_verdict_if_asked,
     replaces=Replacement("linalg_cholesky_ex", _for_torch),
 )
@@ -179,7 +180,7 @@ cholesky_jittered = define(
     native.cholesky_jittered,
     aten.cholesky_jittered,
     CholeskyJittered,
-    in_lanes=True,
+    cpu_limit=SMALL,
 )
 backward = define(
     "_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor",
@@ -187,4 +188,5 @@ backward = define(
     native.cholesky_backward,
     formula=_gradient,
     fused=True,
+    cpu_limit=SMALL,
 )

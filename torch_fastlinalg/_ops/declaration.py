@@ -44,8 +44,8 @@ class Declaration:
     # Says for which arguments the formula gives the derivatives, although there is a `derivative`.
     by_formula: Callable[..., bool] | None = None
     replaces: Replacement | None = None
-    # Whether `native` can also record the CPU's kernels for small matrices.
-    in_lanes: bool = False
+    # The longest side of an operand for which `native` can also record the CPU's kernels.
+    cpu_limit: int = 0
 
     @property
     def name(self) -> str:

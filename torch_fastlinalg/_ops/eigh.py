@@ -11,6 +11,7 @@ from .._backends import aten_eigh
 from .._backends.native import eigh as native
 from .._backends.native import spectral as native_spectral
 from .._errors import refusal, renamed
+from .._plan import SMALL
 from .._tensors import (
     Layout,
     column_major,
@@ -158,7 +159,7 @@ def _define(op: str, more: str, returns: str, **members: Any) -> Any:
         partial(aten_eigh.eigh, op),
         verdict=None if op.endswith("_ex") else partial(_verdict, op),
         formula=partial(_from_all_pairs, op),
-        in_lanes=True,
+        cpu_limit=SMALL,
         **members,
     )
 

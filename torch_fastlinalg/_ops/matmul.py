@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from .._backends import aten
 from .._backends.native import product as native
 from .._errors import refusal
+from .._plan import SMALL
 from .._tensors import Layout, column_major, contiguous, succeeded, working_dtype
 from . import checks
 from .autograd import Derivative, save
@@ -80,6 +81,7 @@ matmul = define(
     native.matmul,
     aten.matmul,
     Matmul,
+    cpu_limit=SMALL,
 )
 _backward = define(
     "_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B)"

@@ -125,6 +125,7 @@ cholesky_update = define(
     aten_partial.cholesky_update,
     CholeskyUpdate,
     deciding=1,
+    cpu_limit=checks.LIMIT,
 )
 cholesky_pivoted = define(
     "cholesky_pivoted(Tensor A, int? max_rank=None, float? tol=None)"
@@ -133,4 +134,5 @@ cholesky_pivoted = define(
     native.cholesky_pivoted,
     aten_partial.cholesky_pivoted,
     CholeskyPivoted,
+    cpu_limit=checks.LIMIT,
 )

@@ -12,6 +12,7 @@ from torch import Tensor
 from .._backends import aten_qr
 from .._backends.native import svd as native
 from .._errors import refusal
+from .._plan import SMALL
 from .._tensors import (
     Layout,
     column_major,
@@ -115,6 +116,7 @@ polar = define(
     native.polar,
     aten_qr.polar,
     Polar,
+    cpu_limit=SMALL,
 )
 _lyapunov = define(
     "_lyapunov(Tensor H, Tensor X) -> Tensor",

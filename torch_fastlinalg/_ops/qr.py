@@ -12,6 +12,7 @@ from torch import Tensor
 
 from .._backends import aten_qr
 from .._backends.native import qr as native
+from .._plan import SMALL
 from .._plan.override import torch_finds_qr_faster
 from .._tensors import (
     Layout,
@@ -109,8 +110,14 @@ qr = define(
     aten_qr.qr,
     Qr,
     bases=(0,),
+    cpu_limit=SMALL,
     replaces=Replacement("linalg_qr", _for_torch),
 )
 geqrf = define(
-    "geqrf(Tensor A) -> (Tensor a, Tensor tau)", _packed_layouts, native.geqrf, aten_qr.geqrf, Geqrf
+    "geqrf(Tensor A) -> (Tensor a, Tensor tau)",
+    _packed_layouts,
+    native.geqrf,
+    aten_qr.geqrf,
+    Geqrf,
+    cpu_limit=SMALL,
 )

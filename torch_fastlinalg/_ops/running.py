@@ -1,5 +1,6 @@
 """Runs an op on real tensors. Checks and planning happen once for each signature of a call."""
 
+import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -7,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
+from .._backends.native.folding import distinct
 from .._backends.native.recorder import Recorder
 from .._backends.native.view import View
-from .._plan.cpu import lanes_for
+from .._plan.cpu import cpu_kernels_for
 from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
-from .._tensors import WITHOUT_DOUBLES, WORKING_DTYPES, Layout, diagonal, promoted
+from .._tensors import WITHOUT_DOUBLES, WORKING_DTYPES, Layout, column_major, diagonal, promoted
 from .declaration import Declaration
 
 Run = Callable[..., Any]
@@ -68,10 +70,8 @@ class Runner:
         if any(x.numel() == 0 for x in tensors[: declaration.deciding]):
             return lambda *given: self._of_nothing(layouts, given[0])
         target = target_of(tensors[0])
-        if not target and declaration.in_lanes and (target := lanes_for(tensors[0])):
-            A = tensors[0]
-            if not View(0, A.shape, A.stride(), A.dtype).as_batch():
-                return lambda A, *options: self(A.contiguous(), *options)
+        if not target and (cpu := cpu_kernels_for(declaration.cpu_limit, *tensors)):
+            return self._on_the_cpu(cpu, layouts, arguments)
         if declaration.native and "cusolver" not in arguments[count:]:
             if not target:
                 report_obstacle(declaration.name, tensors[0].device, "native" in arguments[count:])
@@ -88,6 +88,25 @@ class Runner:
             if results[i].numel():
                 diagonal(results[i]).fill_(1)
         return self.returned(results)
+
+    def _on_the_cpu(self, cpu: Target, layouts: tuple[Any, ...], arguments: tuple[Any, ...]) -> Run:
+        """Its kernels copy no operand, so each must have the whole batch in one stride."""
+        count = self.tensors
+        batch = torch.broadcast_shapes(*(x.shape[:-2] for x in arguments[:count]))
+        views = [View(0, x.shape, x.stride(), x.dtype).over(batch) for x in arguments[:count]]
+        loose = [view for view in views if not view.as_batch()]
+        if not loose:
+            return self._native(layouts, self.record(cpu, arguments))
+        largest = max(math.prod(layout.shape) for layout in layouts if layout)
+        if any(view.numel() > max(distinct(view).numel(), largest) for view in loose):
+            return self._through_aten(layouts)  # Which does not expand a shared operand.
+        return lambda *given: self(
+            *(
+                column_major(view.shape, x.dtype).new(x).copy_(x.detach()) if view in loose else x
+                for view, x in zip(views, given, strict=False)
+            ),
+            *given[count:],
+        )
 
     def _by_stream(self, target: Target, layouts: tuple[Layout | None, ...]) -> Run:
         runs: dict[int, Run] = {}

@@ -11,6 +11,7 @@ from torch import Tensor
 from .._backends import aten
 from .._backends.native import inverse as native_inverse
 from .._backends.native import solve as native
+from .._plan import SMALL
 from .._plan.override import torch_solves_faster
 from .._tensors import Layout, column_major, identity_like, succeeded, triangle, working_dtype
 from . import checks
@@ -163,6 +164,7 @@ solve_triangular = define(
     native.solve_triangular,
     aten.solve_triangular,
     SolveTriangular,
+    cpu_limit=SMALL,
     replaces=Replacement("linalg_solve_triangular", _triangular_for_torch, 2),
 )
 cholesky_solve = define(
@@ -171,6 +173,7 @@ cholesky_solve = define(
     native.cholesky_solve,
     aten.cholesky_solve,
     CholeskySolve,
+    cpu_limit=SMALL,
     replaces=Replacement("cholesky_solve", _solve_for_torch, 2, with_derivative=False),
 )
 cholesky_inverse = define(
@@ -179,6 +182,7 @@ cholesky_inverse = define(
     native_inverse.cholesky_inverse,
     aten.cholesky_inverse,
     CholeskyInverse,
+    cpu_limit=SMALL,
     replaces=Replacement("cholesky_inverse", _inverse_for_torch, with_derivative=False),
 )
 triangular_backward = define(

@@ -13,6 +13,7 @@ from torch import Tensor
 from .._backends import aten_qr
 from .._backends.native import svd as native
 from .._errors import renamed
+from .._plan import SMALL
 from .._tensors import (
     Layout,
     column_major,
@@ -124,6 +125,7 @@ def _define(op: str, returns: str, **members: Any) -> Any:
         aten_qr.svd,
         Svd,
         bases=(0, 2),
+        cpu_limit=SMALL,
         **members,
     )
 
@@ -139,6 +141,7 @@ def _define_values(op: str, whole: Any, **members: Any) -> Any:
         native.svdvals,
         aten_qr.svdvals,
         formula=from_whole,
+        cpu_limit=SMALL,
         **members,
     )
 

@@ -17,7 +17,7 @@ def factor(r: Recorder, A: View, L: View, info: View, upper: bool = False, **ret
         A, L = r.flat(A.mH if upper else A), r.flat(L.mH if upper else L)
         batch, n, _ = A.shape
         if r.target.vector_bytes:
-            plan = plan_lanes("cholesky_in_lanes", n, r.target)
+            plan = plan_lanes("cholesky", n, n, r.target)
         else:
             plan = plan_cholesky(A.dtype, batch, n, r.gpu)
         r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, factor=L, info=info.address, **retries)

@@ -42,4 +42,4 @@ def eigh(r: Recorder, results: list[View], A: View, UPLO: str, *options: Any) ->
     A, n = r.flat(A), A.shape[-1]
     problem = {"dtype": A.dtype, "batch": A.shape[0], "n": n, "first": first, "width": w.shape[-1]}
     outputs = {"values": w.address, "vectors": V and V.address, "info": info.address}
-    r.launch(plan_lanes("eigh_in_lanes", n, r.target), a=A, **problem, **outputs)
+    r.launch(plan_lanes("eigh", n, n, r.target), a=A, **problem, **outputs)

@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import Any
 
 from ..._plan import SMALL
+from ..._plan.cpu import plan_lanes
 from ..._plan.solve import SMALL_CONGRUENCE, TILES, inverse_leaf
 from .product import Part, Result, product
 from .recorder import Recorder
@@ -22,8 +23,10 @@ class Middle(IntEnum):
 def small_congruence(r: Recorder, middle: Middle, L: View, out: View, **fields: Any) -> None:
     fields = {k: r.flat(v) if isinstance(v, View) else v for k, v in fields.items()}
     L = r.flat(L)
-    shape = {"dtype": L.dtype, "batch": L.shape[0], "n": L.shape[-1]}
-    r.launch(SMALL_CONGRUENCE, middle=middle, factor=L, out=out.address, **shape, **fields)
+    batch, n, _ = L.shape
+    shape = {"dtype": L.dtype, "batch": batch, "n": n}
+    plan = plan_lanes("congruence", n, n, r.target) if r.target.vector_bytes else SMALL_CONGRUENCE
+    r.launch(plan, middle=middle, factor=L, out=out.address, **shape, **fields)
 
 
 def _diagonal_blocks(M: View, size: int) -> list[View]:

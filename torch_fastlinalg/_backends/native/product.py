@@ -4,6 +4,7 @@ from enum import IntEnum
 from typing import Any
 
 from ..._plan import plan_product
+from ..._plan.cpu import plan_lanes
 from .folding import Fold, distinct
 from .recorder import Recorder
 from .view import View
@@ -69,7 +70,11 @@ def matmul(r: Recorder, results: list[View], A: View, B: View, *_: bool) -> None
     A, B = distinct(A), distinct(B)
     if out.strides[-2] != 1:
         A, B, out = B.mT, A.mT, out.mT
-    if not (_shared_product(r, A, B, out) or _shared_product(r, B.mT, A.mT, out.mT)):
+    if r.target.vector_bytes:
+        a, b, out = (r.flat(view.over(out.batch)) for view in (A, B, out))
+        plan = plan_lanes("product", *out.shape[1:], r.target)
+        r.launch(plan, **out.as_problem(), depth=a.shape[-1], a=a, b=b, out=out.address)
+    elif not (_shared_product(r, A, B, out) or _shared_product(r, B.mT, A.mT, out.mT)):
         product(r, A, B, out)
 
 

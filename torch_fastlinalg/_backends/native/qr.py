@@ -1,5 +1,6 @@
 """The QR factorisation."""
 
+from ..._plan.cpu import plan_lanes
 from ..._plan.qr import plan_qr
 from .recorder import Recorder
 from .view import View
@@ -10,8 +11,12 @@ def factor(r: Recorder, A: View, R: View, Q: View | None = None, taus: View | No
     with r.scope():
         A = r.flat(A)
         (batch, rows, columns), q_columns = A.shape, Q.shape[-1] if Q else 0
+        if r.target.vector_bytes:
+            plan = plan_lanes("qr", rows, columns, r.target)
+        else:
+            plan = plan_qr(A.dtype, batch, rows, columns, q_columns, r.gpu)
         r.launch(
-            plan_qr(A.dtype, batch, rows, columns, q_columns, r.gpu),
+            plan,
             **A.as_problem(),
             a=A,
             r=R.address,

@@ -1,6 +1,7 @@
 """The triangular solves, and their gradients."""
 
 from ..._plan import plan_solve
+from ..._plan.cpu import plan_lanes
 from ..._plan.solve import is_thin, is_worth_gathering
 from .folding import Fold, distinct
 from .product import Part, Result, product, summed_product
@@ -13,7 +14,11 @@ _MOST_FOLDED_SYSTEMS = 2**30
 def _launch(r: Recorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
     batch, n, systems = X.shape
     shape = {"batch": batch, "n": n, "systems": systems}
-    r.launch(plan_solve(batch, n, systems), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options)
+    if r.target.vector_bytes:
+        plan = plan_lanes("solve", n, max(n, systems), r.target)
+    else:
+        plan = plan_solve(batch, n, systems)
+    r.launch(plan, dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options)
 
 
 def substitute(r: Recorder, T: View, B: View, X: View, **options: bool) -> None:
@@ -22,7 +27,9 @@ def substitute(r: Recorder, T: View, B: View, X: View, **options: bool) -> None:
     fold = Fold(r, X.batch, T.batch)
     direct = [view.over(X.batch).as_batch() for view in (T, B, X)]
     free = fold.in_place(B) and fold.in_place(X)
-    gather = fold.count > 1 and (free or is_worth_gathering(n, systems))
+    gather = (
+        fold.count > 1 and (free or is_worth_gathering(n, systems)) and not r.target.vector_bytes
+    )
     with r.scope():
         if (all(direct) and not gather) or fold.count * systems > _MOST_FOLDED_SYSTEMS:
             T, B, X = (r.flat(view.over(X.batch)) for view in (T, B, X))

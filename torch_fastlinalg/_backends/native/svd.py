@@ -7,6 +7,7 @@ R to the same accuracy, and its Q is a whole basis of left vectors at any rank.
 
 import torch
 
+from ..._plan.cpu import plan_lanes
 from ..._plan.qr import SVD_BY_GRAM, SVD_THREAD, plan_svd
 from ..._tensors import column_major, contiguous
 from . import qr
@@ -63,6 +64,8 @@ def _decompose(
     batch, rows, columns = A.shape
     vectors = {"u": U and U.address, "vh": Vh and Vh.address, "full": full}
     problem = {**A.as_problem(), **vectors, "a": A, "values": S.address, "info": info.address}
+    if r.target.vector_bytes:
+        return r.launch(plan_lanes("svd", rows, columns, r.target), **problem)
     plan = plan_svd(A.dtype, rows, columns, r.gpu)
     if plan is SVD_THREAD:
         return r.launch(plan, **problem)
@@ -102,6 +105,10 @@ def polar(r: Recorder, results: list[View], A: View, special: bool) -> None:
     """With A = W S Vᴴ: U = W Vᴴ and H = V S Vᴴ."""
     U, H, info = results
     (rows, columns), n = A.shape[-2:], min(A.shape[-2:])
+    if r.target.vector_bytes:
+        A, plan = r.flat(A), plan_lanes("polar", rows, columns, r.target)
+        outputs = {"u": U.address, "h": H.address, "info": info.address}
+        return r.launch(plan, **A.as_problem(), a=A, special=special, **outputs)
     W = r.matrices((*A.batch, rows, n), A.dtype)
     Vh = r.matrices((*A.batch, columns, n), A.dtype).mT
     S = r.temporary(contiguous((*A.batch, n), A.dtype.to_real()))
