@@ -122,19 +122,25 @@ class Runner:
     def _native(self, layouts: tuple[Layout | None, ...], r: Recorder) -> Run:
         launch, count, verdict = r.program.run, self.tensors, self.declaration.verdict
         _, _, index, current_device, current_stream, allocate, _ = r.target
-        room, returned = (r.workspace_bytes,), self.returned
+        room, returns = ((r.workspace_bytes,), (1,), torch.uint8), self.returns
+        needs_room, plain_layouts = r.workspace_bytes > 0, [x and tuple(x) for x in layouts]
 
+        # This is much of a small call's time, so it has no comprehension and calls no helper.
         def run(*arguments: Any) -> Any:
             if current_device() != index:
                 with torch.cuda.device(index):
                     return run(*arguments)
-            results = [layout and allocate(*layout) for layout in layouts]
-            workspace = allocate(room, (1,), torch.uint8) if room[0] else None
-            buffers = (workspace, *arguments[:count], *results)
-            launch(current_stream(index), [0 if x is None else x.data_ptr() for x in buffers])
+            results: Any = ()
+            for layout in plain_layouts:
+                results += (layout and allocate(*layout),)
+            buffers = (allocate(*room) if needs_room else None, *arguments[:count], *results)
+            addresses = []
+            for x in buffers:
+                addresses.append(0 if x is None else x.data_ptr())
+            launch(current_stream(index), addresses)
             if verdict:
                 verdict(results, *arguments)
-            return returned(results)
+            return results[0] if returns == 1 else results[:returns]
 
         return run
 
