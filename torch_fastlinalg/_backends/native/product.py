@@ -72,7 +72,7 @@ def matmul(r: Recorder, results: list[View], A: View, B: View, *_: bool) -> None
         A, B, out = B.mT, A.mT, out.mT
     if r.target.vector_bytes:
         a, b, out = (r.flat(view.over(out.batch)) for view in (A, B, out))
-        plan = plan_lanes("product", *out.shape[1:], r.target)
+        plan = plan_lanes("product", out.shape[1], out.shape[2], r.target)
         r.launch(plan, **out.as_problem(), depth=a.shape[-1], a=a, b=b, out=out.address)
     elif not (_shared_product(r, A, B, out) or _shared_product(r, B.mT, A.mT, out.mT)):
         product(r, A, B, out)
