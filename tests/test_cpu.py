@@ -1,11 +1,12 @@
 """The CPU's kernels in each instruction set and on several threads, and LAPACK above their sizes."""
 
+import itertools
 from unittest import mock
 
 import pytest
 import torch
 from draws import CASES, Draw, pivoted, update
-from support import DTYPES, assert_same, every_rectangle, name
+from support import DTYPES, assert_same, every_rectangle, layouts, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._ops.registry import forget_plans
@@ -45,6 +46,14 @@ def test_gradients_inverses_and_products_in_lanes(vector_bytes, make, dtype):
     for n in (1, 3, 14, 32):
         contest = make(families.make("wishart", 19, n, dtype) + torch.eye(n), 2)
         assert contest.error(contest.ours()) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_each_shape_and_layout_reaches_the_lanes_whole(vector_bytes, dtype):
+    for rows, columns in itertools.product((1, 2, 3, 4, 5, 8, 17), repeat=2):
+        A, identity = torch.randn(19, rows, columns, dtype=dtype), torch.eye(columns, dtype=dtype)
+        for view in (A, *layouts(A)):
+            assert torch.equal(fl.matmul(view, identity), A), (rows, columns, view.stride())
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)

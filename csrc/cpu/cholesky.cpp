@@ -31,19 +31,6 @@ Real<V> factor(V* l, int n, Real<V> jitter) {
 }
 
 template <class T>
-void store(const Across<T>* l, Group<T> group, int n, const Matrices& factors) {
-  T* out = Matrix<T>(factors, group.first).data;
-  std::memset(static_cast<void*>(out), 0, group.count * n * n * sizeof(T));
-  for (int j = 0; j < n; ++j) {
-    for (int i = j; i < n; ++i) {
-      const Across<T> x = conj_if(factors.conjugate, l[j * n + i]);
-      T* entry = out + i * factors.row_stride + j * factors.column_stride;
-      for (int lane = 0; lane < group.count; ++lane) entry[lane * n * n] = in_lane<T>(x, lane);
-    }
-  }
-}
-
-template <class T>
 void factor_group(const CholeskyProblem& problem, Group<T> group, Across<T>* l) {
   const int n = problem.n;
   Lanes<Real<T>> jitter = 0, info;
@@ -57,7 +44,10 @@ void factor_group(const CholeskyProblem& problem, Group<T> group, Across<T>* l) 
       jitter.at[lane] = next_jitter(problem.jitter, a, n, attempt, jitter.at[lane]);
     }
   }
-  store(l, group, n, problem.factor);
+  for (int j = 1; j < n; ++j) {
+    for (int i = 0; i < j; ++i) l[j * n + i] = Across<T>(0);
+  }
+  group.store(l, n, n, problem.factor);
   for (int lane = 0; lane < group.count; ++lane) {
     report<Real<T>>(problem, group.first + lane, info.at[lane], jitter.at[lane]);
     T* out = Matrix<T>(problem.factor, group.first + lane).data;

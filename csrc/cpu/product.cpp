@@ -1,20 +1,34 @@
 // Products with a pair of matrices in each lane.
-#include "cpu/columns.h"
 #include "cpu/group.h"
 
 namespace fl {
 namespace {
 
+// Sums are kept in blocks that fill half of the registers. One at an edge repeats its last line.
 template <class T>
-void multiply_group(const PlainProduct& problem, Group<T> group, Across<T>* adjoint) {
+void multiply_group(const PlainProduct& problem, Group<T> group, Across<T>* a) {
+  using V = Across<T>;
+  constexpr int kRows = kIsComplex<T> ? 2 : 4, kColumns = FL_VECTOR_BYTES == 64 ? 4 : 2;
   const int rows = problem.rows, columns = problem.columns, depth = problem.depth;
-  Across<T>* const b = adjoint + depth * rows;
-  Across<T>* const out = b + depth * columns;
-  group.load(problem.a.adjoint(), depth, rows, adjoint);
+  V *const b = a + rows * depth, *const out = b + depth * columns;
+  group.load(problem.a, rows, depth, a);
   group.load(problem.b, depth, columns, b);
-  for (int j = 0; j < columns; ++j) {
-    for (int i = 0; i < rows; ++i) {
-      out[j * rows + i] = inner_product(adjoint + i * depth, b + j * depth, 0, depth);
+  for (int j = 0; j < columns; j += kColumns) {
+    for (int i = 0; i < rows; i += kRows) {
+      const auto for_block = [&](auto visit) {
+#pragma GCC unroll 16
+        for (int e = 0; e < kRows * kColumns; ++e) {
+          visit(e, lesser(i + e % kRows, rows - 1), lesser(j + e / kRows, columns - 1));
+        }
+      };
+      V sums[kRows * kColumns];
+      for_block([&](int e, int, int) { sums[e] = V(0); });
+      for (int k = 0; k < depth; ++k) {
+        for_block([&](int e, int row, int column) {
+          sums[e] = add_product(sums[e], a[k * rows + row], b[column * depth + k]);
+        });
+      }
+      for_block([&](int e, int row, int column) { out[column * rows + row] = sums[e]; });
     }
   }
   group.store(out, rows * columns, problem.out);
