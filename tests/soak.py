@@ -1,4 +1,4 @@
-"""Holds seeded random problems to the accuracy gates, on the GPU, for a given time."""
+"""Holds seeded random problems to the accuracy gates, for a given time."""
 
 import argparse
 import itertools
@@ -17,12 +17,11 @@ ROTATION += [draws.eigh, draws.eigh, draws.cholesky, draws.eigvalsh, draws.polar
 
 def work(options, worker):
     torch.set_num_threads(1)
+    device, entries = ("cpu", 2**15) if options.cpu else ("cuda", 2**22)
     counts, worst, deadline = Counter(), Counter(), time.monotonic() + options.seconds
     for seed in itertools.count(options.seed + worker, options.workers):
-        case, draw = (
-            ROTATION[seed % len(ROTATION)],
-            draws.Draw(seed, "cuda", options.largest, 2**22),
-        )
+        case = ROTATION[seed % len(ROTATION)]
+        draw = draws.Draw(seed, device, options.largest, entries)
         error, name = case(draw), case.__name__
         if not error <= 1:
             print(f"MISS: seed {seed}, {name} {draw}: {error:.2f} times the gate", flush=True)
@@ -40,9 +39,10 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="of the first case")
     parser.add_argument("--largest", type=int, default=1200, help="the largest n")
     parser.add_argument("--workers", type=int, default=4, help="processes that share the GPU")
+    parser.add_argument("--cpu", action="store_true", help="in place of the GPU")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("the soak needs a CUDA GPU")
+    if not (options.cpu or torch.cuda.is_available()):
+        parser.error("the soak needs a CUDA GPU, or --cpu")
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         results = pool.starmap(work, [(options, worker) for worker in range(options.workers)])
     counts = sum((counts for counts, _ in results), Counter())

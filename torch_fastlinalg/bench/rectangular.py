@@ -12,8 +12,9 @@ from .contest import Contest, Peer, looping
 
 
 def _qr(A: Tensor, _: int) -> Contest:
-    # torch forms Q matrix by matrix at every size.
-    peer = looping(torch.linalg.qr, A, 4 if max(A.shape[-2:]) > 256 else 256)
+    # On CUDA, torch forms Q matrix by matrix at every size.
+    most = len(A) if A.is_cpu else 4 if max(A.shape[-2:]) > 256 else 256
+    peer = looping(torch.linalg.qr, A, most)
     return Contest(lambda: fl.qr(A), lambda r: gates.qr(A, *r), {"torch": peer})
 
 

@@ -103,3 +103,14 @@ SUITES["more"] = [
         for batch, n in ((4096, 32), (64, 512), (1, 4096))
     ),
 ]
+SUITES["cpu-sweep"] = [
+    Row(op, "float32", batch, n, family, eager=True, device="cpu")
+    for family, ops in (
+        ("random", "eigh_ex"),
+        ("gaussian", "qr svd polar"),
+        ("wishart", "cholesky cholesky_update cholesky_pivoted cholesky_solve cholesky_inverse"),
+        ("wishart", "matmul cholesky+backward gaussian+backward solve+backward"),
+    )
+    for op in ops.split()
+    for batch, n in ((20000, 3), (4000, 8), (512, 32), (16, 128), (1, 8), (1, 32))
+]
