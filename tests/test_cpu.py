@@ -71,6 +71,21 @@ def test_every_family_above_the_lanes(n, dtype):
     assert gates.eigh(A, *fl.eigh(A)) <= 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
+@pytest.mark.parametrize("shape", [(5, 200, 200), (5, 40, 2000)], ids=str)
+def test_rectangles_of_equal_entries_above_the_lanes(shape, dtype):
+    A = families.rectangular("constant", shape, dtype) * (1 + torch.rand(5, 1, 1))
+    A[0], A[1] = torch.randn_like(A[0]), A[1] + torch.eye(*shape[1:])
+    assert gates.qr(A, *fl.qr(A)) <= 1
+    assert gates.svd(A, *fl.svd(A, False)) <= 1 and gates.svdvals(A, fl.svdvals(A)) <= 1
+    assert_same(tuple(fl.svd(A[1], False)), tuple(x[1] for x in fl.svd(A, False)))
+
+
+def test_eigenvalues_of_equal_entries_above_the_lanes():
+    A = families.make("complete-graph", 1, 1000, torch.complex128) * 1.7
+    assert gates.eigvalsh(A, fl.eigvalsh(A)) <= 1
+
+
 @pytest.mark.parametrize(
     "function",
     [fl.eigh_ex, fl.cholesky_jittered, fl.cholesky_pivoted, fl.qr, fl.svd_ex, fl.polar]

@@ -9,8 +9,8 @@ from torch import Tensor
 from .._plan.cpu import plan_signs
 from .._plan.plan import DTYPE_CODES
 from .._target import Target, cpu_target
-from .._tensors import diagonal, subset_range, widened
-from . import cusolver, scaled
+from .._tensors import subset_range, widened
+from . import cusolver, equal_entries, scaled
 from .aten import stock_kernels
 
 
@@ -20,13 +20,13 @@ def _solver(A: Tensor, vectors: bool) -> tuple[Tensor, Tensor | None, Tensor]:
     On many equal entries it also loses orthogonality, which in double a Newton step restores.
     """
     if not vectors:
+        if (needy := equal_entries.in_double(A)) is not None:
+            equal_entries.stir_both_sides(A, needy)
         values = torch.ops.aten.linalg_eigvalsh(widened(A))
         return values, None, values[..., 0].isnan()
     values, V = torch.ops.aten.linalg_eigh(widened(A))
     if V.dtype is A.dtype:
-        excess = V.mH @ V
-        diagonal(excess).sub_(1)
-        V = V.sub_(V @ excess, alpha=0.5)
+        V = equal_entries.straightened(V)
     return values, V, ~V.sum((-2, -1)).isfinite()
 
 
@@ -34,16 +34,10 @@ def _carefully(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
     scaled.eigh(lambda A: _solver(A, V is not None), A, w, V, info)
 
 
-def _is_awkward(lower: Tensor) -> Tensor:
-    """Whether a matrix is not finite, or has many equal entries in its last row or first column."""
-    edges = torch.stack([lower[:, -1], lower[:, :, 0]], 1).abs().sort().values
-    repeats = (edges.diff() == 0).sum(-1).amax(-1)
-    return (4 * repeats >= lower.shape[-1]) | ~lower.sum((-2, -1)).isfinite()
-
-
 def _directly(cpu: Target, A: Tensor, w: Tensor, V: Tensor, info: Tensor) -> None:
     """LAPACK in the matrices' own precision, and in place. Sets `info` for those that need care."""
-    awkward = _is_awkward(V.copy_(A).tril_())
+    V.copy_(A).tril_()
+    awkward = equal_entries.has_many(V, zeros_too=True) | ~V.sum((-2, -1)).isfinite()
     info.copy_(awkward)
     if awkward.all():
         return

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._tensors import diagonal, hermitian_from_lower, widened
-from . import scaled
+from . import equal_entries, scaled
 from .aten import stock_kernels
 
 # LAPACK's SVD stops at an error of up to 90 roundings, which misses the gate for small matrices.
@@ -18,7 +18,10 @@ _DILATED = 16
 
 @stock_kernels()
 def qr(results: list[Tensor], A: Tensor, mode: str) -> None:
-    for result, value in zip(results, torch.ops.aten.linalg_qr(widened(A), mode), strict=True):
+    Q, R = torch.ops.aten.linalg_qr(widened(A), mode)
+    if mode != "r" and (needy := equal_entries.in_double(A)) is not None:
+        Q[needy] = equal_entries.straightened(Q[needy])
+    for result, value in zip(results, (Q, R), strict=True):
         if result.numel():
             result.copy_(value)
 
@@ -43,6 +46,17 @@ def _by_dilation(A: Tensor, full: bool) -> tuple[Tensor, Tensor, Tensor]:
     return U, w.clamp(max=0).abs(), V.mH
 
 
+def _by_lapack(A: Tensor, full: bool, vectors: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """Overwrites A."""
+    if (needy := equal_entries.in_double(A)) is None:
+        return torch.ops.aten._linalg_svd(widened(A), full, vectors)
+    equal_entries.stir_both_sides(A, needy)
+    U, S, Vh = torch.ops.aten._linalg_svd(A, full, vectors)
+    for basis in (U, Vh.mT) if vectors else ():
+        basis[needy] = equal_entries.stirred(basis[needy])
+    return U, S, Vh
+
+
 @stock_kernels()
 def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
     U, S, Vh, info = results
@@ -51,7 +65,7 @@ def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
     if A.dtype is widened(A[..., :0]).dtype and min(A.shape[-2:]) <= _DILATED and U is not None:
         left, values, right = _by_dilation(A, full_matrices)
     else:
-        left, values, right = torch.ops.aten._linalg_svd(widened(A), full_matrices, U is not None)
+        left, values, right = _by_lapack(A, full_matrices, U is not None)
     S.copy_(values * power_of_two[..., None])
     if U is not None:
         n = S.shape[-1]
