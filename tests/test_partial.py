@@ -91,6 +91,16 @@ def test_an_update_broadcasts_and_takes_any_layout(device):
     assert_same(fl.cholesky_update(L, V[..., :0]).L, L)
 
 
+@pytest.mark.parametrize("downdate", [False, True])
+@pytest.mark.parametrize("n", [4, 40])
+def test_an_update_without_vectors_still_reports_nan(device, n, downdate):
+    L, V = factor_and_vectors(3, n, 1, torch.complex128, device)
+    L[0, n - 1, 1], L[2, 1, 1] = torch.nan, torch.inf
+    updated, info = fl.cholesky_update(L, V[..., :0], downdate=downdate)
+    assert info.tolist() == [n, 0, 2] and updated[::2].isnan().all()
+    torch.testing.assert_close(updated[1], L[1], rtol=1e-15, atol=0)
+
+
 def test_updates_build_a_factor_from_nothing(device):
     V = torch.randn(6, 9, dtype=torch.float64, device=device)
     L, info = fl.cholesky_update(V.new_zeros(6, 6), V)

@@ -54,6 +54,7 @@ void fill_failed(Dtype dtype, int64_t batch, int64_t entries, void* matrices, co
                  Stream stream);
 
 // The factor of L Lᴴ ± V Vᴴ, with `info` as above. An update lets a zero pivot pass.
+// Without vectors it takes one of zeros, because only the rotations notice NaN or Inf in L.
 struct UpdateProblem {
   Dtype dtype;
   int64_t batch;

@@ -172,7 +172,13 @@ void update(const UpdateProblem& problem, Arena arena, Stream stream) {
 
 }  // namespace
 
-void cholesky_update(const UpdateProblem& problem, Arena arena, Stream stream) {
+void cholesky_update(const UpdateProblem& given, Arena arena, Stream stream) {
+  UpdateProblem problem = given;
+  if (problem.vectors == 0) {
+    void* zero = arena.take<char>(size_of(problem.dtype));
+    clear_async(zero, size_of(problem.dtype), stream);
+    problem.vectors = 1, problem.v = {zero, 0, 0, 0, false};
+  }
   with_scalar(problem.dtype, [&](auto scalar) {
     with_size<4, 8, kWarp>(lesser(problem.n, kWarp), [&](auto size) {
       using T = decltype(scalar);

@@ -94,7 +94,7 @@ void product_in_lanes(const PlainProduct& problem, Vectorising plan, Stream stre
 }
 
 void update_by_columns(const UpdateProblem& problem, Vectorising plan, Stream stream) {
-  const int64_t entries = (int64_t(kUpdatePanel) + problem.vectors) * problem.n;
+  const int64_t entries = (int64_t(kUpdatePanel) + greater(problem.vectors, 1)) * problem.n;
   in_chunks(problem.batch, entries * size_of(problem.dtype), plan, stream,
             [&](auto bytes, Range range) { update_range<bytes>(problem, range); });
 }

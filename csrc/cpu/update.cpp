@@ -25,17 +25,17 @@ FL_DEVICE void for_lower(Matrix<T> a, int n, int first, int end, Visit visit) {
 // Returns info.
 template <class T, bool kDown>
 int update(const UpdateProblem& problem, int64_t index, T* panel) {
-  const int n = problem.n;
+  const int n = problem.n, count = greater(problem.vectors, 1);
   const Matrix<T> l(problem.l, index), out(problem.factor, index), given(problem.v, index);
   T* const vectors = panel + kUpdatePanel * n;
-  for (int64_t p = 0; p < problem.vectors; ++p) {
-    for (int i = 0; i < n; ++i) vectors[p * n + i] = given.load(i, p);
+  for (int64_t p = 0; p < count; ++p) {
+    for (int i = 0; i < n; ++i) vectors[p * n + i] = given.load(i, p, problem.vectors);
   }
   for (int first = 0; first < n; first += kUpdatePanel) {
     const int end = lesser(first + kUpdatePanel, n);
     const auto column = [=](int j) { return panel + (j - first) * n; };
     for_lower(l, n, first, end, [=](int i, int j) { column(j)[i] = l.load(i, j); });
-    for (int64_t p = 0; p < problem.vectors; ++p) {
+    for (int64_t p = 0; p < count; ++p) {
       for (int j = first; j < end; ++j) {
         T* __restrict x = column(j), * __restrict v = vectors + p * n;
         const auto turn = Turn<T, kDown>::annihilating(x[j], v[j]);

@@ -14,6 +14,7 @@ def cholesky_update(
 ) -> None:
     """The rotations of csrc/cholesky/update.cu."""
     out, info = results
+    V = V if V.shape[-1] else V.new_zeros(V.shape[-2], 1)
     columns = widened(L.mH if upper else L).expand(out.shape).tril().mT.contiguous()
     vectors = widened(V).expand(*out.shape[:-1], -1).mT.clone()
     for vector in vectors.unbind(-2):
