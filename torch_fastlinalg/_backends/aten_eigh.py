@@ -36,12 +36,14 @@ def _carefully(A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
 
 def _directly(cpu: Target, A: Tensor, w: Tensor, V: Tensor, info: Tensor) -> None:
     """LAPACK in the matrices' own precision, and in place. Sets `info` for those that need care."""
-    V.copy_(A).tril_()
-    awkward = equal_entries.has_many(V, zeros_too=True) | ~V.sum((-2, -1)).isfinite()
+    awkward = equal_entries.has_many(V.copy_(A), zeros_too=True)
+    if not V.sum().isfinite():
+        awkward |= ~V.tril_().sum((-2, -1)).isfinite()
     info.copy_(awkward)
     if awkward.all():
         return
-    V[awkward] = 0
+    if awkward.any():
+        V[awkward] = 0
     try:
         torch.ops.aten._linalg_eigh.eigenvalues(V, "L", True, eigenvalues=w, eigenvectors=V)
     except torch.linalg.LinAlgError:
