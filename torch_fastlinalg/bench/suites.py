@@ -108,8 +108,8 @@ SUITES["cpu-sweep"] = [
     for family, ops in (
         ("random", "eigh_ex"),
         ("gaussian", "qr svd polar"),
-        ("wishart", "cholesky cholesky_update cholesky_pivoted cholesky_solve cholesky_inverse"),
-        ("wishart", "matmul cholesky+backward gaussian+backward solve+backward"),
+        ("wishart", "cholesky cholesky_raising cholesky_update cholesky_pivoted cholesky_solve"),
+        ("wishart", "cholesky_inverse matmul cholesky+backward gaussian+backward solve+backward"),
     )
     for op in ops.split()
     for batch, n in ((20000, 3), (4000, 8), (512, 32), (16, 128), (1, 8), (1, 32))
