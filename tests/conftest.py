@@ -1,4 +1,4 @@
-"""Runs the tests on ATen, on the emulated kernels, and on CUDA where there is a GPU."""
+"""Runs the tests on the CPU's backends, on the emulated kernels, and on CUDA where there is a GPU."""
 
 import importlib.util
 import os
