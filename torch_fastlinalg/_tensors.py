@@ -26,11 +26,18 @@ def promoted(A: Tensor) -> Tensor:
     return A if dtype is A.dtype else A.to(dtype)
 
 
+def _widest(A: Tensor) -> torch.dtype:
+    narrow = A.device.type in WITHOUT_DOUBLES
+    return A.dtype if narrow else torch.promote_types(A.dtype, torch.float64)
+
+
+def is_widest(A: Tensor) -> bool:
+    return A.dtype is _widest(A)
+
+
 def widened(A: Tensor) -> Tensor:
     """Double precision where the device has it. No flag or autocast region lowers that again."""
-    return (
-        A if A.device.type in WITHOUT_DOUBLES else A.to(torch.promote_types(A.dtype, torch.float64))
-    )
+    return A.to(_widest(A))
 
 
 class Layout(NamedTuple):

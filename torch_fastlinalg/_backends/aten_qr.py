@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._tensors import diagonal, hermitian_from_lower, widened
+from .._tensors import diagonal, hermitian_from_lower, is_widest, widened
 from . import equal_entries, scaled
 from .aten import stock_kernels
 
@@ -62,7 +62,7 @@ def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
     U, S, Vh, info = results
     A = A.clone(memory_format=torch.contiguous_format)
     power_of_two, not_finite = scaled.normalize(A)
-    if A.dtype is widened(A[..., :0]).dtype and min(A.shape[-2:]) <= _DILATED and U is not None:
+    if is_widest(A) and min(A.shape[-2:]) <= _DILATED and U is not None:
         left, values, right = _by_dilation(A, full_matrices)
     else:
         left, values, right = _by_lapack(A, full_matrices, U is not None)

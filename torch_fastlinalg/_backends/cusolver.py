@@ -10,8 +10,8 @@ from torch import Tensor
 from .._errors import refusal
 from .._plan.eigh import plan_cusolver_eigh
 from .._target import is_capturing
-from .._tensors import diagonal
 from . import scaled
+from .equal_entries import straightened
 
 # Some releases fail from about 32,000 matrices, and all index a call's elements with 32 bits.
 _MOST_MATRICES = 16384
@@ -103,14 +103,6 @@ def is_inaccurate(A: Tensor, w: Tensor, V: Tensor) -> Tensor:
     return ~((orthogonality <= limit) & (residual <= limit * torch.linalg.matrix_norm(A, 1)))
 
 
-def _polished(V: Tensor) -> Tensor:
-    """A Newton step towards orthogonality, which cuSOLVER loses where many entries are equal."""
-    product = torch.ops.fastlinalg.matmul.default
-    excess = product(V.mH, V)
-    diagonal(excess).sub_(1)
-    return V.sub_(product(V, excess), alpha=0.5)
-
-
 def eigh(op: str, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
     def solver(A: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
         vectors = A.mT.clone(memory_format=torch.contiguous_format).mT
@@ -122,7 +114,7 @@ def eigh(op: str, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
             return values, None, status != 0
         vectors = vectors.gather(-1, order[:, None].expand_as(vectors))
         failed = (status != 0) | is_inaccurate(A, values, vectors)
-        return values, _polished(vectors), failed
+        return values, straightened(vectors, torch.ops.fastlinalg.matmul.default), failed
 
     n = A.shape[-1]
     plan = plan_cusolver_eigh(A.dtype, info.numel(), n)

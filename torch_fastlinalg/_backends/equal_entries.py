@@ -1,9 +1,11 @@
-"""Help for LAPACK on matrices with many equal entries, where its roundings all lean one way."""
+"""Help for LAPACK and cuSOLVER where many entries are equal, and roundings all lean one way."""
+
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from .._tensors import diagonal, widened
+from .._tensors import diagonal, is_widest
 
 
 def has_many(A: Tensor, zeros_too: bool = False) -> Tensor:
@@ -19,16 +21,16 @@ def has_many(A: Tensor, zeros_too: bool = False) -> Tensor:
 
 def in_double(A: Tensor) -> Tensor | None:
     """The matrices that have many and cannot be widened, if there are any."""
-    if widened(A[..., :0]).dtype is A.dtype and (needy := has_many(A)).any():
+    if is_widest(A) and (needy := has_many(A)).any():
         return needy
     return None
 
 
-def straightened(Q: Tensor) -> Tensor:
+def straightened(Q: Tensor, product: Callable[[Tensor, Tensor], Tensor] = torch.matmul) -> Tensor:
     """Nearly orthonormal columns, after a Newton step towards the nearest orthonormal ones."""
-    excess = Q.mH @ Q
+    excess = product(Q.mH, Q)
     diagonal(excess).sub_(1)
-    return Q.sub_(Q @ excess, alpha=0.5)
+    return Q.sub_(product(Q, excess), alpha=0.5)
 
 
 def stirred(A: Tensor) -> Tensor:
