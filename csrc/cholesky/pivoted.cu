@@ -4,35 +4,19 @@
 // A thread has rows, and what remains of their diagonal entries. A step ends with the search for
 // the largest of those, in which the blocks of a team meet.
 #include "cholesky/cholesky.h"
+#include "cholesky/stopping.cuh"
 #include "core/dataflow.cuh"
-#include "core/matrix.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int kMostThreads = 1024;
 
-// The remaining diagonal entries of some rows.
 template <class R>
-struct Survey {
-  R largest = -kInfinity<R>;
-  R smallest = kInfinity<R>;  // -Inf for any that is not finite.
-  int row = kUnbounded;       // The first of the largest.
-
-  FL_DEVICE void see(R entry, int i) { join({entry, is_finite(entry) ? entry : -kInfinity<R>, i}); }
-
-  FL_DEVICE void join(const Survey& other) {
-    smallest = fmin(smallest, other.smallest);
-    if (other.largest > largest || (other.largest == largest && other.row < row)) {
-      largest = other.largest, row = other.row;
-    }
-  }
-
-  FL_DEVICE Survey of_warp() const {
-    const R top = group_max(largest);
-    return {top, -group_max(-smallest), group_min(largest == top ? row : kUnbounded)};
-  }
-};
+FL_DEVICE Survey<R> of_warp(const Survey<R>& mine) {
+  const R top = group_max(mine.largest);
+  return {top, -group_max(-mine.smallest), group_min(mine.largest == top ? mine.row : kUnbounded)};
+}
 
 template <class R>
 struct Scratch {
@@ -62,17 +46,14 @@ class PivotedFactorizer {
     Survey<R> found;
     for (int i = first_; i < n; i += stride_) found.see(remaining_[i] = real(a_.load(i, i)), i);
     found = of_team(found, 0);
-    const R top = fmin(fmax(found.largest, R(0)), kLargest<R>), noise = n * kEpsilon<R> * top;
-    R floor = -fmax(noise, sqrt(kEpsilon<R>) * top);
+    Stopping<R> stopping(found, n);
     int rank = 0;
-    for (; found.smallest >= floor && rank < lesser(n, problem_.width); ++rank) {
-      if (!(found.largest > 0 && found.largest >= R(problem_.tolerance) * top)) break;
-      // After a pivot that may be nothing but rounding, a negative entry proves nothing.
-      if (found.largest < noise) floor = -kLargest<R>;
+    for (; stopping.allows(found) && rank < lesser(n, problem_.width); ++rank) {
+      if (!stopping.takes(found, problem_.tolerance)) break;
       if (first_ == 0) problem_.pivots[index_ * problem_.width + rank] = found.row;
       found = of_team(eliminate(rank, found.row, found.largest), rank + 1);
     }
-    conclude(rank, found.smallest < floor);
+    conclude(rank, stopping.fails(found));
   }
 
  private:
@@ -87,10 +68,10 @@ class PivotedFactorizer {
   FL_DEVICE Survey<R> of_team(Survey<R> mine, int step) const {
     const int team = problem_.team, warps = block_threads() / kWarp;
     Survey<R>* parts = shared_memory<Survey<R>>() + step % 2 * warps;
-    mine = mine.of_warp();
+    mine = of_warp(mine);
     if (lane_index() == 0) parts[warp_index()] = mine;
     sync_block();
-    mine = (lane_index() < warps ? parts[lane_index()] : Survey<R>()).of_warp();
+    mine = of_warp(lane_index() < warps ? parts[lane_index()] : Survey<R>());
     if (team == 1) return mine;
     parts = scratch_.surveys + (2 * index_ + step % 2) * team;
     int* arrived = scratch_.counters + kTicketCounters + index_;
@@ -101,7 +82,7 @@ class PivotedFactorizer {
     await_signals(arrived, (step + 1) * team);
 #pragma unroll 4
     for (int member = lane_index(); member < team; member += kWarp) mine.join(parts[member]);
-    return mine.of_warp();
+    return of_warp(mine);
   }
 
   FL_DEVICE Survey<R> eliminate(int j, int pivot_row, R pivot) const {
