@@ -11,19 +11,80 @@ namespace {
 
 constexpr int kThreads = 64;
 
+// Counts the sign changes among the leading minors of T - shift, which take no division: Wilkinson,
+// "Calculation of the eigenvalues of a symmetric tridiagonal matrix by the method of bisection",
+// 1962.
+//
+// With T's radius in [1, 2) and no coupling under eps / 16, a row multiplies the size of the last
+// two minors by 2⁻⁵⁶ to 2³ in float32. So T is scaled by kRadius, which centres that range, and the
+// minors are brought back every four rows.
 template <class R>
-FL_DEVICE int count_below(const R* d, const R* e, int n, R shift) {
-  constexpr R kSmallestPivot = kEpsilon<R> * kEpsilon<R>;
-  R pivot = d[0] - shift;
-  int count = pivot < 0;
-#pragma unroll 8
-  for (int i = 1; i < n; ++i) {
-    if (fabs(pivot) < kSmallestPivot) pivot = pivot < 0 ? -kSmallestPivot : kSmallestPivot;
-    pivot = fma(-e[i - 1] * e[i - 1], fast_reciprocal(pivot), d[i] - shift);
-    count += pivot < 0;
+class SturmCounter {
+  static constexpr int kPack = Pack<R>::kSize, kChunk = kWarp * kPack, kRun = 16;
+
+ public:
+  static constexpr R kRadius = 1 << 28;
+  struct Storage {
+    Pack<R> d[kWarp], squares[kWarp];
+  };
+
+  // Multiplying by `down` brings the radius into [1, 2).
+  FL_DEVICE SturmCounter(const R* d, const R* e, int n, R down)
+      : d_(d), e_(e), n_(n), scale_(down * kRadius) {}
+
+  // By a whole warp.
+  FL_DEVICE int count_below(R shift) const {
+    Storage& rows = shared_memory<Storage>()[warp_index()];
+    R minor = 1, earlier = 0;
+    unsigned signs = 0;
+    int count = 0;
+    shift *= scale_;
+#pragma unroll 1
+    for (int first = 0; first < n_; first += kChunk) {
+      stage(first, rows);
+#pragma unroll 1
+      for (int run = 0; run < lesser(kChunk, n_ - first); run += kRun) {
+#pragma unroll
+        for (int i = 0; i < kRun; ++i) {
+          const Pack<R> d = rows.d[run / kPack + i / kPack];
+          const Pack<R> squares = rows.squares[run / kPack + i / kPack];
+          const R next = fma(d.at[i % kPack] - shift, minor, -squares.at[i % kPack] * earlier);
+          signs = signs << 1 | unsigned(leading_bits(next)) >> 31;
+          earlier = minor;
+          minor = next;
+          if (i % 4 < 3) continue;
+          const int size = leading_bits(fma(fabs(earlier), kRadius, fabs(minor)));
+          const R back = from_leading_bits<R>(~size & leading_bits(kInfinity<R>));
+          minor *= back;
+          earlier *= back;
+        }
+        count += __popc((signs ^ signs >> 1) & ((1u << kRun) - 1));
+      }
+    }
+    return count;
   }
-  return count;
-}
+
+ private:
+  const R *const d_, *const e_;
+  const int n_;
+  const R scale_;
+
+  // The rows beyond T lie above every shift.
+  FL_DEVICE void stage(int first, Storage& rows) const {
+    Pack<R> d, squares;
+#pragma unroll
+    for (int p = 0; p < kPack; ++p) {
+      const int i = first + lane_index() * kPack + p;
+      const R entry = load_global(d_ + i, i < n_), e = load_global(e_ + i - 1, 0 < i && i < n_);
+      d.at[p] = i < n_ ? entry * scale_ : 3 * kRadius;
+      squares.at[p] = squared(fmax(fabs(e * scale_), kEpsilon<R> / 16 * kRadius));
+    }
+    sync_warp();
+    rows.d[lane_index()] = d;
+    rows.squares[lane_index()] = squares;
+    sync_warp();
+  }
+};
 
 template <class R>
 FL_KERNEL(kThreads, 1)
@@ -40,10 +101,11 @@ bisect_kernel(Tridiagonal t, R* values, int lanes, int steps) {
     radius = fmax(radius, fabs(d[i]) + (i > 0 ? fabs(e[i - 1]) : 0) + (i < n - 1 ? fabs(e[i]) : 0));
   }
   R high = group_max(radius) * (1 + 4 * kEpsilon<R>), low = -high;
+  const SturmCounter<R> counter(d, e, n, Scaling(high).down);
   const R share = R(lane + 1) / (lanes + 1);
   for (int step = 0; step < steps; ++step) {
     const R point = fma(high - low, share, low);
-    const int passed = __popc(group_ballot(count_below(d, e, n, point) <= j, lanes));
+    const int passed = __popc(group_ballot(counter.count_below(point) <= j, lanes));
     const R before = shuffle(point, greater(passed - 1, 0), lanes),
             after = shuffle(point, passed, lanes);
     if (passed > 0) low = before;
@@ -59,7 +121,8 @@ void bisect(const Tridiagonal& t, void* values, int lanes, Stream stream) {
     using R = Real<decltype(scalar)>;
     const int64_t threads = t.batch * round_up(t.n * lanes, kWarp);
     const int steps = std::ceil((std::numeric_limits<R>::digits + 3) / std::log2(lanes + 1));
-    launch(bisect_kernel<R>, {ceil_div(threads, kThreads), kThreads}, stream, t,
+    const size_t shared = kThreads / kWarp * sizeof(typename SturmCounter<R>::Storage);
+    launch(bisect_kernel<R>, {ceil_div(threads, kThreads), kThreads, shared}, stream, t,
            static_cast<R*>(values), lanes, steps);
   });
 }
