@@ -3,17 +3,22 @@
 import contextlib
 from unittest import mock
 
+import torch
+
 from torch_fastlinalg._backends.native import inverse
 from torch_fastlinalg._ops.registry import forget_plans
-from torch_fastlinalg._plan import cholesky, eigh, products, qr
+from torch_fastlinalg._plan import cholesky, eigh, products, qr, reflectors
 from torch_fastlinalg._plan.reduction import Stage
 from torch_fastlinalg._plan.reflectors import Reflecting
 
-STAGE_KINDS = ("overflowing", "teams", "streamed")
+STAGE_KINDS = ("overflowing", "teams", "streamed", "crowded")
 
 
 def stages_of(kind, dtype):
-    """A matrix size and its stages. In the first kind, rows overflow into shared memory."""
+    """A matrix size and its stages. In the first kind, rows overflow into shared memory.
+
+    In the last, one block streams runs that it cannot hold, in complex128 more than it has warps.
+    """
     n = {4: 170, 8: 126, 16: 78}[dtype.itemsize]
     return {
         "overflowing": (n, [(n, 64, 1, 1, 60000), (60, 256, 1, 1, 0), (30, 64, 1, 1, 0)]),
@@ -22,6 +27,7 @@ def stages_of(kind, dtype):
             [(70, 256, 5, 1, 0), (67, 256, 3, 1, 0), (64, 256, 2, 2, 0), (60, 256, 1, 1, 0)],
         ),
         "streamed": (131, [(67, 256, 1, 1, 0)]),
+        "crowded": (262, [(70 if dtype.itemsize == 16 else 134, 256, 1, 1, 0)]),
     }[kind]
 
 
@@ -39,7 +45,13 @@ def replanned(module, **changes):
 def stages(kind, dtype):
     """Gives the matrix size that goes with the stages."""
     n, chosen = stages_of(kind, dtype)
-    with replanned(eigh, plan_reduction=lambda *_: tuple(map(Stage._make, chosen))):
+    plan = tuple(map(Stage._make, chosen))
+
+    def streaming(dtype, gpu):
+        wide = kind == "streamed" and products.has_wide_tiles(dtype, gpu)
+        return {"blocks": 1 if kind == "crowded" else 3, "shared_bytes": 99 * 1024, "wide": wide}
+
+    with replanned(eigh, plan_reduction=lambda *_: plan, _streaming=streaming):
         yield n
 
 
@@ -62,6 +74,10 @@ def reflector_panels(width=96):
 
     with replanned(eigh, plan_reflecting=plan), replanned(qr, plan_reflecting=plan):
         yield
+
+
+def tensor_strips(warps):
+    return replanned(reflectors, _tensor_warps=lambda *_: warps)
 
 
 def qr_panels(width, team, strip_rows):
@@ -88,6 +104,14 @@ def merges(root_lanes, wide_from=0):
 
 def small_leaves():
     return replanned(inverse, inverse_leaf=lambda *_: 64)
+
+
+def tile_tasks(overlap, halves):
+    return replanned(
+        cholesky,
+        _overlaps=lambda *_: overlap,
+        _has_halves=lambda dtype, *_: halves and dtype is torch.float32,
+    )
 
 
 def narrow_panels():

@@ -111,6 +111,12 @@ def reduction(kind, dtype):
         assert not fl.eigh_ex(matrices(n, dtype)[:2]).info.cpu().any()
 
 
+def tile_tasks(dtype):
+    for overlap, halves in itertools.product((False, True), {False, dtype is torch.float32}):
+        with forced_plans.tile_tasks(overlap, halves):
+            cholesky(matrices(200, dtype))
+
+
 def panels(dtype):
     if not dtype.is_complex:
         with forced_plans.narrow_panels():
@@ -120,7 +126,8 @@ def panels(dtype):
 PARTS = {
     "small": lambda dtype: [every_op(n, dtype) for n in (1, 2, 3, 4, 7, 13, 31)],
     "tiles": lambda dtype: every_op(70, dtype),
-    "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131, 150)],
+    "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131)],
+    "tasks": tile_tasks,
     "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGE_KINDS],
     "panels": panels,
     "qr": qr_panels,

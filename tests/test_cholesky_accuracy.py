@@ -33,6 +33,22 @@ def test_tiles(native, dtype):
         check(n, dtype, native)
 
 
+@pytest.mark.parametrize("overlap", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "halves"), [(torch.float32, True), *((dtype, False) for dtype in DTYPES)], ids=name
+)
+def test_every_kind_of_tile_task(native, dtype, halves, overlap):
+    n = 700 if native == "cuda" else 261 if halves else 150
+    A = families.make("scaled-rows", 2, n, dtype, native)
+    A[1, 140, 140] = -1
+    with forced_plans.tile_tasks(overlap, halves):
+        L, info = fl.cholesky_ex(A)
+        assert info.tolist() == [0, 141] and L[1].isnan().all()
+        assert gates.cholesky(A[:1], L[:1]) <= 1
+        if native == "cuda":
+            check(n, dtype, native)
+
+
 def test_equal_updates_in_one_block(native):
     A = families.make("brownian", 30, 128, torch.float32, native)
     assert gates.cholesky_residual(A, fl.cholesky(A)).max() <= 4 * torch.finfo(A.dtype).eps

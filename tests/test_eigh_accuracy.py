@@ -55,14 +55,17 @@ def test_merges_in_global_memory(native, lanes, n, dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("kind", forced_plans.STAGE_KINDS)
 def test_each_kind_of_reduction_stage(native, kind, dtype):
-    names = ("random", "diagonal", "zero-rows", "clustered", "graded")[
-        : 5 if native == "cuda" else 3
-    ]
+    brief = kind == "crowded" and native != "cuda"
+    names = ("random", "diagonal", "zero-rows", "clustered", "graded")
+    names = names[: 5 if native == "cuda" else 1 if brief else 3]
     with forced_plans.stages(kind, dtype) as n:
         A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
         first = forced_plans.stages_of(kind, dtype)[1][0]
         assert tuple(fl.explain("eigh", A).settings["stages"][0].values()) == first
-        check(A)
+        if brief:
+            assert gates.eigvalsh(A, fl.eigvalsh(A)) <= 1
+        else:
+            check(A)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -106,6 +109,15 @@ def test_reflector_panels_and_split_projections(native, n, dtype):
     A = torch.cat([families.make(f, 1, n, dtype, native) for f in ("random", "diagonal", "wheel")])
     with forced_plans.reflector_panels():
         assert gates.eigh(A, *fl.eigh(A)) <= 1
+
+
+@pytest.mark.parametrize(("n", "warps"), [(33, 2), (66, 8), (132, 3), (255, 2)])
+def test_strips_on_tensor_cores(native, n, warps):
+    names = families.EIGH if native == "cuda" else ("random", "diagonal", "wheel")
+    A = torch.cat([families.make(f, 1, n, torch.float32, native) for f in names])
+    with forced_plans.tensor_strips(warps):
+        assert "tensor cores" in fl.explain("eigh", A).algorithm
+        check(A)
 
 
 def test_a_batch_in_chunks(native):

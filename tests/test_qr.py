@@ -63,6 +63,14 @@ def test_several_strips(native, shape, dtype):
     check(every_rectangle(shape, dtype, native, share=5), ["reduced"])
 
 
+@pytest.mark.parametrize(("shape", "warps"), [((140, 33), 2), ((149, 70), 5)], ids=str)
+def test_q_on_tensor_cores(native, shape, warps):
+    A = every_rectangle(shape, torch.float32, native, share=5)
+    with forced_plans.tensor_strips(warps):
+        assert "tensor cores" in fl.explain("qr", A).algorithm
+        check(A)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize(
     ("shape", "width", "team", "strip_rows"),

@@ -34,8 +34,8 @@ void cholesky_block(const CholeskyProblem& problem, Stream stream);   // n ≤ 1
 struct Tiling {
   int blocks;       // The most that one launch over tiles uses.
   int panel_width;  // For cholesky_panels; a multiple of 256.
-  // Whether the task that finishes a row's last product also factors its diagonal tile.
-  bool links;
+  bool overlap;     // Whether tasks pass their tiles on while they form them.
+  bool halves;      // Whether they multiply float32 from float16 halves. Panels always do.
 };
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
@@ -45,8 +45,9 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
 
 // The steps of cholesky_tiles. The first factors columns from which all earlier ones have been
 // subtracted; the second retries the matrices that failed, and fills those that still do with NaN.
-void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Tiling tiling,
-                      Stream stream);
+struct Halves;
+void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
+                      Arena arena, Tiling tiling, Stream stream);
 void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
 // Fills the dense matrices with NaN whose `info` is not 0.

@@ -17,7 +17,7 @@ struct DiagonalTile {
   alignas(16) T updated[kWidth][kTile];
 
   // Factors the lower triangle plus jitter·I, and zeroes the rest. Returns info to thread 0. Begins
-  // and ends with a barrier. All threads call finished(first) after each strip.
+  // and ends with a barrier. Each row's thread calls finished(row, first, entries) for each strip.
   template <class Finished>
   FL_DEVICE int factor(int size, Real<T> jitter, Finished finished) {
     const int row = thread_index() % kTile, half = thread_index() / kTile;
@@ -31,14 +31,15 @@ struct DiagonalTile {
       });
       sync_block();
       if (half == 0) {
-        const int bad =
-            finish_strip(updated, first, row, [&](int j, T x) { columns.at[first + j][row] = x; });
+        T entries[kWidth];
+        const int bad = finish_strip(
+            updated, first, row, [&](int j, T x) { columns.at[first + j][row] = entries[j] = x; });
+        finished(row, first, entries);
         if (info == 0 && bad <= size) info = bad;
       } else if (const int next = first + kWidth; next < size) {
         prepare(next, row);
       }
       sync_block();
-      finished(first);
     }
     return info;
   }

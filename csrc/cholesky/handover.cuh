@@ -1,78 +1,87 @@
-// Passes a diagonal tile's factor to the blocks that solve with it, while it is being formed.
+// Passes a tile of the factor to the blocks that wait for it, while it is being formed.
 //
-// A counter would cost a fence for each strip and a second trip. So readers poll the data, in slots
-// that start as zeros. The second word of each travels inverted: all ones are a NaN in either
-// precision, which another can replace.
+// A counter would cost a fence for each few columns, and a second trip. So readers poll the data,
+// in slots that start as zeros. Each holds a pack of one row. Its second word travels inverted: all
+// ones are a NaN in either precision, which another can replace.
 #pragma once
 
-#include "core/tile_solver.cuh"
+#include "core/tile.cuh"
 
 namespace fl {
 
 template <class T>
 class Handover {
-  static constexpr int kPack = Pack<T>::kSize, kColumnSlots = kTile / kPack;
-  static constexpr int kChunk = TileSolver<T>::kChunk, kEach = kChunk * kColumnSlots / kTileThreads;
+  static constexpr int kPack = Pack<T>::kSize;
   static constexpr uint64_t kSecondWord = ~uint64_t(0) << 32;
 
  public:
-  static constexpr int kSlots = kTile * kColumnSlots;
+  static constexpr int kSlots = kTile * kTile / kPack;
 
-  FL_DEVICE explicit Handover(Parcel* slots) : slots_(slots + threadIdx.x) {}
+  FL_DEVICE explicit Handover(Parcel* slots) : slots_(slots) {}
 
+  // A row's entries from column `first` on.
   template <int kWidth>
-  FL_DEVICE void send(const TileColumns<T>& factor, int first) const {
+  FL_DEVICE void send(int row, int first, const T (&entries)[kWidth]) const {
 #pragma unroll
-    for (int e = 0; e < kWidth * kColumnSlots / kTileThreads; ++e) {
-      const Pack<T> pack = load_pack(&factor.at[first + column(e)][row()]);
+    for (int j = 0; j < kWidth; j += kPack) {
       Parcel parcel;
-      memcpy(&parcel, &pack, sizeof(parcel));
+      memcpy(&parcel, entries + j, sizeof(parcel));
       parcel.low ^= kSecondWord;
       if (is_empty(parcel)) parcel.low |= uint64_t(1) << 32;
-      store_relaxed(slot(first, e), parcel);
+      store_relaxed(slot(row, first) + j / kPack * kTile, parcel);
     }
   }
 
-  // Starts to read a chunk of columns.
-  FL_DEVICE void request(int first) {
-#pragma unroll
-    for (int e = 0; e < kEach; ++e) parcels_[e] = load_relaxed(slot(first, e));
-  }
+  // Gives a block kWidth columns after another. A thread gets half of a row's.
+  template <int kWidth>
+  class Reader {
+   public:
+    static constexpr int kShare = kWidth * kTile / kTileThreads;
+    FL_DEVICE static int row() { return threadIdx.x % kTile; }
+    FL_DEVICE static int offset() { return threadIdx.x / kTile * kShare; }
 
-  // Waits for that chunk, gives its conjugate to the solver, and requests the next. Has a barrier.
-  FL_DEVICE void receive(int first, TileSolver<T>& solver) {
-    static_assert(kEach == 2);
-    for (; ballot(is_empty(parcels_[0]) || is_empty(parcels_[1])); request(first)) spin();
+    FL_DEVICE explicit Reader(const Handover& from) : slots_(from.slot(row(), offset())) {
+      request(0);
+    }
+
+    // Waits for the columns from `first` on, and has take(entries) put the thread's share into
+    // shared memory. Ends with a barrier.
+    template <class Take>
+    FL_DEVICE void receive(int first, Take take) {
+      for (; ballot(is_missing()); request(first)) spin();
+      T entries[kShare];
 #pragma unroll
-    for (int e = 0; e < kEach; ++e) {
-      const int j = first + column(e);
-      parcels_[e].low ^= kSecondWord;
-      Pack<T> pack;
-      memcpy(static_cast<void*>(&pack), parcels_ + e, sizeof(pack));
-      Real<T> diagonal = 1;
+      for (Parcel& parcel : parcels_) parcel.low ^= kSecondWord;
+      memcpy(static_cast<void*>(entries), parcels_, sizeof(entries));
+      take(entries);
+      sync_block();
+      request(lesser(first + kWidth, kTile - kWidth));
+    }
+
+   private:
+    const Parcel* const slots_;
+    Parcel parcels_[kShare / kPack];
+
+    FL_DEVICE void request(int first) {
 #pragma unroll
-      for (int p = 0; p < kPack; ++p) {
-        if (row() + p == j) diagonal = real(pack.at[p]);
-        pack.at[p] = conj(pack.at[p]);
+      for (int e = 0; e < kShare / kPack; ++e) {
+        parcels_[e] = load_relaxed(slots_ + first * (kTile / kPack) + e * kTile);
       }
-      if (row() >= first) store_pack(&solver.coefficient(row(), j), pack);
-      // A square root is a normal number.
-      const Real<T> high = fast_reciprocal(diagonal), low = high * fma(-diagonal, high, Real<T>(1));
-      if (unsigned(j - row()) < kPack) solver.set_inverse(j, high, low);
     }
-    sync_block();
-    request(lesser(first + kChunk, kTile - kChunk));
-  }
+    FL_DEVICE bool is_missing() const {
+      bool missing = false;
+#pragma unroll
+      for (const Parcel& parcel : parcels_) missing |= is_empty(parcel);
+      return missing;
+    }
+  };
 
  private:
   Parcel* const slots_;
-  Parcel parcels_[kEach];
 
   FL_DEVICE static bool is_empty(Parcel parcel) { return (parcel.low & kSecondWord) == 0; }
-  FL_DEVICE static int row() { return threadIdx.x % kColumnSlots * kPack; }
-  FL_DEVICE static int column(int e) { return (threadIdx.x + e * kTileThreads) / kColumnSlots; }
-  FL_DEVICE Parcel* slot(int first, int e) const {
-    return slots_ + first * kColumnSlots + e * kTileThreads;
+  FL_DEVICE Parcel* slot(int row, int column) const {
+    return slots_ + column * (kTile / kPack) + row;
   }
 };
 

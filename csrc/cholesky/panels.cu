@@ -2,28 +2,13 @@
 //
 // The left half is factored, subtracted from the right half, and then that is factored, so nearly
 // all of the work is in deep products. The recursion ends at panels, which the tiled kernel
-// factors. In float32 this file then splits them into float16 halves for those products
-// (product/halves.cu).
+// factors. In float32 it also leaves the float16 halves for those products (product/halves.cu).
 #include "cholesky/cholesky.h"
 #include "product/halves.cuh"
 #include "product/product.h"
 
 namespace fl {
 namespace {
-
-// A block for each tile below the panel.
-FL_KERNEL(kTileThreads, 1)
-split_kernel(CholeskyProblem problem, Halves halves, Columns panel, int down) {
-  const int across = panel.width / kTile, index = blockIdx.x / (down * across);
-  const int row = panel.first + panel.width + blockIdx.x % down * kTile;
-  const int column = panel.first + blockIdx.x / down % across * kTile;
-  const float scale =
-      row_scale(Matrix<float>(problem.a, index), problem.n, row + threadIdx.x % kTile);
-  auto& tile = *shared_memory<TileColumns<float>>();
-  tile.load(Matrix<float>(problem.factor, index).from(row, column), problem.n - row, kTile);
-  sync_block();
-  store_halves(tile, scale, row, *halves.at(index, row, column));
-}
 
 // Zeros above the panels. A block for each stored column, or row.
 template <class R>
@@ -43,9 +28,7 @@ void subtract(const CholeskyProblem& problem, const Halves& halves, Columns left
   // Until the first update, the columns to the right are still in A.
   const Matrices& minuend = left.first ? problem.factor : problem.a;
   if (problem.dtype == Dtype::kFloat32) {
-    return product_halves(
-        {problem.batch, problem.n, problem.a, minuend, problem.factor, halves, left, right},
-        stream);
+    return product_halves({problem.batch, minuend, problem.factor, halves, left, right}, stream);
   }
   const Matrices known = problem.factor.from<double>(right.first, left.first);
   ProductProblem update{problem.dtype,
@@ -74,12 +57,7 @@ void factor(const CholeskyProblem& problem, const Halves& halves, Columns column
   }
   CholeskyProblem updated = problem;
   if (columns.first > 0) updated.a = problem.factor;
-  cholesky_columns(updated, columns, arena, tiling, stream);
-  const int end = columns.first + columns.width, down = (halves.bands * kBand - end) / kTile;
-  if (problem.dtype != Dtype::kFloat32 || end == problem.n) return;
-  launch(split_kernel,
-         {problem.batch * down * (columns.width / kTile), kTileThreads, sizeof(TileColumns<float>)},
-         stream, problem, halves, columns, down);
+  cholesky_columns(updated, halves, columns, arena, tiling, stream);
 }
 
 }  // namespace
@@ -88,8 +66,8 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
   const bool single = problem.dtype == Dtype::kFloat32;
   require((single || problem.dtype == Dtype::kFloat64) && tiling.panel_width % (2 * kBand) == 0,
           "invalid plan for panels");
-  Halves halves{nullptr, 2 * ceil_div(problem.n, 2 * kBand)};
-  halves.blocks = arena.take<HalfBlock>(single * problem.batch * halves.per_matrix());
+  const Halves halves =
+      single ? Halves::take(problem.a, problem.batch, problem.n, arena) : Halves{};
   launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
          {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
   factor(problem, halves, {0, problem.n}, arena, tiling, stream);

@@ -6,19 +6,22 @@
 // last products, which gives look-ahead to few large matrices and plain left-looking order to a
 // full batch. A bad pivot spreads NaN, but every task still signals.
 //
-// Few matrices are bound by the chain of diagonal tiles, so there each link of it is one task:
-// (j + 1, j) goes on to factor tile (j + 1, j + 1). Task (i, i) then only prepares that tile, by
-// subtracting all products but the last. And a column's tasks solve while its diagonal tile is
-// still being factored (handover.cuh).
+// Few matrices are bound by the chain of diagonal tiles, so there the tasks overlap. A column's
+// tasks solve while its diagonal tile is still being factored, and the next diagonal task
+// multiplies while the tile beside it is still being solved (handover.cuh). The other tasks go on
+// after each part of a tile.
+//
+// In float32 a task may also leave its tile as float16 halves, which the products then read.
 #include "cholesky/diagonal.cuh"
 #include "cholesky/handover.cuh"
 #include "core/dataflow.cuh"
-#include "product/tile_product.cuh"
+#include "core/tile_solver.cuh"
+#include "product/halves_tile.cuh"
 
 namespace fl {
 namespace {
 
-constexpr int kIdleThread = 2 * kWarp;  // Its warp has no part in the product of a diagonal tile.
+constexpr int kIdleThread = 2 * kWarp;  // Its warp has no part in the solve of a real tile.
 
 struct Schedule {
   Columns columns;
@@ -26,29 +29,48 @@ struct Schedule {
   int tasks;         // Of one attempt on the whole batch.
   int first_attempt, attempts;
   int* counters;  // The tickets, then each matrix's MatrixCounters.
-  Parcel* slots;  // With links: for each diagonal tile that has others below it.
+  // With overlap: for each diagonal tile that has others below it, and for the first of those.
+  Parcel* slots;
+  bool early;
+  Halves halves;
 
   FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 2; }
   FL_HOST_DEVICE int handovers() const { return lesser(across, down - 1); }
   template <class T>
-  FL_DEVICE Handover<T> handover(int64_t index, int column) const {
-    return Handover<T>(slots + (index * handovers() + column) * Handover<T>::kSlots);
+  FL_DEVICE Handover<T> handover(int64_t index, int i, int j) const {
+    return Handover<T>(slots + (2 * index * handovers() + i + j) * Handover<T>::kSlots);
   }
   FL_HOST_DEVICE int tiles_before(int column) const {
     return column * down - column * (column - 1) / 2;
   }
 };
 
-template <bool kLinks>
+// What the products read.
+enum class Operands { kColumnMajor, kRowMajor, kHalves };
+
+template <class T, Operands kOperands, bool kOverlap>
 struct Task {
-  static constexpr bool kLinked = kLinks;
+  static constexpr bool kOverlaps = kOverlap, kHalves = kOperands == Operands::kHalves,
+                        kRowMajor = kOperands == Operands::kRowMajor;
+  using Product = std::conditional_t<kHalves, HalvesTile<kOverlap ? 5 : 3>,
+                                     TileProduct<T, kRowMajor, kRowMajor>>;
+  // The columns that one signal stands for.
+  static constexpr int kPart = !kOverlap ? kTile : sizeof(T) == 4 ? 32 : 16;
   int index, i, j;
   int round;  // The attempts that this launch has made before.
 
-  // Column by column: every matrix's next diagonal tile, and then each matrix's tiles below.
+  // Column by column: every matrix's diagonal tile, and then each matrix's tiles below.
   FL_DEVICE Task(const Schedule& schedule, int batch, int ticket)
-      : round(kLinks ? 0 : ticket / schedule.tasks) {
+      : round(kOverlap ? 0 : ticket / schedule.tasks) {
     ticket -= round * schedule.tasks;
+    if (kOverlap && schedule.early) {
+      if (ticket < batch) {
+        index = ticket;
+        i = j = 0;
+        return;
+      }
+      ticket -= batch;
+    }
     const int tiles = ticket / batch;
     j = 0;
     for (int step = 1 << (31 - __clz(schedule.across)); step > 0; step /= 2) {
@@ -56,22 +78,28 @@ struct Task {
     }
     ticket -= schedule.tiles_before(j) * batch;
     const int below = schedule.down - j - 1;
+    if (kOverlap && schedule.early) {
+      const int heads = j + 1 < schedule.across ? 2 : 1;
+      if (ticket < heads * batch) {
+        index = ticket % batch;
+        i = j + 1;
+        j += ticket >= batch;
+        return;
+      }
+      ticket -= heads * batch;
+      index = ticket / (below - 1);
+      i = j + 2 + ticket % (below - 1);
+      return;
+    }
     index = ticket < batch ? ticket : (ticket - batch) / below;
-    if (kLinks && ticket < batch && j > 0) ++j;
     i = ticket < batch ? j : j + 1 + (ticket - batch) % below;
   }
 
   // Whether the chain of diagonal tiles is likely to wait for it.
-  FL_DEVICE bool is_urgent() const { return kLinks || i <= j + 1; }
-  FL_DEVICE bool is_idle(const Schedule& schedule) const { return kLinks && j == schedule.across; }
-  FL_DEVICE bool is_link(const Schedule& schedule) const {
-    return kLinks && i == j + 1 && i < schedule.across;
-  }
-  FL_DEVICE bool factors(const Schedule& schedule) const {
-    return kLinks ? i == 0 || is_link(schedule) : i == j;
-  }
-  // The earlier tiles of its rows whose products it subtracts.
-  FL_DEVICE int depth() const { return kLinks && i == j ? greater(0, j - 1) : j; }
+  FL_DEVICE bool is_urgent() const { return kOverlap || i <= j + 1; }
+  FL_DEVICE bool is_handed_last_tile() const { return kOverlap && i == j && j > 0; }
+  // The columns of its rows that it reads from the factor.
+  FL_DEVICE int depth() const { return (j - is_handed_last_tile()) * kTile; }
 };
 
 struct MatrixCounters {
@@ -82,20 +110,19 @@ struct MatrixCounters {
 
   FL_DEVICE int* rounds() const { return first; }
   FL_DEVICE int& bad_pivot() const { return first[1]; }
-  // Row i finishes i + 1 tiles in each round, from left to right.
+  // Row i finishes the parts of i tiles in each round, from left to right, and then tile (i, i).
   FL_DEVICE int* row(int i) const { return first + 2 + 2 * i; }
-  // Whether tile (i, i) has been prepared.
-  FL_DEVICE int* prepared(int i) const { return row(i) + 1; }
+  FL_DEVICE int* diagonal(int i) const { return row(i) + 1; }
 };
 
-// Waits until rows i and j have each finished that many tiles. Returns how many both are seen to
+// Waits until rows i and j have both finished column k. Returns how many columns they are seen to
 // have.
 template <class Task>
-FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int tiles) {
+FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int k) {
   const MatrixCounters counters(schedule, task.index);
-  const int row = threadIdx.x % 2 ? task.i : task.j, before = task.round * (row + 1);
-  const bool urgent = task.is_urgent() && tiles == task.depth();
-  return await_pair(counters.row(row), before, tiles, urgent);
+  const int row = threadIdx.x % 2 ? task.i : task.j;
+  const bool urgent = task.is_urgent() && k + kTile >= task.depth();
+  return Task::kPart * await_pair(counters.row(row), task.round * row, k / Task::kPart + 1, urgent);
 }
 
 // Where a task's tile lies.
@@ -115,8 +142,29 @@ struct Place {
         counters(schedule, task.index) {}
 };
 
+// Adds X Xᴴ, as X comes.
+template <class T, class Product>
+FL_DEVICE void add_handed_gram(const Handover<T>& handover, Product& sum) {
+  constexpr int kWidth = lesser(16, Product::kDepth), kPack = Pack<T>::kSize;
+  typename Handover<T>::template Reader<kWidth> reader(handover);
+#pragma unroll 1
+  for (int first = 0; first < kTile; first += kWidth) {
+    auto& slab = shared_memory<Slab<T, true>>()[first / kWidth % 2];
+    reader.receive(first, [&](const auto& entries) {
+#pragma unroll
+      for (int j = 0; j < reader.kShare; j += kPack) {
+        Pack<T> pack;
+        memcpy(&pack, entries + j, sizeof(pack));
+        store_pack(slab.runs[reader.row()] + reader.offset() + j, pack);
+      }
+    });
+    sum.template add_gram<kWidth>(slab);
+  }
+  sync_block();
+}
+
 // Leaves the tile, less the products of the earlier ones, in shared memory.
-template <class T, bool kRowMajor, class Task>
+template <class T, class Task>
 FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& schedule,
                            const Task& task) {
   const Place<T> place(problem, schedule, task);
@@ -126,55 +174,105 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
   const Matrix<T> a = Matrix<T>(problem.a, task.index).from(first + row, first + column);
 
   // The sum starts from the entry, so that it shrinks where the products cancel that.
-  TileProduct<T, kRowMajor, kRowMajor> sum;
+  auto sum = [&] {
+    if constexpr (Task::kHalves) {
+      return typename Task::Product(schedule.halves, task.index, first + row, first + column);
+    } else {
+      return typename Task::Product();
+    }
+  }();
   sum.subtract(a, rows, columns, task.i == task.j);
   sum.skip_upper_quarter(task.i == task.j);
   if (task.i > task.j && task.i < schedule.across) {
-    const Matrix<T> mirror = kRowMajor ? l.transposed().from(row, column) : l.from(column, row);
+    const bool row_major = Task::kHalves ? l.row_major() : Task::kRowMajor;
+    const Matrix<T> mirror = row_major ? l.transposed().from(row, column) : l.from(column, row);
     const int i = threadIdx.x % kTile;
-    for (int j = threadIdx.x / kTile; j < (kRowMajor ? kTile : rows); j += kTileThreads / kTile) {
-      mirror.store(i, j, 0, !kRowMajor || i < rows);
+    for (int j = threadIdx.x / kTile; j < (row_major ? kTile : rows); j += kTileThreads / kTile) {
+      mirror.store(i, j, 0, !row_major || i < rows);
     }
   }
+  if constexpr (Task::kHalves) sum.scale();
+  // A product fetches ahead, so a wait would hold up columns that have come. Hence with overlap
+  // each part of the last tile gets a product of its own.
+  const int depth = task.depth();
   int ready = 0;  // The columns that both rows are known to have finished.
-  sum.accumulate(l.from(row, 0), l.from(column, 0).adjoint(), rows, columns, task.depth() * kTile,
-                 false, [&](int k) {
-                   if (k >= ready) ready = kTile * await_rows(schedule, task, k / kTile + 1);
-                 });
+#pragma unroll 1
+  for (int begin = 0, end; begin < depth || !Task::kOverlaps; begin = end) {
+    end = Task::kOverlaps && task.i > task.j ? greater(begin + Task::kPart, depth - kTile) : depth;
+    const auto await = [&](int k) {
+      if (begin + k >= ready) ready = await_rows(schedule, task, begin + k);
+    };
+    if constexpr (Task::kHalves) {
+      sum.add_columns(first + begin, end - begin, await);
+    } else {
+      sum.accumulate(l.from(row, begin), l.from(column, begin).adjoint(), rows, columns,
+                     end - begin, false, await);
+    }
+    if (!Task::kOverlaps) break;
+  }
+  if constexpr (Task::kHalves) sum.unscale();
+  if (task.is_handed_last_tile()) {
+    add_handed_gram(schedule.handover<T>(task.index, task.i, task.i - 1), sum);
+  }
 
   static_assert(sizeof(DiagonalTile<T>) <= sizeof(TileSolver<T>), "both begin with the tile");
   auto& solver = *shared_memory<TileSolver<T>>();
   sum.for_each([&](int i, int j, T x) { solver.x.at[j][i] = -x; });
 }
 
-// Solves the tile in shared memory. A link leaves the next diagonal tile there instead.
+template <class T, int kCount, class Task>
+FL_DEVICE void keep_halves(const Schedule& schedule, const Task& task, int row, int first,
+                           const T (&entries)[kCount]) {
+  if constexpr (Task::kHalves) {
+    const int corner = schedule.columns.first;
+    schedule.halves.store(task.index, corner + task.i * kTile + row,
+                          corner + task.j * kTile + first, entries, Task::Product::row_scale(row));
+  }
+}
+
+// Solves the tile in shared memory while the diagonal one comes, and passes it on as it goes.
+template <class T, class Task>
+FL_DEVICE void solve_overlapping(const CholeskyProblem& problem, const Schedule& schedule,
+                                 const Task& task) {
+  constexpr int kChunk = TileSolver<T>::kChunk;
+  const Place<T> place(problem, schedule, task);
+  auto& solver = *shared_memory<TileSolver<T>>();
+  typename Handover<T>::template Reader<kChunk> reader(
+      schedule.handover<T>(task.index, task.j, task.j));
+  const auto needed = [&](int first) {
+    reader.receive(first, [&](const auto& entries) {
+      solver.set_conjugates(reader.row(), first + reader.offset(), entries);
+    });
+    if (first > 0 && first % Task::kPart == 0 && thread_index() == kIdleThread) {
+      add_release(place.counters.row(task.i), 1);
+    }
+  };
+  solver.template solve<true>(kTile, needed, [&](int row, int first, const T(&entries)[kChunk]) {
+    if (task.i == task.j + 1 && task.i < schedule.across) {
+      schedule.handover<T>(task.index, task.i, task.j).send(row, first, entries);
+    }
+    keep_halves(schedule, task, row, first, entries);
+    const Matrix<T> out = place.l.from(place.row + row, place.column + first);
+#pragma unroll
+    for (int j = 0; j < kChunk; ++j) out.store(0, j, entries[j], row < place.rows);
+  });
+  if (thread_index() == kIdleThread) add_release(place.counters.row(task.i), 1);
+}
+
 template <class T, class Task>
 FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedule,
                           const Task& task) {
   const auto [row, column, rows, l, counters] = Place<T>(problem, schedule, task);
   auto& solver = *shared_memory<TileSolver<T>>();
-  if constexpr (Task::kLinked) {
-    Handover<T> handover = schedule.handover<T>(task.index, task.j);
-    handover.request(0);
-    solver.template solve<true>(kTile, [&](int first) { handover.receive(first, solver); });
-  } else {
-    Progress(counters.row(task.j)).await((task.round + 1) * (task.j + 1), task.is_urgent());
-    solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
-    solver.template solve<true>(kTile);
-  }
+  Progress(counters.diagonal(task.j)).await(task.round + 1, task.is_urgent());
+  solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
+  solver.template solve<true>(
+      kTile, [](int) {},
+      [&](int system, int first, const auto& entries) {
+        keep_halves(schedule, task, system, first, entries);
+      });
   solver.x.store(l.from(row, column), rows, kTile);
   signal(counters.row(task.i), kIdleThread);
-  if (!task.is_link(schedule)) return;
-
-  const int first = schedule.columns.first;
-  if (task.i > 1) Progress(counters.prepared(task.i)).await(1, true);
-  const Matrix<T> source = task.i > 1 ? l : Matrix<T>(problem.a, task.index).from(first, first);
-  TileProduct<T, true, true> next;
-  next.subtract(source.from(row, row), rows, rows, true);
-  next.skip_upper_quarter(true);
-  next.add_gram(solver.x);
-  sync_block();
-  next.for_each([&](int i, int j, T x) { solver.x.at[j][i] = -x; });
 }
 
 // Factors tile (i, i), which is in shared memory.
@@ -190,15 +288,14 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
         next_jitter(problem.jitter, Matrix<T>(problem.a, task.index), problem.n, before, jitter);
   }
   auto& tile = *shared_memory<DiagonalTile<T>>();
-  const Handover<T> handover = schedule.handover<T>(task.index, Task::kLinked ? task.i : 0);
-  int info = tile.factor(place.rows, jitter, [&](int first) {
-    if (Task::kLinked && task.i < schedule.handovers()) {
-      handover.template send<DiagonalTile<T>::kWidth>(tile.columns, first);
+  int info = tile.factor(place.rows, jitter, [&](int row, int first, const auto& entries) {
+    if (Task::kOverlaps && task.i < schedule.handovers()) {
+      schedule.handover<T>(task.index, task.i, task.i).send(row, first, entries);
     }
   });
   tile.columns.store(out, place.rows, place.rows);
   if (thread_index() == 0) {
-    if (Task::kLinked && task.i > 0) Progress(place.counters.row(task.i - 1)).await(task.i, true);
+    if (task.is_handed_last_tile()) Progress(place.counters.diagonal(task.i - 1)).await(1, true);
     if (info) info += schedule.columns.first + place.row;
     if (task.i > 0 && place.counters.bad_pivot()) info = place.counters.bad_pivot();
     place.counters.bad_pivot() = info;
@@ -207,29 +304,13 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
       report(problem, task.index, info, jitter);
     }
   }
-  signal(place.counters.row(task.i));
+  signal(place.counters.diagonal(task.i));
 }
 
-template <class T, class Task>
-FL_DEVICE void finish_task(const CholeskyProblem& problem, const Schedule& schedule,
-                           const Task& task) {
-  if (task.i > task.j) {
-    solve_tile<T>(problem, schedule, task);
-    if (!task.is_link(schedule)) return;
-  } else if (!task.factors(schedule)) {
-    const Place<T> place(problem, schedule, task);
-    sync_block();
-    shared_memory<TileColumns<T>>()->store(place.l.from(place.row, place.row), place.rows,
-                                           place.rows);
-    return signal(place.counters.prepared(task.i));
-  }
-  factor_diagonal<T>(problem, schedule, task);
-}
-
-template <class T, bool kRowMajor, bool kLinks>
-FL_KERNEL(kTileThreads, kLinks ? 2 : kTileBlocks<T>)
+template <class T, Operands kOperands, bool kOverlap>
+FL_KERNEL(kTileThreads, kOverlap ? 2 : kTileBlocks<T>)
 cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
-  const bool retrying = !kLinks && schedule.first_attempt > 0;
+  const bool retrying = !kOverlap && schedule.first_attempt > 0;
   if (retrying) {
     bool failed = false;
     for (int i = thread_index(); i < problem.batch; i += kTileThreads) failed |= problem.info[i];
@@ -237,21 +318,35 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
   }
   for (int ticket;
        (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
-    const Task<kLinks> task(schedule, problem.batch, ticket);
-    if (task.is_idle(schedule)) continue;
+    const Task<T, kOperands, kOverlap> task(schedule, problem.batch, ticket);
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
     if (!retrying || sync_block_any(problem.info[task.index])) {
-      update_tile<T, kRowMajor>(problem, schedule, task);
-      finish_task<T>(problem, schedule, task);
+      update_tile<T>(problem, schedule, task);
+      if (task.i == task.j) {
+        factor_diagonal<T>(problem, schedule, task);
+      } else if constexpr (kOverlap) {
+        solve_overlapping<T>(problem, schedule, task);
+      } else {
+        solve_tile<T>(problem, schedule, task);
+      }
     }
-    if (retrying && task.factors(schedule) && task.i == schedule.across - 1) {
+    if (retrying && task.j == schedule.across - 1) {
       signal(MatrixCounters(schedule, task.index).rounds());
     }
   }
 }
 
-void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_attempt,
-                     int attempts, Arena arena, Tiling tiling, Stream stream) {
+template <class T, Operands kOperands, bool kOverlap>
+void launch_tasks(const CholeskyProblem& problem, const Schedule& schedule, Tiling tiling,
+                  Stream stream) {
+  const size_t shared =
+      greater(Task<T, kOperands, kOverlap>::Product::kSharedBytes, sizeof(TileSolver<T>));
+  launch(cholesky_tile_kernel<T, kOperands, kOverlap>,
+         {lesser(schedule.tasks, tiling.blocks), kTileThreads, shared}, stream, problem, schedule);
+}
+
+void launch_attempts(const CholeskyProblem& problem, const Halves& halves, Columns columns,
+                     int first_attempt, int attempts, Arena arena, Tiling tiling, Stream stream) {
   Schedule schedule{columns,
                     ceil_div(problem.n - columns.first, kTile),
                     ceil_div(columns.width, kTile),
@@ -259,49 +354,57 @@ void launch_attempts(const CholeskyProblem& problem, Columns columns, int first_
                     first_attempt,
                     attempts,
                     nullptr,
-                    nullptr};
+                    nullptr,
+                    false,
+                    halves};
   const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
   require(tasks * attempts < INT32_MAX - tiling.blocks, "too many tiles for one launch");
   schedule.tasks = tasks;
-  // Slots serve one attempt only. A row-major factor is rare enough to do without links.
-  const bool row_major = problem.factor.column_stride == 1;
-  const bool links = tiling.links && first_attempt == 0 && !row_major;
+  schedule.early = getenv("EARLY");
+  // Slots serve one attempt only. Products from a row-major factor are too rare to overlap.
+  const bool row_major = problem.factor.column_stride == 1 && !halves.is_taken();
+  const bool overlap = tiling.overlap && first_attempt == 0 && !row_major;
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     constexpr int kWords = sizeof(Parcel) / sizeof(int);
     const int64_t counters =
         round_up<int64_t>(problem.batch * schedule.counters_per_matrix(), kTicketCounters);
-    const int64_t slots = links * problem.batch * schedule.handovers() * Handover<T>::kSlots;
+    const int64_t slots = overlap * problem.batch * 2 * schedule.handovers() * Handover<T>::kSlots;
     schedule.counters = take_counters(true, counters + slots * kWords, arena, stream);
     schedule.slots = reinterpret_cast<Parcel*>(schedule.counters + kTicketCounters + counters);
-    const size_t shared =
-        greater(TileProduct<T, true, true>::kSharedBytes,
-                greater(TileProduct<T, false, false>::kSharedBytes, sizeof(TileSolver<T>)));
-    launch(row_major ? cholesky_tile_kernel<T, true, false>
-           : links   ? cholesky_tile_kernel<T, false, true>
-                     : cholesky_tile_kernel<T, false, false>,
-           {lesser<int64_t>(tasks, tiling.blocks), kTileThreads, shared}, stream, problem,
-           schedule);
+    auto run = row_major ? launch_tasks<T, Operands::kRowMajor, false>
+               : overlap ? launch_tasks<T, Operands::kColumnMajor, true>
+                         : launch_tasks<T, Operands::kColumnMajor, false>;
+    if constexpr (std::is_same_v<T, float>) {
+      if (halves.is_taken())
+        run = overlap ? launch_tasks<T, Operands::kHalves, true>
+                      : launch_tasks<T, Operands::kHalves, false>;
+    }
+    run(problem, schedule, tiling, stream);
   });
 }
 
 }  // namespace
 
-void cholesky_columns(const CholeskyProblem& problem, Columns columns, Arena arena, Tiling tiling,
-                      Stream stream) {
-  launch_attempts(problem, columns, 0, 1, arena, tiling, stream);
+void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
+                      Arena arena, Tiling tiling, Stream stream) {
+  launch_attempts(problem, halves, columns, 0, 1, arena, tiling, stream);
 }
 
 void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
   if (problem.jitter.retries) {
-    launch_attempts(problem, {0, problem.n}, 1, problem.jitter.retries, arena, tiling, stream);
+    // The halves would need other scales with each jitter.
+    launch_attempts(problem, {}, {0, problem.n}, 1, problem.jitter.retries, arena, tiling, stream);
   }
   fill_failed(problem.dtype, problem.batch, int64_t(problem.n) * problem.n, problem.factor.data,
               problem.info, stream);
 }
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
-  cholesky_columns(problem, {0, problem.n}, arena, tiling, stream);
+  require(!tiling.halves || problem.dtype == Dtype::kFloat32, "halves are for float32");
+  const Halves halves =
+      tiling.halves ? Halves::take(problem.a, problem.batch, problem.n, arena) : Halves{};
+  cholesky_columns(problem, halves, {0, problem.n}, arena, tiling, stream);
   cholesky_conclude(problem, arena, tiling, stream);
 }
 

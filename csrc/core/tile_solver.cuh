@@ -47,11 +47,26 @@ class TileSolver {
     set_inverse(mine, inverse, stored && imag(diagonal) == 0 && is_finite(low) ? low : 0);
   }
 
+  // Sets row i from the conjugates of a Cholesky factor's entries, from column `first` on.
+  template <int kCount>
+  FL_DEVICE void set_conjugates(int i, int first, const T (&entries)[kCount]) {
+    Real<T> diagonal = 1;
+#pragma unroll
+    for (int j = 0; j < kCount; ++j) {
+      T& place = coefficient(i, first + j);
+      if (first + j < i) place = conj(entries[j]);
+      if (first + j == i) diagonal = real(entries[j]);
+    }
+    // A square root is a normal number.
+    const Real<T> high = fast_reciprocal(diagonal), low = high * fma(-diagonal, high, Real<T>(1));
+    if (unsigned(i - first) < kCount) set_inverse(i, high, low);
+  }
+
   // Begins and ends with a barrier. All threads call needed(first) just before a chunk of the
-  // triangle's columns is read. Floats use tensor cores only with kSplit: those products are good
-  // to a few roundings, not one.
-  template <bool kSplit, class Needed>
-  FL_DEVICE void solve(int size, Needed needed) {
+  // triangle's columns is read, and one calls solved(system, first, unknowns) after it. Floats use
+  // tensor cores only with kSplit: those products are good to a few roundings, not one.
+  template <bool kSplit, class Needed, class Solved>
+  FL_DEVICE void solve(int size, Needed needed, Solved solved) {
     const bool active = kSharers == 2 || uniform(warp_index()) < kTile / kWarp;
     const bool tensor = !kIsComplex<T> && (!kIsSingle<T> || (kSplit && has_fast_tf32()));
     const int system = warp_index() * kApart + lane_index() % kApart,
@@ -66,13 +81,14 @@ class TileSolver {
       if (active) subtract_known(mine, first, tensor ? 0 : first, system, sharer);
       needed(first);
       if (active) finish_chunk(mine, first, system, sharer);
+      if (active && sharer == 0) solved(system, first, mine);
     }
     sync_block();
   }
 
   template <bool kSplit = false>
   FL_DEVICE void solve(int size) {
-    solve<kSplit>(size, [](int) {});
+    solve<kSplit>(size, [](int) {}, [](auto...) {});
   }
 
  private:

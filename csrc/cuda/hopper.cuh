@@ -76,9 +76,16 @@ class Mailbox {
   "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "  \
   "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
 
-FL_DEVICE uint64_t operand_descriptor(const void* first) {
-  constexpr uint64_t kEightRows = 1024 >> 4, kSwizzle128 = 1;
-  return (shared_address(first) >> 4 & 0x3fff) | 1 << 16 | kEightRows << 32 | kSwizzle128 << 62;
+FL_DEVICE uint64_t operand_descriptor(const void* first, uint64_t square_bytes, uint64_t swizzle) {
+  constexpr uint64_t kEightRows = 1024 >> 4;
+  return (shared_address(first) >> 4 & 0x3fff) | square_bytes >> 4 << 16 | kEightRows << 32 |
+         swizzle << 62;
+}
+FL_DEVICE uint64_t operand_descriptor(const Half* first) {
+  return operand_descriptor(first, 128, 0);
+}
+FL_DEVICE uint64_t operand_descriptor(const float* first) {
+  return operand_descriptor(first, 16, 1);
 }
 
 // Moves registers between the warpgroups of a block, which start with equal shares.
@@ -99,9 +106,8 @@ FL_DEVICE void begin_products(float (&c)[64]) {
 }
 
 // Starts C (64×128) = A (64×16) B (128×16)ᵀ, added to C if `add`; the sum truncates. An operand
-// lies in shared memory in rows of 64 halves, from a multiple of 1024 bytes, with the 16-byte
-// pieces of row r in the order of their index xor r % 8. Warp w holds rows from 16 w, as 16 of
-// mma's C.
+// lies in shared memory in squares of 8×8: two in a row for eight rows, and the next two 1024 bytes
+// on. Warp w holds rows from 16 w, as 16 of mma's C.
 FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
   FL_WARPGROUP_ASM(
       "{.reg .pred add; setp.ne.s32 add, %66, 0;\n"
@@ -110,8 +116,9 @@ FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool 
       "l"(operand_descriptor(b)), "r"(int(add)));
 }
 
-// The same in TF32 with a depth of 8. B's rows hold 32 floats, and each warp has its rows of A in
-// registers, as for mma.
+// The same in TF32 with a depth of 8. Each warp has its rows of A in registers, as for mma. B lies
+// in rows of 32 floats, from a multiple of 1024 bytes, with the 16-byte pieces of row r in the
+// order of their index xor r % 8.
 FL_DEVICE void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {
   FL_WARPGROUP_ASM(
       "{.reg .pred add; setp.ne.s32 add, %69, 0;\n"

@@ -9,6 +9,7 @@ namespace fl {
 
 struct EighPlan {
   Columns wanted;  // The eigenpairs that the results have room for.
+  Streaming streaming;
   std::vector<ReductionStage> stages;
   int bisection_lanes;  // For each eigenvalue: a power of two up to 32.
   Merging merging;

@@ -16,6 +16,17 @@ constexpr int kThreads = 256, kSlots = 7, kAlignment = 1024;
 // A long sum is parked early, because it begins with a far larger entry.
 constexpr int kLongSteps = 32, kFirstParking = 4, kParkedSteps = 128;
 
+// A band's rows of 64 columns.
+struct HalfBlock {
+  HalfSlab slabs[2];
+
+  FL_DEVICE const Half* high(int row, int k) const { return rows(row, k).high[k / 8 % 4][0].at; }
+  FL_DEVICE const Half* low(int row, int k) const { return rows(row, k).low[k / 8 % 4][0].at; }
+  FL_DEVICE const HalfRows& rows(int row, int k) const {
+    return slabs[k / kHalvesDepth].groups[row / 8];
+  }
+};
+
 struct Ring {
   HalfBlock slots[kSlots];
   Mailbox filled[kSlots], emptied[kSlots];
@@ -29,11 +40,13 @@ struct Ring {
   FL_DEVICE void release(unsigned item) {
     if (lane_index() == 0) emptied[item % kSlots].arrive();
   }
-  FL_DEVICE void fill(unsigned item, const HalfBlock* source) {
-    const int slot = item % kSlots;
+  // Rows beyond the last tile keep what the slot held, and reach no entry that is stored.
+  FL_DEVICE void fill(unsigned item, const HalfSlab* source, int rows) {
+    const int slot = item % kSlots, bytes = rows / 8 * sizeof(HalfRows);
     if (item >= kSlots) emptied[slot].await(item / kSlots - 1);
-    filled[slot].expect(sizeof(HalfBlock));
-    filled[slot].fetch(slots + slot, source, sizeof(HalfBlock));
+    filled[slot].expect(2 * bytes);
+    for (int i = 0; i < 2 && bytes > 0; ++i)
+      filled[slot].fetch(slots[slot].slabs + i, source + i, bytes);
   }
 };
 
@@ -42,12 +55,11 @@ FL_DEVICE void start_products(float (&part)[64], const HalfBlock& a, const HalfB
   begin_products(part);
 #pragma unroll
   for (int k = 0; k < kTile; k += 16) {
-    warpgroup_mma(part, a.low[row] + k, b.high[0] + k, k > 0);
-    warpgroup_mma(part, a.high[row] + k, b.low[0] + k, true);
+    warpgroup_mma(part, a.low(row, k), b.high(0, k), k > 0);
+    warpgroup_mma(part, a.high(row, k), b.low(0, k), true);
   }
 #pragma unroll
-  for (int k = kTile - 16; k >= 0; k -= 16)
-    warpgroup_mma(part, a.high[row] + k, b.high[0] + k, true);
+  for (int k = kTile - 16; k >= 0; k -= 16) warpgroup_mma(part, a.high(row, k), b.high(0, k), true);
   commit_products();
 }
 
@@ -69,7 +81,8 @@ struct Entries {
 FL_KERNEL(kThreads, 1)
 product_halves_kernel(HalvesProblem problem) {
   const Columns known = problem.known, wanted = problem.wanted;
-  const int n = problem.n, down = ceil_div(n - wanted.first, 2 * kBand);
+  const Halves& halves = problem.halves;
+  const int n = halves.n, down = ceil_div(n - wanted.first, 2 * kBand);
   const int across = ceil_div(wanted.width, kBand);
   const int index = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
   const Position mirrored = banded_position(tile, across, down);
@@ -85,7 +98,8 @@ product_halves_kernel(HalvesProblem problem) {
 #pragma unroll 1
     for (; requested < lesser(end, 3 * steps); ++requested) {
       const int kind = requested % 3, first = kind == 1 ? column : row + kind / 2 * kBand;
-      ring.fill(requested, problem.halves.at(index, first, known.first) + requested / 3);
+      ring.fill(requested, halves.slab(index, first, known.first + requested / 3 * kTile),
+                greater(0, lesser(kBand, round_up(n, kTile) - first)));
     }
   };
   if (thread_index() < kSlots) {
@@ -95,7 +109,6 @@ product_halves_kernel(HalvesProblem problem) {
   sync_block();
   request_before(kSlots);
 
-  const Matrix<float> gram(problem.gram, index);
   Entries mine;
   const int first_row = row + mine.row, first_column = column + mine.column;
   const auto inside = [&](int i, int j) {
@@ -103,9 +116,9 @@ product_halves_kernel(HalvesProblem problem) {
   };
   const Matrix<float> source = Matrix<float>(problem.minuend, index).from(first_row, first_column);
   mine.for_each([&](int i, int j, float& sum) { sum = source.load(i, j, inside(i, j)); });
-  ring.scales[thread_index()] = row_scale(gram, n, row + thread_index());
+  ring.scales[thread_index()] = halves.scale(index, row + thread_index());
   if (thread_index() < kBand)
-    ring.scales[2 * kBand + thread_index()] = row_scale(gram, n, column + thread_index());
+    ring.scales[2 * kBand + thread_index()] = halves.scale(index, column + thread_index());
   sync_block();
   const float *row_scales = ring.scales + mine.row,
               *column_scales = ring.scales + 2 * kBand + mine.column;
@@ -132,18 +145,17 @@ product_halves_kernel(HalvesProblem problem) {
   if (steps > kLongSteps) long_sums.collect(mine.sums[0]);
 
   const Matrix<float> out = Matrix<float>(problem.out, index).from(first_row, first_column);
-  const auto inverse = [](float scale) {
-    return __uint_as_float(0x7f000000u - __float_as_uint(scale));
-  };
   mine.for_each([&](int i, int j, float& sum) {
-    out.store(i, j, sum * inverse(row_scales[i]) * inverse(column_scales[j]), inside(i, j));
+    out.store(i, j, sum * Halves::inverse(row_scales[i]) * Halves::inverse(column_scales[j]),
+              inside(i, j));
   });
 }
 
 }  // namespace
 
 void product_halves(const HalvesProblem& problem, Stream stream) {
-  const int64_t blocks = problem.batch * ceil_div(problem.n - problem.wanted.first, 2 * kBand) *
+  const int64_t blocks = problem.batch *
+                         ceil_div(problem.halves.n - problem.wanted.first, 2 * kBand) *
                          ceil_div(problem.wanted.width, kBand);
   launch(product_halves_kernel, {blocks, kThreads, sizeof(Ring) + kAlignment}, stream, problem);
 }

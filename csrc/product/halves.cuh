@@ -1,69 +1,83 @@
 // Rows of a float32 matrix X, split beforehand into two float16 halves, and the update C - X Xᵀ.
 //
-// This has twice the tensor-core rate of wide.cu, for an operand that is used many times and whose
+// This has twice the tensor-core rate of TF32, for an operand that is used many times and whose
 // rows' lengths are known. Each row is scaled by a power of two to a length near 2¹⁴, so a half
 // cannot overflow and what underflows is 2⁻³⁹ of its row.
 #pragma once
 
+#include "core/arena.h"
 #include "core/tile.cuh"
 
 namespace fl {
 
-constexpr int kBand = 128;
+constexpr int kBand = 128, kHalvesDepth = 32;
 
-// A band's rows of 64 columns, in the layout that warpgroup_mma reads.
-struct alignas(16) HalfBlock {
-  Half high[kBand][kTile], low[kBand][kTile];
+// Eight rows of kHalvesDepth columns, in the squares of 8×8 that tensor cores read.
+struct HalfRows {
+  Pack<Half> high[4][8], low[4][8];
 };
 
-// The blocks to the left of the diagonal, band by band. The bands are padded to an even number.
+struct HalfSlab {
+  HalfRows groups[kBand / 8];
+};
+
+// The 64×64 tiles below the diagonal, in bands of rows.
 struct Halves {
-  HalfBlock* blocks;
-  int bands;
+  HalfSlab* slabs;
+  Matrices gram;  // Its diagonal holds the rows' squared lengths.
+  int n;
 
-  FL_HOST_DEVICE int64_t per_matrix() const { return int64_t(bands) * (bands - 1); }
-  FL_DEVICE HalfBlock* at(int index, int row, int column) const {
-    const int band = row / kBand;
-    return blocks + index * per_matrix() + band * (band - 1) + column / kTile;
+  static Halves take(const Matrices& gram, int64_t batch, int n, Arena& arena) {
+    return {arena.take<HalfSlab>(batch * slabs_before(ceil_div(n, kBand))), gram, n};
   }
-};
 
-// What row i is multiplied by. The diagonal of `gram` holds the rows' squared lengths.
-FL_DEVICE float row_scale(const Matrix<float>& gram, int n, int i) {
-  const int exponent = __float_as_uint(gram.load(i, i, i < n)) >> 23 & 0xff;
-  return __uint_as_float((127 + 14 - (exponent - 125) / 2) << 23);
-}
+  bool is_taken() const { return n > 0; }
 
-// Splits a tile that begins at row `row` of X, with a block of kTileThreads. `scale` is for row
-// threadIdx.x % kTile of it.
-FL_DEVICE void store_halves(const TileColumns<float>& tile, float scale, int row,
-                            HalfBlock& block) {
-  using Piece = Pack<Half>;
-  const int i = threadIdx.x % kTile;
+  FL_DEVICE HalfSlab* slab(int64_t index, unsigned row, unsigned column) const {
+    return slabs + index * slabs_before(ceil_div(n, kBand)) + slabs_before(row / kBand) +
+           column / kHalvesDepth;
+  }
+
+  // What row i is multiplied by.
+  FL_DEVICE float scale(int index, int i) const {
+    const int exponent = __float_as_uint(Matrix<float>(gram, index).load(i, i, i < n)) >> 23 & 0xff;
+    return __uint_as_float((127 + 14 - (exponent - 125) / 2) << 23);
+  }
+  FL_DEVICE static float inverse(float scale) {
+    return __uint_as_float(0x7f000000u - __float_as_uint(scale));
+  }
+
+  // Splits a row's entries from column `first` on.
+  FL_DEVICE void store(int index, unsigned row, unsigned first, const float (&entries)[16],
+                       float scale) const {
+    HalfRows& rows = slab(index, row, first)->groups[row % kBand / 8];
 #pragma unroll
-  for (int k = 0; k < 4; ++k) {
-    const int piece = threadIdx.x / kTile * 4 + k, place = (piece ^ i % 8) * Piece::kSize;
-    Piece high, low;
+    for (int square = 0; square < 2; ++square) {
+      Pack<Half> high, low;
 #pragma unroll
-    for (int p = 0; p < Piece::kSize; ++p) {
-      const float x = tile.at[piece * Piece::kSize + p][i] * scale;
-      high.at[p] = Half(x);
-      low.at[p] = Half(x - float(high.at[p]));
+      for (int p = 0; p < 8; ++p) {
+        const float x = entries[8 * square + p] * scale;
+        high.at[p] = Half(x);
+        low.at[p] = Half(x - float(high.at[p]));
+      }
+      store_pack(rows.high[first % kHalvesDepth / 8 + square][row % 8].at, high);
+      store_pack(rows.low[first % kHalvesDepth / 8 + square][row % 8].at, low);
     }
-    store_pack(block.high[row % kBand + i] + place, high);
-    store_pack(block.low[row % kBand + i] + place, low);
   }
-}
+
+ private:
+  FL_HOST_DEVICE static int slabs_before(int band) { return 2 * band * band; }
+};
 
 // out = minuend - X Xᵀ in the lower triangle of the `wanted` columns, from X's `known` columns.
 struct HalvesProblem {
   int64_t batch;
-  int n;
-  Matrices gram, minuend, out;
+  Matrices minuend, out;
   Halves halves;
   Columns known, wanted;
 };
 
+// On Hopper.
 void product_halves(const HalvesProblem& problem, Stream stream);
 
 }  // namespace fl

@@ -46,44 +46,27 @@ class TileProduct {
   FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
                             int depth, bool descending, BeforeFetch before_fetch,
                             AnyBand a_band = {}, AnyBand b_band = {}) {
-    Stage* ring = shared_memory<Stage>();
     const bool needed = first_row() < rows && first_column() < columns && !idle_;
     const bool a_aligned = decltype(Stage::a)::is_aligned(a);
     const bool b_aligned = decltype(Stage::b)::is_aligned(b.transposed());
     const bool whole = a_aligned && b_aligned && rows >= kTile && columns >= kTile;
     const int whole_before = whole ? depth - kDepth + 1 : 0;
-    int filling = 0, ready = 1;
-    R totals[kParts * 32];
-    const LongSums long_sums(totals);
-#pragma unroll 1
-    for (int k = -(kStages - 1) * kDepth; k < depth; k += kDepth) {
-      if (k >= 0) {
-        await_copies<kStages - 2>();
-        sync_block();
+    const auto fetch = [&](Stage& stage, int k) {
+      const int at = descending ? round_up(depth, kDepth) - kDepth - k : k;
+      before_fetch(at);
+      if (at < whole_before && a_band.from(0, at).covers(kTile, kDepth) &&
+          b_band.from(0, at).covers(kTile, kDepth)) {
+        stage.a.fetch_whole(a.from(0, at));
+        stage.b.fetch_whole(b.from(at, 0).transposed());
+      } else {
+        stage.a.fetch(a.from(0, at), a_aligned, rows, depth - at, a_band.from(0, at));
+        stage.b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at,
+                      b_band.from(0, at));
       }
-      if (const int ahead = k + (kStages - 1) * kDepth; ahead < depth) {
-        const int at = descending ? round_up(depth, kDepth) - kDepth - ahead : ahead;
-        before_fetch(at);
-        if (at < whole_before && a_band.from(0, at).covers(kTile, kDepth) &&
-            b_band.from(0, at).covers(kTile, kDepth)) {
-          ring[filling].a.fetch_whole(a.from(0, at));
-          ring[filling].b.fetch_whole(b.from(at, 0).transposed());
-        } else {
-          ring[filling].a.fetch(a.from(0, at), a_aligned, rows, depth - at, a_band.from(0, at));
-          ring[filling].b.fetch(b.from(at, 0).transposed(), b_aligned, columns, depth - at,
-                                b_band.from(0, at));
-        }
-      }
-      commit_copies();
-      if (depth > kLongDepth && k > 0 && (k & (kLongDepth - 1)) == kFirstParking) {
-        long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
-      }
-      if (k >= 0 && needed) multiply(ring[ready].a, ring[ready].b, a.conjugate, b.conjugate);
-      filling = ready;
-      ready = ready == kStages - 1 ? 0 : ready + 1;
-    }
-    if (depth > kLongDepth) long_sums.collect(&sum_[0][0][0][0]);
-    sync_block();
+    };
+    stream_through<Stage, kStages>(depth, fetch, [&](const Stage& stage) {
+      if (needed) multiply<kDepth>(stage.a, stage.b, a.conjugate, b.conjugate);
+    });
   }
 
   FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
@@ -91,13 +74,10 @@ class TileProduct {
     accumulate(a, b, rows, columns, depth, false, [](int) {});
   }
 
-  // Adds X Xᴴ, for a tile in shared memory.
-  FL_DEVICE void add_gram(const TileColumns<T>& x) {
-#pragma unroll 1
-    for (int first = 0; first < kTile && !idle_; first += kDepth) {
-      const auto slab = [&](int i, int k) { return x.at[first + k][i]; };
-      multiply(slab, slab, false, true);
-    }
+  // Adds X Xᴴ, for the first kWidth columns of a slab.
+  template <int kWidth>
+  FL_DEVICE void add_gram(const Slab<T, true>& x) {
+    if (!idle_) multiply<kWidth>(x, x, false, true);
   }
 
   // For a tile on the diagonal, of which only the lower triangle is wanted.
@@ -146,13 +126,40 @@ class TileProduct {
     });
   }
 
- private:
+ protected:
   R sum_[kParts][2][4][4] = {};
   bool idle_ = false;
 
   FL_DEVICE static int first_row() { return warp_index() % 2 * 32; }
   FL_DEVICE static int first_column() { return warp_index() / 2 * 32; }
 
+  // Calls fetch(slot, k) for each kDepth inner indices, and add(slot) when those copies have come.
+  template <class Slot, int kRing, class Fetch, class Add>
+  FL_DEVICE void stream_through(int depth, Fetch fetch, Add add) {
+    Slot* ring = shared_memory<Slot>();
+    int filling = 0, ready = 1;
+    R totals[kParts * 32];
+    const LongSums long_sums(totals);
+#pragma unroll 1
+    for (int k = -(kRing - 1) * kDepth; k < depth; k += kDepth) {
+      if (k >= 0) {
+        await_copies<kRing - 2>();
+        sync_block();
+      }
+      if (const int ahead = k + (kRing - 1) * kDepth; ahead < depth) fetch(ring[filling], ahead);
+      commit_copies();
+      if (depth > kLongDepth && k > 0 && (k & (kLongDepth - 1)) == kFirstParking) {
+        long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
+      }
+      if (k >= 0) add(ring[ready]);
+      filling = ready;
+      ready = ready == kRing - 1 ? 0 : ready + 1;
+    }
+    if (depth > kLongDepth) long_sums.collect(&sum_[0][0][0][0]);
+    sync_block();
+  }
+
+ private:
   FL_DEVICE T entry(int m, int n, int e) const {
     return from_parts<T>(sum_[0][m][n][e], sum_[kParts - 1][m][n][e]);
   }
@@ -167,12 +174,12 @@ class TileProduct {
     }
   }
 
-  template <class A, class B>
+  template <int kWidth, class A, class B>
   FL_DEVICE void multiply_plainly(const A& left, const B& right, bool conjugate_a,
                                   bool conjugate_b) {
     constexpr int kTerms = 8;
 #pragma unroll 1
-    for (int k = 0; k < kDepth; k += kTerms) {
+    for (int k = 0; k < kWidth; k += kTerms) {
       T a[4][kTerms];
 #pragma unroll
       for (int e = 0; e < 4 * kTerms; ++e) {
@@ -192,17 +199,17 @@ class TileProduct {
     }
   }
 
-  // Both operands give kDepth entries as operand(outer, inner).
-  template <class A, class B>
+  // Both operands give kWidth entries as operand(outer, inner).
+  template <int kWidth, class A, class B>
   FL_DEVICE void multiply(const A& left, const B& right, bool conjugate_a, bool conjugate_b) {
     if (kIsSingle<T> && !has_fast_tf32())
-      return multiply_plainly(left, right, conjugate_a, conjugate_b);
+      return multiply_plainly<kWidth>(left, right, conjugate_a, conjugate_b);
     // The fragments that are multiplied together: a real and an imaginary part, or two of doubles.
     constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
     constexpr int kStep = kIsComplex<T> ? 8 : 8 * kCount;
     const int g = lane_index() / 4, t = lane_index() % 4;
-#pragma unroll(kIsComplex<T> ? 1 : kDepth / kStep)
-    for (int k = 0; k < kDepth; k += kStep) {
+#pragma unroll(kIsComplex<T> ? 1 : kWidth / kStep)
+    for (int k = 0; k < kWidth; k += kStep) {
       Fragment<R, 4> a[2][kCount];
 #pragma unroll
       for (int i = 0; i < 8 * kCount; ++i) {

@@ -197,6 +197,7 @@ void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, b
 }
 
 void reflect(const Reflectors& q, const Reflected& c, Reflecting plan, Arena arena, Stream stream) {
+  if (plan.warps) return reflect_tensor_strips(q, c, plan, arena, stream);
   if (plan.lanes) return reflect_strips(q, c, plan, stream);
   plan.width = lesser(plan.width, round_up(q.count, kTile));
   const Matrices factors = take_panel_factors(q, plan, arena);

@@ -37,9 +37,14 @@ struct Reflecting {
   bool wide;  // Whether wide products may be used.
   // A projection's depth is split to give about this many blocks, each with a least share of it.
   int blocks, least_share;
+  // If not 0, so many warps hold a strip while panels pass on tensor cores: 2 to 8, with up to 128
+  // rows each. That is for float32 columns of length 1.
+  int warps;
 };
 
 void reflect_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Stream stream);
+void reflect_tensor_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Arena arena,
+                           Stream stream);
 
 // A panel's product is I - V T Vᴴ, with an upper triangular T. Each matrix has room for all panels'
 // T, row-major and one below the other.

@@ -16,7 +16,8 @@ struct Reduction {
   Matrices a;
   void *vectors, *taus;
   // What one stage leaves to the next, scaled, column by column at the pitch of T: the upper
-  // triangle from the streamed stage, and the lower one from the others.
+  // triangle from the streamed stage, with zeros to the end of each pack, and the lower one from
+  // the others.
   void* rests;
 
   template <class T>
@@ -62,7 +63,8 @@ FL_DEVICE bool is_skipped(const Status& status) {
 }
 
 // Leaves the leading `stop` rows and columns in `rests`, where it also begins.
-void reduce_streamed(const Reduction& reduction, int stop, Arena arena, Stream stream);
+void reduce_streamed(const Reduction& reduction, int stop, Streaming plan, Arena arena,
+                     Stream stream);
 
 // A stage of size n reads the input, and surveys that itself if its team is one block.
 void reduce_on_chip(const Reduction& reduction, const ReductionStage& stage, int stop,

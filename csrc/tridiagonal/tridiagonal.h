@@ -49,10 +49,17 @@ StageShape stage_shape(Dtype dtype, const ReductionStage& stage);
 // Columns beyond the first stage's size are reduced from global memory, in panels of this width.
 constexpr int kStreamedPanel = 32;
 
+struct Streaming {
+  int blocks;        // They share each matrix in turn, and must all run at the same time.
+  int shared_bytes;  // The most that a block may use.
+  bool wide;         // Whether wide products apply the panels' updates.
+};
+
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
 // first is the identity. `vectors` may be null.
 void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus,
-                    const std::vector<ReductionStage>& stages, Arena arena, Stream stream);
+                    Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
+                    Stream stream);
 
 // Both solvers write the ascending eigenvalues to `values`, at the pitch of T.
 void bisect(const Tridiagonal& t, void* values, int lanes, Stream stream);

@@ -84,7 +84,7 @@ scale_kernel(Reduction reduction) {
   const auto out = Matrix<T>::column_major(reduction.rest<T>(square.index), pitch);
   const int i = lane_index();
   for (int j = warp_index(); j < kWarp; j += kWarps) {
-    if (square.row + j < n && square.column + i <= square.row + j) {
+    if (square.row + j < n && square.column + i < round_up(square.row + j + 1, Pack<T>::kSize)) {
       out.store(square.column + i, square.row + j, conj(tile[j][i]));
     }
   }
@@ -104,7 +104,8 @@ void survey(const Reduction& reduction, bool copy, Stream stream) {
 }  // namespace
 
 void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus,
-                    const std::vector<ReductionStage>& stages, Arena arena, Stream stream) {
+                    Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
+                    Stream stream) {
   require(!stages.empty(), "the plan has no reduction stage");
   const bool streamed = stages[0].size < t.n;
   Reduction reduction{t, a, vectors, taus, nullptr};
@@ -112,7 +113,7 @@ void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void
     reduction.rests = arena.take<char>(t.batch * t.pitch * t.n * size_of(t.dtype));
   }
   if (streamed || stages[0].side > 1) survey(reduction, streamed, stream);
-  if (streamed) reduce_streamed(reduction, stages[0].size, arena, stream);
+  if (streamed) reduce_streamed(reduction, stages[0].size, streaming, arena, stream);
   for (size_t s = 0; s < stages.size(); ++s) {
     const int stop = s + 1 < stages.size() ? stages[s + 1].size : 1;
     reduce_on_chip(reduction, stages[s], stop, streamed && s == 0, arena, stream);

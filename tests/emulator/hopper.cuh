@@ -56,10 +56,9 @@ inline void await_products(float (&)[64]) { sync_warp(); }
 
 inline void publish_to_products() {}
 
-template <class T>
-double swizzled_entry(const T* first, int row, int k) {
+inline double swizzled_entry(const float* first, int row, int k) {
   const uintptr_t address = reinterpret_cast<uintptr_t>(first + k) + row * 128;
-  return tensor_operand(float(*reinterpret_cast<const T*>(address ^ (address >> 3 & 0x70))));
+  return tensor_operand(*reinterpret_cast<const float*>(address ^ (address >> 3 & 0x70)));
 }
 
 inline void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {
@@ -77,10 +76,13 @@ inline void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, b
 
 inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
   const int w = threadIdx.x / kWarp % 4, g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  const auto entry = [](const Half* first, int row, int k) {
+    return float(first[row / 8 * 512 + k / 8 * 64 + row % 8 * 8 + k % 8]);
+  };
   for (int e = 0; e < 64; ++e) {
     const int row = 16 * w + g + e / 2 % 2 * 8, column = e / 4 * 8 + 2 * t + e % 2;
     double sum = add ? c[e] : 0;
-    for (int k = 0; k < 16; ++k) sum += swizzled_entry(a, row, k) * swizzled_entry(b, column, k);
+    for (int k = 0; k < 16; ++k) sum += entry(a, row, k) * entry(b, column, k);
     c[e] = truncated(sum);
   }
 }

@@ -32,10 +32,19 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     return 1024 if n < 16384 else 512  # The two tie at 16384.
 
 
+def _has_halves(dtype: torch.dtype, n: int, gpu: Gpu) -> bool:
+    return dtype is torch.float32 and gpu.warpgroups and n > 192
+
+
+def _overlaps(blocks: int, gpu: Gpu) -> bool:
+    return blocks <= 2 * gpu.multiprocessors
+
+
 def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     width = _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
-    tiling["links"] = tiling["blocks"] <= 2 * gpu.multiprocessors
+    tiling["overlap"] = _overlaps(tiling["blocks"], gpu)
+    tiling["halves"] = _has_halves(dtype, n, gpu)
     algorithm = "64x64 tiles in dependency order"
     if not width:
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)

@@ -25,6 +25,11 @@ def fills(gpu: Gpu | None, input_bytes: int) -> bool:
     return gpu is None or input_bytes > 2 * gpu.multiprocessors * gpu.shared_bytes
 
 
+def _streaming(dtype: torch.dtype, gpu: Gpu) -> dict[str, int]:
+    wide = has_wide_tiles(dtype, gpu)
+    return {"blocks": gpu.multiprocessors, "shared_bytes": gpu.shared_bytes, "wide": wide}
+
+
 def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]:
     # A thread per secular root does the least work, but few roots then leave the GPU idle.
     root_lanes = 32 if batch * n <= 192 * gpu.multiprocessors else 1
@@ -37,8 +42,8 @@ def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]
 
 
 def _bisection_lanes(batch: int, n: int, gpu: Gpu) -> int:
-    """As many as leave each multiprocessor 512 threads, which barely slow each other."""
-    return min(32, 1 << max(0, (512 * gpu.multiprocessors // (batch * n)).bit_length() - 1))
+    """As many as leave each multiprocessor 256 threads, which barely slow each other."""
+    return min(32, 1 << max(0, (256 * gpu.multiprocessors // (batch * n)).bit_length() - 1))
 
 
 def _plan_chunk(
@@ -51,6 +56,7 @@ def _plan_chunk(
     algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
     settings: dict[str, Any] = {
         "wanted": {"first": wanted.start, "width": len(wanted)},
+        "streaming": _streaming(dtype, target.gpu),
         "stages": [stage._asdict() for stage in stages],
         "bisection_lanes": _bisection_lanes(chunk, n, target.gpu),
         "merging": _merging(dtype, chunk, n, target.gpu),
@@ -58,7 +64,7 @@ def _plan_chunk(
     }
     problem = {"dtype": DTYPE_CODES[dtype], "batch": chunk, "n": n, "vectors": int(vectors)}
     size = workspace_query(target, "eigh_large", **problem, **settings)
-    teams_up = any(stage.side > 1 for stage in stages)
+    teams_up = stages[0].size < n or any(stage.side > 1 for stage in stages)
     return Plan("native", "eigh_large", algorithm, size, True, chunk, settings, teams_up)
 
 

@@ -10,6 +10,8 @@ from .products import has_wide_tiles
 
 # A lane of a strip holds 128 bytes of each of 4 columns.
 LANE_BYTES, GROUP_COLUMNS = 128, 4
+# On tensor cores: the rows of a strip that a warp holds, its shared memory, and the block's own.
+_WARP_ROWS, _WARP_BYTES, _BLOCK_BYTES = 128, 20 * 1024, 10 * 1024
 
 
 class Reflecting(NamedTuple):
@@ -19,8 +21,11 @@ class Reflecting(NamedTuple):
     wide: bool = False
     blocks: int = 0
     least_share: int = 192
+    warps: int = 0
 
     def __str__(self) -> str:
+        if self.warps:
+            return "strips on tensor cores"
         return "strips in registers" if self.lanes else f"panels of {self.width} as products"
 
 
@@ -45,10 +50,20 @@ def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
     return Reflecting(width=width, wide=has_wide_tiles(dtype, gpu), blocks=gpu.multiprocessors)
 
 
+def _tensor_warps(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
+    """0 where strips on tensor cores do not fit, or do not pay."""
+    warps = max(2, ceil_div(rows, _WARP_ROWS))
+    fits = warps <= min(8, (gpu.shared_bytes - _BLOCK_BYTES) // _WARP_BYTES)
+    suits = dtype is torch.float32 and not gpu.is_consumer and rows > 128 and columns > 32
+    return warps if fits and suits else 0
+
+
 def plan_reflecting(
     dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu
 ) -> Reflecting:
     """Strips take half the time of panels for 64x256, and twice their time for 60x1024."""
+    if warps := _tensor_warps(dtype, batch, rows, columns, gpu):
+        return Reflecting(warps=warps)
     few = batch * columns <= 64 * gpu.multiprocessors
     short = rows <= (128 if dtype is not torch.float32 else 512 if few else 256)
     if least_lanes(dtype, rows) <= 32 and (short or columns <= 32 or gpu.is_consumer):

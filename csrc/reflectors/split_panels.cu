@@ -1,0 +1,105 @@
+// Splits each panel's V, and forms its T from Vᵀ V on the way. A block for each panel.
+#include "reflectors/split_panels.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kWarps = 4, kPitch = kSplitWidth + 4;
+
+struct Storage {
+  alignas(16) float grams[kWarps][kSplitWidth][kPitch];  // Each warp's part. T follows the first.
+  float taus[kSplitWidth];
+};
+
+// T(i, j) = -tau(j) Σ T(i, p) (Vᵀ V)(p, j) over p < j, with a row for each lane.
+FL_DEVICE void form_factor(Storage& shared) {
+  const int i = lane_index();
+  float sums[kSplitWidth] = {};
+#pragma unroll
+  for (int p = 0; p < kSplitWidth; ++p) {
+    const float entry = shared.taus[p] * (p == i ? 1 : -sums[p]);
+#pragma unroll
+    for (int j = (p + 1) / 4 * 4; j < kSplitWidth; j += 4) {
+      const Pack<float> gram = load_pack(shared.grams[0][p] + j);
+#pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        if (j + e > p) sums[j + e] = fma(entry, gram.at[e], sums[j + e]);
+      }
+    }
+    shared.grams[1][i][p] = entry;
+  }
+}
+
+FL_KERNEL(kWarps* kWarp, 4)
+split_panel_kernel(Reflectors q, SplitPanels out) {
+  const int index = blockIdx.x % q.batch, panel = blockIdx.x / q.batch, first = panel * kSplitWidth;
+  if (q.skip && q.skip[index]) return;
+  Storage& shared = *shared_memory<Storage>();
+  const int warp = uniform(warp_index());
+  if (const int j = first + lane_index(); warp == 0) {
+    const float* taus = static_cast<const float*>(q.taus) + index * q.tau_stride;
+    shared.taus[lane_index()] = load_global(taus + j, j < q.count);
+  }
+
+  const Matrix<float> v(q.vectors, index);
+  const auto read = [&](int chunk, FloatBlock(&blocks)[2]) {
+    for_each_run(blocks, [&](int row, int column, const auto& run) {
+      const int i = chunk * kBlock + row, j = first + column;
+      const auto* from = reinterpret_cast<const Pack<float>*>(v.address(i, j));
+      const Pack<float> pack = load_global(from, j < lesser(q.count, i + 4) && i < q.rows);
+#pragma unroll
+      for (int p = 0; p < 4; ++p) *run[p] = pack.at[p];
+    });
+  };
+  FloatBlock grams[2][2] = {}, next[2];
+  read(2 * panel + warp, next);
+#pragma unroll 1
+  for (int chunk = 2 * panel + warp; chunk < out.chunks; chunk += kWarps) {
+    for_each_run(next, [&](int row, int, const auto& run) {
+#pragma unroll
+      for (int p = 0; p < 4; ++p) {
+        *run[p] = chunk * kBlock + row + p < q.rows ? *run[p] * kBlockScale : 0;
+      }
+    });
+    const SplitBlock blocks[2] = {SplitBlock::of(next[0]), SplitBlock::of(next[1])};
+    const RightBlock right[2] = {RightBlock::of(next[0]), RightBlock::of(next[1])};
+    read(chunk + kWarps, next);
+#pragma unroll
+    for (int a = 0; a < 2; ++a) {
+      blocks[a].store(out.vectors(index, panel)[chunk].blocks[a]);
+#pragma unroll
+      for (int b = a; b < 2; ++b) add_block_products<1>(grams[a][b], blocks + a, right + b);
+    }
+  }
+#pragma unroll
+  for (int e = 0; e < 4; ++e) {
+    grams[e / 2][e % 2].for_each([&](int i, int j, float x) {
+      shared.grams[warp][e / 2 * kBlock + i][e % 2 * kBlock + j] = x / kBlockScale;
+    });
+  }
+  sync_block();
+  for (int i = warp; i < kSplitWidth; i += kWarps) {
+    const auto part = [&](int w) -> float& { return shared.grams[w][i][lane_index()]; };
+    part(0) = (part(0) + part(1)) + (part(2) + part(3));
+  }
+  sync_block();
+  if (warp == 0) form_factor(shared);
+  sync_block();
+  FloatBlock factor;
+  factor.for_each([&](int i, int j, float& x) {
+    x = shared.grams[1][warp / 2 * kBlock + i][warp % 2 * kBlock + j] * kBlockScale;
+  });
+  SplitBlock::of(factor).store(out.factor(index, panel)[warp / 2].blocks[warp % 2]);
+}
+
+}  // namespace
+
+SplitPanels split_panels(const Reflectors& q, Arena& arena, Stream stream) {
+  SplitPanels out{nullptr, ceil_div(q.count, kSplitWidth), ceil_div(q.rows, kBlock)};
+  out.all = arena.take<Chunk>(q.batch * out.before(out.panels));
+  launch(split_panel_kernel, {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q,
+         out);
+  return out;
+}
+
+}  // namespace fl
