@@ -46,12 +46,8 @@ def stages(kind, dtype):
     """Gives the matrix size that goes with the stages."""
     n, chosen = stages_of(kind, dtype)
     plan = tuple(map(Stage._make, chosen))
-
-    def streaming(dtype, gpu):
-        wide = kind == "streamed" and products.has_wide_tiles(dtype, gpu)
-        return {"blocks": 1 if kind == "crowded" else 3, "shared_bytes": 99 * 1024, "wide": wide}
-
-    with replanned(eigh, plan_reduction=lambda *_: plan, _streaming=streaming):
+    streaming = {"blocks": 1 if kind == "crowded" else 3, "shared_bytes": 99 * 1024}
+    with replanned(eigh, plan_reduction=lambda *_: plan, _streaming=lambda _: streaming):
         yield n
 
 
@@ -94,10 +90,11 @@ def pivoting_team(team):
     return replanned(cholesky, _pivoting_team=lambda *_: team)
 
 
-def merges(root_lanes, wide_from=0):
+def merges(root_lanes, wide_from=0, unstored_to=0):
     def plan(dtype, batch, n, gpu):
         wide = products.has_wide_tiles(dtype.to_real(), gpu)
-        return {"leaf": 32, "root_lanes": root_lanes, "wide_from": wide_from * wide, "blocks": 2}
+        sizes = {"unstored_to": unstored_to, "wide_from": wide_from * wide}
+        return {"leaf": 32, "root_lanes": root_lanes, "blocks": 2, **sizes}
 
     return replanned(eigh, _merging=plan)
 

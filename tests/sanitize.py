@@ -90,6 +90,11 @@ def merges(dtype):
     for lanes in (1, 32):
         with forced_plans.merges(lanes, wide_from=32):
             eigh(matrices(75, dtype))
+        with forced_plans.merges(lanes, unstored_to=64):
+            eigh(matrices(75 + lanes, dtype))
+    if dtype is torch.float32:
+        with forced_plans.tensor_strips(3):
+            eigh(matrices(133, dtype)), fl.qr(matrices(133, dtype)[..., :70])
 
 
 def every_op(n, dtype):

@@ -52,6 +52,17 @@ def test_merges_in_global_memory(native, lanes, n, dtype):
         assert gates.eigh(A, *fl.eigh(A)) <= 1
 
 
+@pytest.mark.parametrize(
+    ("lanes", "n", "dtype"), [(1, 75, torch.float32), (32, 52, torch.complex64)], ids=str
+)
+def test_merges_that_do_not_store_their_vectors(native, lanes, n, dtype):
+    A = every_family(n, dtype, native)
+    with forced_plans.merges(lanes, unstored_to=64):
+        w, V = fl.eigh(A)
+        assert gates.eigh(A, w, V) <= 1
+        assert_same(fl.eigh(A[:2], subset_by_index=(9, 45)), (w[:2, 9:45], V[:2, :, 9:45]))
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("kind", forced_plans.STAGE_KINDS)
 def test_each_kind_of_reduction_stage(native, kind, dtype):

@@ -62,18 +62,16 @@ FL_DEVICE void for_each_slab(const ProductProblem& problem, int count, Body body
   });
 }
 
-// A multiplying warpgroup has L2 fetch its part of the addend, for the epilogue.
+// A multiplying warpgroup has L2 fetch its part of a column-major addend, for the epilogue.
 template <class R>
 FL_DEVICE void prefetch_addend(const ProductProblem& problem, const WideTask<R>& task) {
-  if (!problem.addend.data) return;
+  const int row = task.row + threadIdx.x / kTileThreads * kTile;
+  const int column = task.column + threadIdx.x % kTileThreads;
+  if (!problem.addend.data || column >= problem.columns) return;
   const Matrix<R> addend(problem.addend, task.index);
-  const int thread = threadIdx.x % kTileThreads;
 #pragma unroll
   for (int i = 0; i < kTile; i += 128 / sizeof(R)) {
-    const int row =
-        task.row + threadIdx.x / kTileThreads * kTile + (addend.row_major() ? thread % kTile : i);
-    const int column = task.column + (addend.row_major() ? thread / kTile * kTile + i : thread);
-    if (row < problem.rows && column < problem.columns) prefetch(addend.address(row, column));
+    if (row + i < problem.rows) prefetch(addend.address(row + i, column));
   }
 }
 

@@ -42,28 +42,20 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
   }
 
   const Matrix<float> v(q.vectors, index);
-  const auto read = [&](int chunk, FloatBlock(&blocks)[2]) {
-    for_each_run(blocks, [&](int row, int column, const auto& run) {
-      const int i = chunk * kBlock + row, j = first + column;
-      const auto* from = reinterpret_cast<const Pack<float>*>(v.address(i, j));
-      const Pack<float> pack = load_global(from, j < lesser(q.count, i + 4) && i < q.rows);
-#pragma unroll
-      for (int p = 0; p < 4; ++p) *run[p] = pack.at[p];
-    });
+  FloatChunk next;
+  const auto read = [&](int chunk) {
+    const int top = chunk * kBlock, columns = lesser(q.count, top + next.first_row() + 4);
+    next.load(v.from(top, first), q.rows - top, columns - first);
   };
-  FloatBlock grams[2][2] = {}, next[2];
-  read(2 * panel + warp, next);
+  FloatBlock grams[2][2] = {};
+  read(2 * panel + warp);
 #pragma unroll 1
   for (int chunk = 2 * panel + warp; chunk < out.chunks; chunk += kWarps) {
-    for_each_run(next, [&](int row, int, const auto& run) {
-#pragma unroll
-      for (int p = 0; p < 4; ++p) {
-        *run[p] = chunk * kBlock + row + p < q.rows ? *run[p] * kBlockScale : 0;
-      }
-    });
-    const SplitBlock blocks[2] = {SplitBlock::of(next[0]), SplitBlock::of(next[1])};
-    const RightBlock right[2] = {RightBlock::of(next[0]), RightBlock::of(next[1])};
-    read(chunk + kWarps, next);
+    next.multiply_by(kBlockScale);
+    const auto& [one, other] = next.blocks;
+    const SplitBlock blocks[2] = {SplitBlock::of(one), SplitBlock::of(other)};
+    const RightBlock right[2] = {RightBlock::of(one), RightBlock::of(other)};
+    read(chunk + kWarps);
 #pragma unroll
     for (int a = 0; a < 2; ++a) {
       blocks[a].store(out.vectors(index, panel)[chunk].blocks[a]);
@@ -96,7 +88,7 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
 
 SplitPanels split_panels(const Reflectors& q, Arena& arena, Stream stream) {
   SplitPanels out{nullptr, ceil_div(q.count, kSplitWidth), ceil_div(q.rows, kBlock)};
-  out.all = arena.take<Chunk>(q.batch * out.before(out.panels));
+  out.all = arena.take<StoredChunk>(q.batch * out.before(out.panels));
   launch(split_panel_kernel, {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q,
          out);
   return out;

@@ -12,15 +12,15 @@ namespace fl {
 namespace {
 
 constexpr int kSlots = 8, kMostWarps = 8;  // A warp has a chunk in each slot.
-constexpr int kPieces = sizeof(Chunk) / 16;
+constexpr int kPieces = sizeof(StoredChunk) / 16;
 
 struct WarpStorage {
-  Chunk vectors[kSlots];
+  StoredChunk vectors[kSlots];
   Pack<float> parts[2][2][2][kWarp];  // Of Wᵀ, by blocks.
 };
 
 struct Storage {
-  Chunk factor[2], weighted[2];
+  StoredChunk factor[2], weighted[2];
   float largest[kMostWarps][kSplitWidth];
   int places[kMostWarps][kSplitWidth];
 };
@@ -32,23 +32,18 @@ class TensorStrip {
  public:
   FL_DEVICE TensorStrip(const SplitPanels& panels, int index) : panels_(panels), index_(index) {}
 
-  // Calls visit(row, column, run) for the thread's runs of four rows.
+  // Calls visit(first row, chunk) for the warp's chunks.
   template <class Visit>
-  FL_DEVICE void for_each_run(Visit visit) {
+  FL_DEVICE void for_each_chunk(Visit visit) {
 #pragma unroll
-    for (int s = 0; s < kSlots; ++s) {
-      fl::for_each_run(at_[s], [&](int row, int column, const auto& run) {
-        visit(chunk(s) * kBlock + row, column, run);
-      });
-    }
+    for (int s = 0; s < kSlots; ++s) visit(chunk(s) * kBlock, at_[s]);
   }
 
-  // Calls visit(row, column, entry).
+  // Calls visit(row, c, entry), where c is one of the thread's four columns.
   template <class Visit>
   FL_DEVICE void for_each(Visit visit) {
-    for_each_run([&](int row, int column, const auto& run) {
-#pragma unroll
-      for (int p = 0; p < 4; ++p) visit(row + p, column, *run[p]);
+    for_each_chunk([&](int top, FloatChunk& chunk) {
+      chunk.for_each([&](int i, int c, float& x) { visit(top + i, c, x); });
     });
   }
 
@@ -78,7 +73,7 @@ class TensorStrip {
 
   FL_DEVICE void fix_phases() {
     Phase<float> phases[4];
-    for_each_of_columns([&](int, int c, float x) { phases[c].see(x); });
+    for_each([&](int, int c, float x) { phases[c].see(x); });
 #pragma unroll
     for (int c = 0; c < 4; ++c) share(shared().largest, c, group_max(phases[c].largest, 4));
     sync_block();
@@ -88,7 +83,7 @@ class TensorStrip {
       for (int w = 0; w < warps_; ++w) phases[c].see(shared().largest[w][column(c)]);
       places[c] = kUnbounded;
     }
-    for_each_of_columns([&](int row, int c, float x) {
+    for_each([&](int row, int c, float x) {
       if (phases[c].qualifies(x)) places[c] = lesser(places[c], 2 * row + (x < 0));
     });
 #pragma unroll
@@ -98,7 +93,7 @@ class TensorStrip {
     for (int c = 0; c < 4; ++c) {
       for (int w = 0; w < warps_; ++w) places[c] = lesser(places[c], shared().places[w][column(c)]);
     }
-    for_each_of_columns([&](int row, int c, float& x) {
+    for_each([&](int row, int c, float& x) {
       x = row == places[c] >> 1 ? phases[c].peak() : places[c] & 1 ? -x : x;
     });
   }
@@ -106,7 +101,7 @@ class TensorStrip {
  private:
   const SplitPanels& panels_;
   const int index_, warp_ = uniform(warp_index()), warps_ = block_threads() / kWarp;
-  FloatBlock at_[kSlots][2];
+  FloatChunk at_[kSlots];
 
   FL_DEVICE static Storage& shared() { return *shared_memory<Storage>(); }
   FL_DEVICE static WarpStorage& storage_of(int warp) {
@@ -117,13 +112,7 @@ class TensorStrip {
     return 2 * panel <= chunk(slot) && chunk(slot) < panels_.chunks;
   }
 
-  // The thread has entries of four columns, as do three more lanes.
-  FL_DEVICE static int column(int c) { return lane_index() / 4 + 8 * c; }
-  template <class Visit>
-  FL_DEVICE void for_each_of_columns(Visit visit) {
-    int count = 0;
-    for_each([&](int row, int, float& x) { visit(row, count++ / 4 % 4, x); });
-  }
+  FL_DEVICE static int column(int c) { return FloatChunk::column(c); }
   template <class T>
   FL_DEVICE void share(T (&by_warp)[kMostWarps][kSplitWidth], int c, T x) const {
     if (lane_index() % 4 == 0) by_warp[warp_][column(c)] = x;
@@ -146,7 +135,7 @@ class TensorStrip {
   FL_DEVICE void fetch_vectors(const Pack<Half>* source, int panel, int slot) const {
     if (panel >= 0 && meets(panel, slot)) {
       auto* to = reinterpret_cast<Pack<Half>*>(storage_of(warp_).vectors + slot) + lane_index();
-      const Pack<Half>* from = advance(source, warps_, slot * sizeof(Chunk));
+      const Pack<Half>* from = advance(source, warps_, slot * sizeof(StoredChunk));
 #pragma unroll
       for (int i = 0; i < kPieces; i += kWarp) copy_async<16>(to + i, from + i);
     }
@@ -162,7 +151,7 @@ class TensorStrip {
       const RightBlock v[2] = {RightBlock::load(stored[0]), RightBlock::load(stored[1])};
 #pragma unroll
       for (int m = 0; m < 2; ++m) {
-        const SplitBlock c = SplitBlock::of(at_[kSlot][m]);
+        const SplitBlock c = SplitBlock::of(at_[kSlot].blocks[m]);
         add_block_products<1>(parts[m][0], &c, v);
         add_block_products<1>(parts[m][1], &c, v + 1);
       }
@@ -203,11 +192,7 @@ class TensorStrip {
 #pragma unroll
     for (int s = 0; s < kSlots; ++s) {
       if (meets(panel, s)) {
-        const auto& stored = storage_of(warp_).vectors[s].blocks;
-        const RightBlock v[2] = {RightBlock::load_transposed(stored[0]),
-                                 RightBlock::load_transposed(stored[1])};
-        add_block_products<2>(at_[s][0], z[0], v, -1);
-        add_block_products<2>(at_[s][1], z[1], v, -1);
+        at_[s].add_product(storage_of(warp_).vectors[s], z, -1);
         sync_warp();
       }
       fetch_vectors(next, panel - 1, s);
@@ -215,8 +200,6 @@ class TensorStrip {
   }
 };
 
-// With kPacked, whole runs of C lie in 16 aligned bytes.
-template <bool kPacked>
 FL_KERNEL(kMostWarps* kWarp, 1)
 tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
   const int strips = ceil_div(c.columns, kSplitWidth);
@@ -226,51 +209,37 @@ tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
   const int first = number * kSplitWidth;
   const int last_panel = c.identity ? lesser(number, panels.panels - 1) : panels.panels - 1;
   const Matrix<float> target = Matrix<float>(c.matrices, index).from(0, first);
-  const auto inside = [&](int i, int j) { return i < q.rows && first + j < c.columns; };
-  const auto pack_at = [&](int i, int j) {
-    return reinterpret_cast<Pack<float>*>(target.address(0, j) + i);
-  };
+  const int columns = c.columns - first;
 
   TensorStrip strip(panels, index);
   strip.fetch(last_panel);
   if (c.identity) {
-    strip.for_each([&](int i, int j, float& x) { x = i == first + j; });
-  } else if constexpr (kPacked) {
-    strip.for_each_run([&](int i, int j, const auto& run) {
-      const Pack<float> pack = load_global(pack_at(i, j), inside(i, j));
-#pragma unroll
-      for (int p = 0; p < 4; ++p) *run[p] = pack.at[p];
-    });
+    strip.for_each([&](int i, int j, float& x) { x = i == first + FloatChunk::column(j); });
   } else {
-    strip.for_each(
-        [&](int i, int j, float& x) { x = load_global(target.address(0, j) + i, inside(i, j)); });
+    strip.for_each_chunk([&](int top, FloatChunk& chunk) {
+      chunk.load(target.from(top, 0), q.rows - top, columns);
+    });
   }
   strip.for_each([](int, int, float& x) { x *= kBlockScale; });
 #pragma unroll 1
   for (int panel = last_panel; panel >= 0; --panel) strip.reflect(panel);
   strip.for_each([](int, int, float& x) { x /= kBlockScale; });
   if (c.fix_phases) strip.fix_phases();
-  if constexpr (kPacked) {
-    strip.for_each_run([&](int i, int j, const auto& run) {
-      store_global(pack_at(i, j), {*run[0], *run[1], *run[2], *run[3]}, inside(i, j));
-    });
-  } else {
-    strip.for_each(
-        [&](int i, int j, float x) { store_global(target.address(0, j) + i, x, inside(i, j)); });
-  }
+  strip.for_each_chunk([&](int top, FloatChunk& chunk) {
+    chunk.store(target.from(top, 0), q.rows - top,
+                [&](int j) { return chunk.column(j) < columns ? chunk.column(j) : -1; });
+  });
 }
 
 }  // namespace
 
 void reflect_tensor_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Arena arena,
                            Stream stream) {
-  require(q.dtype == Dtype::kFloat32 && c.matrices.row_stride == 1 && 2 <= plan.warps &&
-              plan.warps <= kMostWarps && q.rows <= plan.warps * kSlots * kBlock,
+  require(q.dtype == Dtype::kFloat32 && 2 <= plan.warps && plan.warps <= kMostWarps &&
+              q.rows <= plan.warps * kSlots * kBlock,
           "invalid plan for strips on tensor cores");
   const SplitPanels panels = split_panels(q, arena, stream);
-  const bool packed = (q.rows | c.matrices.column_stride | c.matrices.batch_stride) % 4 == 0 &&
-                      reinterpret_cast<uintptr_t>(c.matrices.data) % 16 == 0;
-  launch(packed ? tensor_strip_kernel<true> : tensor_strip_kernel<false>,
+  launch(tensor_strip_kernel,
          {q.batch * ceil_div(c.columns, kSplitWidth), plan.warps * kWarp,
           sizeof(Storage) + plan.warps * sizeof(WarpStorage)},
          stream, q, c, panels);

@@ -5,28 +5,12 @@
 // wanted columns.
 #include "product/product.h"
 #include "product/tile_product.cuh"
-#include "tridiagonal/merge.cuh"
+#include "tridiagonal/level.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int kThreads = 64;
-
-// Every array has the pitch of T.
-template <class R>
-struct Level {
-  Tridiagonal t;
-  int half;
-  MergeArrays<R> arrays;
-  Matrices halves;  // Their eigenvectors, side by side: n rows of `half` columns.
-  Matrices u;       // Likewise, with the wanted columns of each merge.
-  Columns wanted;
-
-  FL_HOST_DEVICE int merges() const { return ceil_div(t.n, 2 * half); }
-  FL_DEVICE Merge<R> merge(int64_t index, int row) const {
-    return {arrays.from(index * t.pitch), t.coupling<R>(index), t.n, half, row};
-  }
-};
 
 // A block for each merge.
 template <class R>
@@ -43,20 +27,10 @@ deflate_kernel(Level<R> level) {
   if (warp_index() == 0) deflate(merge);
 }
 
-// Calls body(index, merge, i) for item number `item`, where each matrix has an item per row.
-template <class R, class Body>
-FL_DEVICE void with_row(const Level<R>& level, int64_t item, Body body) {
-  const int64_t index = item / level.t.n;
-  if (index >= level.t.batch || level.t.skip[index]) return;
-  const int row = item - index * level.t.n;
-  const Merge<R> merge = level.merge(index, row);
-  body(index, merge, row - merge.first);
-}
-
 template <class R, int kLanes>
 FL_KERNEL(kThreads, 1)
 secular_kernel(Level<R> level) {
-  with_row(level, global_thread_index() / kLanes, [&](int64_t index, const Merge<R>& merge, int j) {
+  level.with_row(global_thread_index() / kLanes, [&](int64_t index, const Merge<R>& merge, int j) {
     if (!find_root<kLanes>(merge, j)) level.t.status[index].unconverged = 1;
   });
 }
@@ -64,23 +38,20 @@ secular_kernel(Level<R> level) {
 template <class R, int kLanes>
 FL_KERNEL(kThreads, 1)
 weight_kernel(Level<R> level) {
-  with_row(level, global_thread_index() / kLanes,
-           [&](int64_t, const Merge<R>& merge, int i) { weigh<kLanes>(merge, i); });
+  level.with_row(global_thread_index() / kLanes,
+                 [&](int64_t, const Merge<R>& merge, int i) { weigh<kLanes>(merge, i); });
 }
 
 // A warp for each column of U.
 template <class R>
 FL_KERNEL(256, 1)
-vector_kernel(Level<R> level) {
-  with_row(level, global_warp_index(), [&](int64_t index, const Merge<R>& merge, int j) {
-    const int place = merge.ranks[j] - level.wanted.first;
-    if (unsigned(place) >= unsigned(level.wanted.width)) return;
-    R* column = Matrix<R>(level.u, index).address(merge.first, place);
-    const MergedVector<R, kWarp> u(merge, j);
-    if (!(u.scale() > 0 && is_finite(u.scale()))) level.t.status[index].unconverged = 1;
+vector_kernel(Level<R> level, Matrices all) {
+  level.template with_wanted_column<kWarp>(
+      [&](int64_t index, const Merge<R>& merge, int, int place, const auto& u) {
+        R* column = Matrix<R>(all, index).address(merge.first, place);
 #pragma unroll 4
-    for (int i = lane_index(); i < merge.size; i += kWarp) column[i] = u[i] * u.scale();
-  });
+        for (int i = lane_index(); i < merge.size; i += kWarp) column[i] = u[i] * u.scale();
+      });
 }
 
 template <class R>
@@ -91,7 +62,7 @@ FL_HOST_DEVICE int tiles_per_half(const Level<R>& level) {
 // Multiplies each half's eigenvectors by its rows of U, a block for each tile.
 template <class R>
 FL_KERNEL(kTileThreads, kTileBlocks<R>)
-merge_product_kernel(Level<R> level, Matrices merged) {
+merge_product_kernel(Level<R> level, Matrices u, Matrices merged) {
   const int n = level.t.n, half = level.half, halves = ceil_div(n, half);
   const int number = blockIdx.x / tiles_per_half(level), tile = blockIdx.x % tiles_per_half(level);
   const int index = number / halves, first = number % halves * half;
@@ -104,14 +75,14 @@ merge_product_kernel(Level<R> level, Matrices merged) {
 
   TileProduct<R, false, true> product;
   product.accumulate(Matrix<R>(level.halves, index).from(first + row, 0),
-                     Matrix<R>(level.u, index).from(first, column), rows, columns, depth);
+                     Matrix<R>(u, index).from(first, column), rows, columns, depth);
   product.store(Matrix<R>(merged, index).from(first + row, column), rows, columns);
 }
 
 // The same by a launch for each half.
 template <class R>
-void multiply_wide(const Level<R>& level, const Matrices& merged, int blocks, Arena arena,
-                   Stream stream) {
+void multiply_wide(const Level<R>& level, const Matrices& u, const Matrices& merged, int blocks,
+                   Arena arena, Stream stream) {
   const int n = level.t.n, half = level.half;
   for (int first = 0; first < n; first += half) {
     const int depth = lesser(half, n - first);
@@ -122,12 +93,17 @@ void multiply_wide(const Level<R>& level, const Matrices& merged, int blocks, Ar
                            columns,
                            depth,
                            level.halves.template from<R>(first, 0),
-                           level.u.template from<R>(first, 0),
+                           u.template from<R>(first, 0),
                            merged.from<R>(first, 0)};
     problem.skip = level.t.skip;
     problem.blocks = blocks;
     product_wide(problem, arena, stream);
   }
+}
+
+template <class R>
+Matrices take_columns(const Tridiagonal& t, int64_t count, Arena& arena) {
+  return {arena.take<R>(t.batch * t.pitch * count), t.pitch * count, 1, t.pitch, false};
 }
 
 template <class R>
@@ -142,13 +118,20 @@ void merge_level(const Level<R>& level, const Matrices& merged, Merging plan, Ar
     launch(secular_kernel<R, kLanes>, shape, stream, level);
     launch(weight_kernel<R, kLanes>, shape, stream, level);
   });
-  launch(vector_kernel<R>, {ceil_div(rows * kWarp, 256), 256}, stream, level);
+  if constexpr (kIsSingle<R>) {
+    if (level.half <= plan.unstored_to) {
+      return multiply_unstored(level, merged, plan.root_lanes, arena, stream);
+    }
+  }
+  // Like the halves, with the wanted columns of each merge.
+  const Matrices u = take_columns<R>(level.t, level.wanted.width, arena);
+  launch(vector_kernel<R>, {ceil_div(rows * kWarp, 256), 256}, stream, level, u);
   if (plan.wide_from && level.half >= plan.wide_from && level.wanted.width > kTile) {
-    return multiply_wide(level, merged, plan.blocks, arena, stream);
+    return multiply_wide(level, u, merged, plan.blocks, arena, stream);
   }
   const int64_t tiles = batch * ceil_div(level.t.n, level.half) * tiles_per_half(level);
   launch(merge_product_kernel<R>, {tiles, kTileThreads, TileProduct<R, false, true>::kSharedBytes},
-         stream, level, merged);
+         stream, level, u, merged);
 }
 
 template <class R>
@@ -160,11 +143,9 @@ void solve(const Tridiagonal& t, R* values, const Matrices& vectors, Columns wan
   while (ceil_div(n, 1 << levels) > plan.leaf) ++levels;
   // A multiple of 4 keeps every half aligned for 16-byte copies.
   const int leaf = round_up(ceil_div(n, 1 << levels), 4), widest = leaf << (levels - 1);
-  const int64_t pitch = t.pitch, places = t.batch * pitch;
-  const auto take_columns = [&](int count) {
-    return Matrices{arena.take<R>(places * count), pitch * count, 1, pitch, false};
-  };
-  const Matrices halves[2] = {take_columns(widest), take_columns(levels > 1 ? widest / 2 : 0)};
+  const int64_t places = t.batch * t.pitch;
+  const Matrices halves[2] = {take_columns<R>(t, widest, arena),
+                              take_columns<R>(t, levels > 1 ? widest / 2 : 0, arena)};
   const MergeArrays<R> arrays{values,
                               arena.take<Pole<R>>(places),
                               arena.take<Pole<R>>(places),
@@ -173,11 +154,10 @@ void solve(const Tridiagonal& t, R* values, const Matrices& vectors, Columns wan
                               arena.take<Deflated<R>>(places),
                               arena.take<int>(places),
                               arena.take<int>(places)};
-  const Matrices u = take_columns(greater(wanted.width, levels > 1 ? widest : 0));
 
   solve_leaves(t, leaf, values, halves[(levels - 1) % 2], {0, leaf}, stream);
   for (int above = levels - 1, half = leaf; above >= 0; --above, half *= 2) {
-    Level<R> level{t, half, arrays, halves[above % 2], u, wanted};
+    Level<R> level{t, half, arrays, halves[above % 2], wanted};
     if (above) level.wanted = {0, 2 * half};
     merge_level(level, above ? halves[1 - above % 2] : vectors, plan, arena, stream);
   }

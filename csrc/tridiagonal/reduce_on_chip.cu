@@ -72,7 +72,8 @@ class Reducer {
   // The first step has x = 0, and only fetches the last row.
   FL_DEVICE void run() {
     if (!load()) return;
-    steps<Shape::kMost>({stage_.size, local(stage_.size - 1), set_of(stage_.size - 1)});
+    steps<Shape::kMost * Shape::kCell>(
+        {stage_.size, local(stage_.size - 1), set_of(stage_.size - 1)});
     if (stage_.stop > 1) store();
   }
 
@@ -162,23 +163,26 @@ class Reducer {
     });
   }
 
-  // Each number of rows of cells has a loop of its own, in which all sizes are constants.
-  template <int kCells>
+  // Each number of a thread's rows has a loop of its own, in which all sizes are constants. Where
+  // steps are short, the first turn of one more loop costs more than a finer count would save.
+  template <int kRows>
   FL_DEVICE void steps(Step step) {
+    constexpr int kCells = ceil_div(kRows, Shape::kCell);
+    constexpr int kFewer = kRows - (P == 16 && kCells > 2 ? 2 : Shape::kCell);
 #pragma unroll 1
-    while (step.local >= (kCells - 1) * Shape::kCellRows && step.k >= stage_.stop) {
+    while (step.local >= kFewer * P && step.k >= stage_.stop) {
       const bool keeps =
           unsigned(step.local) % P == unsigned(triangle_.r) && step.set == fresh_seat().row_set;
-      triangle_.template pass<kCells>(shared().vectors[0], shared().vectors[kTeam],
-                                      {shared().parts, shared().last_row + kTeam, shared().terms,
-                                       int(unsigned(step.local) / P), keeps});
+      triangle_.template pass<kRows>(shared().vectors[0], shared().vectors[kTeam],
+                                     {shared().parts, shared().last_row + kTeam, shared().terms,
+                                      int(unsigned(step.local) / P), keeps});
       sync_block();
       conclude<kCells * kCellPacks>(step);
       sync_block();
       const bool wraps = !kTeam || step.set == 0;
       step = {step.k - 1, step.local - wraps, wraps ? side() - 1 : step.set - 1};
     }
-    if constexpr (kCells > 1) steps<kCells - 1>(step);
+    if constexpr (kFewer > 0) steps<kFewer>(step);
   }
 
   template <int kCount, class At>

@@ -298,8 +298,7 @@ void reduce_streamed(const Reduction& reduction, int stop, Streaming plan, Arena
       ProductProblem update{reduction.t.dtype, batch,       k,  k,           2 * kStreamedPanel, vw,
                             wv.adjoint(),      a.adjoint(), -1, a.adjoint(), reduction.t.skip};
       update.result = Result::kLowerOnly;
-      update.blocks = plan.blocks;
-      (plan.wide ? product_wide : product_tiles)(update, arena, stream);
+      product_tiles(update, arena, stream);
     }
   });
 }

@@ -102,26 +102,45 @@ class ResidentTriangle {
     bool keeps;  // Whether this thread has entries of that row.
   };
 
-  // Applies the pending update to the first rows of cells, and multiplies by x. There are no
-  // branches until the end, which two warps need to fill a scheduler.
-  template <int kCells>
+  // Applies the pending update to the thread's first kRows rows, and multiplies by x. There are
+  // next to no branches, which two warps need to fill a scheduler.
+  template <int kRows>
   FL_DEVICE void pass(const Vectors& rows, const Vectors& columns, const Products& out) {
+    constexpr int kCells = ceil_div(kRows, kCell);
     Run column_sums[kCells] = {};
     Real<T> terms[2] = {};
+    const auto pass_over = [&](int A) {
+      const int height = lesser(kCell, kRows - A * kCell);
+      RowOfCells row(*this, rows, A, height);
 #pragma unroll
-    for (int A = kCells - 1; A >= 0; --A) {
-      RowOfCells row(*this, rows, A);
-#pragma unroll
-      for (int B = 0; B <= A; ++B) {
+      for (int B = 0; B < kCells; ++B) {
+        if (B > A) break;
         Cell cell;
-        if (A >= kHeld) cell = read(A, B);
-        row.visit(columns, B, column_sums[B], terms, [&](int e, int f) -> T& {
+        if (A >= kHeld) cell = read(A, B, height);
+        row.visit(columns, B, column_sums[B], [&](int e, int f) -> T& {
           return A < kHeld ? held_[A * kCell + e][B * kCell + f] : cell.rows[e].at[f];
         });
-        if (A >= kHeld) write(A, B, cell);
+        if (A >= kHeld) write(A, B, cell, height);
       }
-      row.finish(out);
-      finish_columns(A, column_sums[A], out);
+      row.finish(out, terms);
+    };
+    // Of a scheduler's two warps, one begins in shared memory and the other in registers. So the
+    // arithmetic of one covers the traffic of the other.
+    constexpr bool kStaggered = kCells > kHeld && Shape::kThreads == 8 * kWarp;
+#pragma unroll 1
+    for (int turn = 0; turn < 2 * kStaggered; ++turn) {
+      if (turn == late_) {
+#pragma unroll
+        for (int A = kCells - 1; A >= kHeld; --A) pass_over(A);
+      } else {
+#pragma unroll
+        for (int A = lesser(kCells, kHeld) - 1; A >= 0; --A) pass_over(A);
+      }
+    }
+#pragma unroll
+    for (int A = kCells - 1; A >= 0; --A) {
+      if (!kStaggered) pass_over(A);
+      finish_columns(A, column_sums[A], columns.x, out, terms[0]);
     }
     if (c > 0) terms[1] = 0;
     const Real<T> sum = scattered_sum<16, 1>(terms);
@@ -145,43 +164,48 @@ class ResidentTriangle {
 
   T held_[kHeld * kCell][kHeld * kCell];  // Only [a][b] with b ≤ a is used.
   Run* const shared_;
+  const int late_ = uniform(warp_index()) / 4;
 
   FL_DEVICE Run& stored(int A, int B, int e) const {
     return shared_[Shape::runs_before(A) + (B * kCell + e) * Shape::kThreads];
   }
 
-  FL_DEVICE Cell read(int A, int B) const {
+  FL_DEVICE Cell read(int A, int B, int height = kCell) const {
     Cell cell;
 #pragma unroll
-    for (int e = 0; e < kCell; ++e) cell.rows[e] = stored(A, B, e);
+    for (int e = 0; e < kCell; ++e) {
+      if (e < height) cell.rows[e] = stored(A, B, e);
+    }
     return cell;
   }
 
-  FL_DEVICE void write(int A, int B, const Cell& cell) const {
+  FL_DEVICE void write(int A, int B, const Cell& cell, int height = kCell) const {
 #pragma unroll
-    for (int e = 0; e < kCell; ++e) stored(A, B, e) = cell.rows[e];
+    for (int e = 0; e < kCell; ++e) {
+      if (e < height) stored(A, B, e) = cell.rows[e];
+    }
   }
 
   class RowOfCells {
    public:
-    FL_DEVICE RowOfCells(const ResidentTriangle& owner, const Vectors& rows, int A)
+    FL_DEVICE RowOfCells(const ResidentTriangle& owner, const Vectors& rows, int A, int height)
         : r_(owner.r),
           c_(owner.c),
           A_(A),
+          height_(height),
           v_(rows.v.runs[A][r_]),
           w_(rows.w.runs[A][r_]),
           x_(rows.x.runs[A][r_]) {}
 
     template <class Entry>
-    FL_DEVICE void visit(const Vectors& columns, int B, Run& column_sums, Real<T> (&terms)[2],
-                         Entry entry) {
+    FL_DEVICE void visit(const Vectors& columns, int B, Run& column_sums, Entry entry) {
       const bool triangular = B == A_;
       const Run v = columns.v.runs[B][c_], w = columns.w.runs[B][c_], x = columns.x.runs[B][c_];
 #pragma unroll
       for (int e = 0; e < kCell; ++e) {
 #pragma unroll
         for (int f = 0; f < kCell; ++f) {
-          if (triangular && f > e) continue;
+          if (e >= height_ || (triangular && f > e)) continue;
           T& a = entry(e, f);
           a = subtract_product(a, v_.at[e], conj(w.at[f]));
           a = subtract_product(a, w_.at[e], conj(v.at[f]));
@@ -190,27 +214,31 @@ class ResidentTriangle {
           column_sums.at[f] = add_product(column_sums.at[f], conj(a), x_.at[e]);
         }
       }
-      // The cell on the diagonal completes both its rows' and its columns' sums.
-#pragma unroll
-      for (int e = 0; e < kCell && triangular; ++e) {
-        terms[0] += real_dot(x_.at[e], sums_.at[e]) + real_dot(x.at[e], column_sums.at[e]);
-        terms[1] += squared(x_.at[e]);
-      }
     }
 
-    FL_DEVICE void finish(const Products& out) const {
+    FL_DEVICE void finish(const Products& out, Real<T> (&terms)[2]) const {
+#pragma unroll
+      for (int e = 0; e < kCell; ++e) {
+        if (e >= height_) break;
+        terms[0] += real_dot(x_.at[e], sums_.at[e]);
+        terms[1] += squared(x_.at[e]);
+      }
       const T sum = scattered_sum<16, 8>(sums_.at);
       T& place = out.parts[c_ / 4].runs[A_][r_].at[c_ % 4 / (4 / kCell)];
       if (c_ % (4 / kCell) == 0) place = sum;
     }
 
    private:
-    const int r_, c_, A_;
+    const int r_, c_, A_, height_;
     const Run v_, w_, x_;
     Run sums_ = {};
   };
 
-  FL_DEVICE void finish_columns(int B, const Run& sums, const Products& out) const {
+  FL_DEVICE void finish_columns(int B, const Run& sums, const Vector& x, const Products& out,
+                                Real<T>& energy) const {
+    const Run mine = x.runs[B][c];
+#pragma unroll
+    for (int f = 0; f < kCell; ++f) energy += real_dot(mine.at[f], sums.at[f]);
     const T sum = scattered_sum<4, 1>(sums.at);
     T& place = out.parts[Shape::kRowParts + r / 8].runs[B][c].at[r % 8 / (8 / kCell)];
     if (r % (8 / kCell) == 0) place = sum;

@@ -52,7 +52,6 @@ constexpr int kStreamedPanel = 32;
 struct Streaming {
   int blocks;        // They share each matrix in turn, and must all run at the same time.
   int shared_bytes;  // The most that a block may use.
-  bool wide;         // Whether wide products apply the panels' updates.
 };
 
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
@@ -65,10 +64,11 @@ void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void
 void bisect(const Tridiagonal& t, void* values, int lanes, Stream stream);
 
 struct Merging {
-  int leaf;        // The most rows that one block solves: 32, 64 or 128.
-  int root_lanes;  // For each root of a secular equation above that: 1, or a warp.
-  int wide_from;   // Halves of this size or more are multiplied by wide products. 0 for none.
-  int blocks;      // That share out the tiles of those.
+  int leaf;         // The most rows that one block solves: 32, 64 or 128.
+  int root_lanes;   // For each root of a secular equation above that: 1, or a warp.
+  int unstored_to;  // Halves up to this size meet a float32 U that is never stored.
+  int wide_from;    // Others of this size or more are multiplied by wide products. 0 for none.
+  int blocks;       // That share out the tiles of those.
 };
 
 // The real `vectors` receive the wanted eigenvectors.

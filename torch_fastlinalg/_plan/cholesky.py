@@ -7,19 +7,22 @@ from .plan import SMALL, Plan, ceil_div, round_up
 from .products import has_wide_tiles
 
 
+def _work(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> float:
+    """The tile products that a multiprocessor has to do while a diagonal tile is factored."""
+    products = batch * columns * (3 * rows - 2 * columns) / 64**2 / gpu.multiprocessors
+    return products * (2 if dtype is torch.complex128 else 1)
+
+
 def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
     """Where the chain of diagonal tiles sets the pace, more blocks only get in its way.
 
-    One block per SM takes 0.094 ms for 16x512 and four take 0.17; for 640x512, 2.5 and 1.2.
+    One block per SM takes 0.12 ms for 4x1024 and two take 0.14; for 640x512, two 1.4 and four 1.2.
     """
-    products_per_step = batch * columns * (3 * rows - 2 * columns) // 64**2
-    if dtype is torch.complex128:  # 1x4096 takes 4.7 ms with one block and 3.6 with two.
-        products_per_step *= 2
-    # One column's tiles can fill the GPU: 600x192 takes 0.21 ms with two blocks and 0.16 with four.
-    crowd = batch * ceil_div(rows, 64) / gpu.multiprocessors
-    least = 1 if crowd <= 1.5 else 2 if crowd <= (4.5 if dtype is torch.float32 else 3) else 4
-    sharing = min(4, 1 + products_per_step // (35 * gpu.multiprocessors))
-    return gpu.multiprocessors * max(least, sharing)
+    crowd = batch * ceil_div(rows, 64) / gpu.multiprocessors  # One column's tiles can fill the GPU.
+    if crowd > (4.5 if dtype is torch.float32 else 3):
+        return 4 * gpu.multiprocessors
+    busy = crowd > 1.2 or _work(dtype, batch, rows, columns, gpu) > 22
+    return (1 + busy) * gpu.multiprocessors
 
 
 def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
@@ -29,11 +32,12 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
         return 0
     if dtype is torch.float64:
         return 1024 if n >= 8192 else 0
-    return 1024 if n < 16384 else 512  # The two tie at 16384.
+    return 1024 if n < 8192 else 2048 if n < 16384 else 512  # All three tie at 16384.
 
 
-def _has_halves(dtype: torch.dtype, n: int, gpu: Gpu) -> bool:
-    return dtype is torch.float32 and gpu.warpgroups and n > 192
+def _has_halves(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
+    """They gain 30% at 2x4096, and lose 6% where the diagonal tiles set the pace."""
+    return dtype is torch.float32 and not gpu.is_consumer and _work(dtype, batch, n, n, gpu) > 15
 
 
 def _overlaps(blocks: int, gpu: Gpu) -> bool:
@@ -44,9 +48,10 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     width = _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
     tiling["overlap"] = _overlaps(tiling["blocks"], gpu)
-    tiling["halves"] = _has_halves(dtype, n, gpu)
+    tiling["halves"] = _has_halves(dtype, batch, n, gpu)
     algorithm = "64x64 tiles in dependency order"
     if not width:
+        algorithm += ", multiplied from float16 halves" * tiling["halves"]
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)
     updates = "from float16 halves" if dtype is torch.float32 else "by wide products"
     algorithm = f"recursive, with updates {updates}; panels of {width} by {algorithm}"

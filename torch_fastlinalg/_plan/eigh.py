@@ -25,9 +25,8 @@ def fills(gpu: Gpu | None, input_bytes: int) -> bool:
     return gpu is None or input_bytes > 2 * gpu.multiprocessors * gpu.shared_bytes
 
 
-def _streaming(dtype: torch.dtype, gpu: Gpu) -> dict[str, int]:
-    wide = has_wide_tiles(dtype, gpu)
-    return {"blocks": gpu.multiprocessors, "shared_bytes": gpu.shared_bytes, "wide": wide}
+def _streaming(gpu: Gpu) -> dict[str, int]:
+    return {"blocks": gpu.multiprocessors, "shared_bytes": gpu.shared_bytes}
 
 
 def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]:
@@ -38,7 +37,8 @@ def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]
     wide_from *= has_wide_tiles(dtype.to_real(), gpu)
     # Leaves of 64 gain 1 to 3% on all but the sizes that one leaf of 128 finishes.
     leaves = {"leaf": 128 if n <= 128 else 64, "root_lanes": root_lanes}
-    return leaves | {"wide_from": wide_from, "blocks": gpu.multiprocessors}
+    products = {"unstored_to": 0 if gpu.is_consumer else 1024, "wide_from": wide_from}
+    return leaves | products | {"blocks": gpu.multiprocessors}
 
 
 def _bisection_lanes(batch: int, n: int, gpu: Gpu) -> int:
@@ -56,7 +56,7 @@ def _plan_chunk(
     algorithm = f"Householder reduction {', '.join(steps)}; {solver}"
     settings: dict[str, Any] = {
         "wanted": {"first": wanted.start, "width": len(wanted)},
-        "streaming": _streaming(dtype, target.gpu),
+        "streaming": _streaming(target.gpu),
         "stages": [stage._asdict() for stage in stages],
         "bisection_lanes": _bisection_lanes(chunk, n, target.gpu),
         "merging": _merging(dtype, chunk, n, target.gpu),

@@ -51,11 +51,14 @@ def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
 
 
 def _tensor_warps(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
-    """0 where strips on tensor cores do not fit, or do not pay."""
-    warps = max(2, ceil_div(rows, _WARP_ROWS))
-    fits = warps <= min(8, (gpu.shared_bytes - _BLOCK_BYTES) // _WARP_BYTES)
-    suits = dtype is torch.float32 and not gpu.is_consumer and rows > 128 and columns > 32
-    return warps if fits and suits else 0
+    """0 where strips on tensor cores do not fit, or do not pay. Plain ones tie at 128 rows."""
+    warps = ceil_div(rows, _WARP_ROWS)
+    most = min(8, (gpu.shared_bytes - _BLOCK_BYTES) // _WARP_BYTES)
+    if dtype is not torch.float32 or gpu.is_consumer or not 1 < warps <= most:
+        return 0
+    if columns <= 32 and batch > gpu.multiprocessors:  # One strip does not repay the splitting.
+        return 0
+    return most if warps > 4 else 4 if warps == 3 else warps  # The schedulers come in fours.
 
 
 def plan_reflecting(
