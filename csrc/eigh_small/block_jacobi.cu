@@ -3,7 +3,8 @@
 // Positions 2I and 2I + 1 form pair I, and thread (I, J) rotates one 2×2 piece of A and of V.
 // Instead of choosing new pairs, each round writes its results to the next round's positions in a
 // second buffer, so a round has fixed addresses and one barrier, which also carries the convergence
-// vote. Every warp computes all the rotations itself, to save a second barrier.
+// vote. Every warp computes all the rotations itself, to save a second barrier. V is a round
+// behind, so that its work fills the wait for the next rotations.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
 #include "core/phase.cuh"
@@ -30,8 +31,9 @@ struct Storage {
 };
 
 // The round-robin tournament: position 0 stays, and the others move one place round a ring.
+// Those beyond the matrix hold zeros, and stay too.
 FL_DEVICE int next_position(int position, int size) {
-  if (position == 0 || size == 2) return position;
+  if (position == 0 || position >= size || size == 2) return position;
   if (position == 1) return 2;
   if (position == size - 2) return size - 1;
   return position % 2 ? position - 2 : position + 2;
@@ -41,7 +43,6 @@ FL_DEVICE int next_position(int position, int size) {
 template <bool kVectors, class T>
 FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
-  const bool active = 2 * I < size && 2 * J < size;
   T *a_places[4], *v_places[4];  // In the first buffers.
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
@@ -50,27 +51,34 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
     v_places[k] = &storage.v[0](2 * I + k / 2, column);
   }
   constexpr int kBuffer = sizeof(Quartered<T>) / sizeof(T);
+  const auto turn_vectors = [&](const Rotation<T>& rotation, int from) {
+    T v[2][2];
+#pragma unroll
+    for (int k = 0; k < 4; ++k) v[k / 2][k % 2] = storage.v[from].at[k / 2][k % 2][I][J];
+#pragma unroll
+    for (int k = 0; k < 2; ++k) rotation.apply_right(v[k][0], v[k][1]);
+#pragma unroll
+    for (int k = 0; k < 4; ++k) {
+      if (kVectors) v_places[k][(1 - from) * kBuffer] = v[k / 2][k % 2];
+    }
+  };
 
+  Rotation<T> right;
 #pragma unroll 2
   for (int round = 0; round < kMaxSweeps * size; ++round) {
     const int from = round % 2, to = 1 - from;
     auto& a = storage.a[from].at;
     const Real<T> p = real(a[0][0][J][J]), q = real(a[1][1][J][J]);
     const T g = a[0][1][J][J];
-    T x[2][2], v[2][2];
+    T x[2][2];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      x[k / 2][k % 2] = a[k / 2][k % 2][I][J];
-      v[k / 2][k % 2] = storage.v[from].at[k / 2][k % 2][I][J];
-    }
-    Rotation<T> right = Rotation<T>::annihilating(p, q, g);
+    for (int k = 0; k < 4; ++k) x[k / 2][k % 2] = a[k / 2][k % 2][I][J];
+    turn_vectors(right, to);
+    right = Rotation<T>::annihilating(p, q, g);
     if (!(squared(g) > tolerance)) right = {};
     const Rotation<T> left{shuffle(right.c, I), shuffle(right.s, I)};
 #pragma unroll
-    for (int k = 0; k < 2; ++k) {
-      right.apply_right(x[k][0], x[k][1]);
-      right.apply_right(v[k][0], v[k][1]);
-    }
+    for (int k = 0; k < 2; ++k) right.apply_right(x[k][0], x[k][1]);
 #pragma unroll
     for (int k = 0; k < 2; ++k) left.apply_left(x[0][k], x[1][k]);
     const Real<T> largest =
@@ -80,14 +88,11 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
       x[1][1] = q + right.shift;
       x[0][1] = x[1][0] = 0;
     }
-    if (active) {
 #pragma unroll
-      for (int k = 0; k < 4; ++k) {
-        a_places[k][to * kBuffer] = x[k / 2][k % 2];
-        if (kVectors) v_places[k][to * kBuffer] = v[k / 2][k % 2];
-      }
-    }
-    if (!sync_block_any(active && I != J && largest > tolerance)) return to;
+    for (int k = 0; k < 4; ++k) a_places[k][to * kBuffer] = x[k / 2][k % 2];
+    if (sync_block_any(I != J && largest > tolerance)) continue;
+    turn_vectors(right, from);
+    return to;
   }
   return -1;
 }
@@ -121,13 +126,14 @@ eigh_jacobi_kernel(EighProblem problem) {
     const int i = t / kMaxPairs * 2 + k / 2, j = t % kMaxPairs * 2 + k % 2;
     storage.a[0](i, j) = x[k] * scaling.down;
     storage.v[0](i, j) = R(i == j);
+    storage.v[1](i, j) = R(i == next_position(j, size));  // The same, a round earlier.
   }
   coupled = sync_block_any(coupled);
 
   const R tolerance = kEpsilon<T> * kEpsilon<T> / 16;
-  const int result = !is_finite(largest) ? -1
-                     : coupled           ? diagonalize<kVectors>(storage, size, tolerance)
-                                         : 0;
+  const int result = !uniform(is_finite(largest)) ? -1
+                     : coupled                    ? diagonalize<kVectors>(storage, size, tolerance)
+                                                  : 0;
   const R value = result >= 0 && t < n ? real(storage.a[result](t + pad, t + pad)) : R(0);
   if (t < n) storage.values[t] = value;
   const bool failed = sync_block_any(result < 0 || !is_finite(value * scaling.up));
