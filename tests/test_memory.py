@@ -15,7 +15,8 @@ MIB = 2**20
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("gpu", GPUS)
 def test_plans_keep_to_the_bounds(gpu, dtype):
-    for batch, n in itertools.product((1, 7, 6400, 10**6), (32, 33, 129, 513, 4097, 8192, 32768)):
+    sizes = (32, 33, 129, 145, 193, 257, 513, 4097, 8192, 32768)
+    for batch, n in itertools.product((1, 7, 130, 6400, 10**6), sizes):
         size = batch * n * n * dtype.itemsize
         if size > 2**40:
             continue
@@ -30,6 +31,7 @@ def test_plans_keep_to_the_bounds(gpu, dtype):
 @pytest.mark.parametrize("gpu", GPUS)
 def test_plans_of_qr_and_the_svd_keep_to_the_bounds(gpu, dtype):
     shapes = [(5, 5), (17, 17), (129, 129), (513, 513), (4097, 4097), (2**18, 128), (40, 9000)]
+    shapes += [(129, 33), (1024, 1)]
     for batch, shape in itertools.product((1, 7, 6400, 10**6), shapes):
         A = torch.empty((), dtype=dtype).expand(batch, *shape)
         if A.nbytes > 2**36:

@@ -36,8 +36,12 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
 
 
 def _has_halves(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
-    """They gain 30% at 2x4096, and lose 6% where the diagonal tiles set the pace."""
-    return dtype is torch.float32 and not gpu.is_consumer and _work(dtype, batch, n, n, gpu) > 15
+    """They gain 30% at 2x4096, and lose 6% where the diagonal tiles set the pace.
+
+    Up to n = 192 they gain little, and their bands of 128 rows can exceed the workspace's bound.
+    """
+    suits = dtype is torch.float32 and not gpu.is_consumer and n > 192
+    return suits and _work(dtype, batch, n, n, gpu) > 15
 
 
 def _overlaps(blocks: int, gpu: Gpu) -> bool:
