@@ -1,7 +1,7 @@
 """Small facts about tensors that ops and backends share."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,7 +52,8 @@ class Layout(NamedTuple):
 
 
 def contiguous(shape: Sequence[int], dtype: torch.dtype) -> Layout:
-    strides, step = [], 1
+    strides = []
+    step: Any = 1
     for size in reversed(shape):
         strides.append(step)
         step *= (size or 1) if type(size) is int else torch.sym_max(size, 1)

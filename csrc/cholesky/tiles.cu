@@ -31,7 +31,6 @@ struct Schedule {
   int* counters;  // The tickets, then each matrix's MatrixCounters.
   // With overlap: for each diagonal tile that has others below it, and for the first of those.
   Parcel* slots;
-  int ahead;
   Halves halves;
 
   FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 2; }
@@ -286,35 +285,6 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
   signal(place.counters.diagonal(task.i));
 }
 
-// Has L2 fetch the first tiles that a task will wait for.
-template <class T, class Task>
-FL_DEVICE void prefetch_tiles(const CholeskyProblem& problem, const Schedule& schedule,
-                              const Task& task) {
-  const int first = schedule.columns.first, row = first + task.i * kTile,
-            column = first + task.j * kTile;
-  const auto fetch = [&](const Matrices& from, int top, int left) {
-    const Matrix<T> matrix(from, task.index);
-#pragma unroll
-    for (int along = threadIdx.x / kTile * (128 / sizeof(T)); along < kTile;
-         along += 256 / sizeof(T)) {
-      const int across = threadIdx.x % kTile;
-      const int i = top + (matrix.row_major() ? across : along),
-                j = left + (matrix.row_major() ? along : across);
-      if (greater(i, j) < problem.n) prefetch(matrix.address(i, j));
-    }
-  };
-  fetch(problem.a, row, column);
-  if (schedule.ahead % 2 == 0) return;
-  if (task.i == task.j + 1) fetch(problem.factor, column, column);
-  if constexpr (Task::kHalves) {
-    if (task.j > 0) {
-      const HalfSlab* slab = schedule.halves.slab(task.index, row, first) + threadIdx.x / kTile;
-      prefetch(reinterpret_cast<const char*>(slab->groups + row % kBand / 8) +
-               threadIdx.x % kTile * 128);
-    }
-  }
-}
-
 template <class T, Operands kOperands, bool kOverlap>
 FL_KERNEL(kTileThreads, kOverlap ? 2 : kTileBlocks<T>)
 cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
@@ -327,11 +297,6 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
   for (int ticket;
        (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
     const Task<T, kOperands, kOverlap> task(schedule, problem.batch, ticket);
-    if (const int later = ticket + schedule.ahead;
-        !kOverlap && schedule.ahead && later < schedule.tasks) {
-      prefetch_tiles<T>(problem, schedule,
-                        Task<T, kOperands, kOverlap>(schedule, problem.batch, later));
-    }
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
     if (!retrying || sync_block_any(problem.info[task.index])) {
       update_tile<T>(problem, schedule, task);
@@ -368,12 +333,10 @@ void launch_attempts(const CholeskyProblem& problem, const Halves& halves, Colum
                     attempts,
                     nullptr,
                     nullptr,
-                    false,
                     halves};
   const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
   require(tasks * attempts < INT32_MAX - tiling.blocks, "too many tiles for one launch");
   schedule.tasks = tasks;
-  schedule.ahead = getenv("AHEAD") ? atoi(getenv("AHEAD")) : 0;
   // Slots serve one attempt only. Products from a row-major factor are too rare to overlap.
   const bool row_major = problem.factor.column_stride == 1 && !halves.is_taken();
   const bool overlap = tiling.overlap && first_attempt == 0 && !row_major;

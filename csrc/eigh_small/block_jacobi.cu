@@ -16,11 +16,16 @@ namespace {
 
 constexpr int kMaxSize = 32, kMaxPairs = kMaxSize / 2;
 
-// Entry (i, j) is at[i % 2][j % 2][i / 2][j / 2], so that neighbouring threads use different banks.
+// A quarter for each entry of the 2×2 pieces. A warp reads two rows of one, which fill the banks.
+// The margin moves the entries that turn the ring's corners into the bank that the others vacate.
 template <class T>
 struct Quartered {
-  T at[2][2][kMaxPairs][kMaxPairs + 1];
-  FL_DEVICE T& operator()(int i, int j) { return at[i % 2][j % 2][i / 2][j / 2]; }
+  struct Quarter {
+    T at[kMaxPairs][kMaxPairs], margin[2];
+  } quarters[4];
+
+  FL_DEVICE T& piece(int k, int I, int J) { return quarters[k].at[I][J]; }
+  FL_DEVICE T& operator()(unsigned i, unsigned j) { return piece(i % 2 * 2 + j % 2, i / 2, j / 2); }
 };
 
 template <class T>
@@ -54,7 +59,7 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   const auto turn_vectors = [&](const Rotation<T>& rotation, int from) {
     T v[2][2];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) v[k / 2][k % 2] = storage.v[from].at[k / 2][k % 2][I][J];
+    for (int k = 0; k < 4; ++k) v[k / 2][k % 2] = storage.v[from].piece(k, I, J);
 #pragma unroll
     for (int k = 0; k < 2; ++k) rotation.apply_right(v[k][0], v[k][1]);
 #pragma unroll
@@ -67,12 +72,12 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
 #pragma unroll 2
   for (int round = 0; round < kMaxSweeps * size; ++round) {
     const int from = round % 2, to = 1 - from;
-    auto& a = storage.a[from].at;
-    const Real<T> p = real(a[0][0][J][J]), q = real(a[1][1][J][J]);
-    const T g = a[0][1][J][J];
+    auto& a = storage.a[from];
+    const Real<T> p = real(a.piece(0, J, J)), q = real(a.piece(3, J, J));
+    const T g = a.piece(1, J, J);
     T x[2][2];
 #pragma unroll
-    for (int k = 0; k < 4; ++k) x[k / 2][k % 2] = a[k / 2][k % 2][I][J];
+    for (int k = 0; k < 4; ++k) x[k / 2][k % 2] = a.piece(k, I, J);
     turn_vectors(right, to);
     right = Rotation<T>::annihilating(p, q, g);
     if (!(squared(g) > tolerance)) right = {};

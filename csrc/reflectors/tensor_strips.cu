@@ -213,12 +213,6 @@ tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
 
   TensorStrip strip(panels, index);
   strip.fetch(last_panel);
-  // A matrix's strips run in step, so each would wait for every panel to come from memory.
-  const char* lines = reinterpret_cast<const char*>(panels.factor(index, 0));
-  for (int i = number * block_threads() + thread_index();
-       i < panels.before(last_panel) * kPieces / 8; i += strips * block_threads()) {
-    prefetch(lines + 128 * i);
-  }
   if (c.identity) {
     strip.for_each([&](int i, int j, float& x) { x = i == first + FloatChunk::column(j); });
   } else {

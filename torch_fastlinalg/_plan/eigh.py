@@ -37,7 +37,8 @@ def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]
     wide_from *= has_wide_tiles(dtype.to_real(), gpu)
     # Leaves of 64 gain 1 to 3% on all but the sizes that one leaf of 128 finishes.
     leaves = {"leaf": 128 if n <= 128 else 64, "root_lanes": root_lanes}
-    products = {"unstored_to": 0 if gpu.is_consumer else 1024, "wide_from": wide_from}
+    # Halves of 1024 are no faster without their stored vectors than by wide products.
+    products = {"unstored_to": 0 if gpu.is_consumer else 512, "wide_from": wide_from}
     return leaves | products | {"blocks": gpu.multiprocessors}
 
 
