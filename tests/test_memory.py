@@ -16,7 +16,7 @@ MIB = 2**20
 @pytest.mark.parametrize("gpu", GPUS)
 def test_plans_keep_to_the_bounds(gpu, dtype):
     sizes = (32, 33, 129, 145, 193, 257, 513, 4097, 8192, 32768)
-    for batch, n in itertools.product((1, 7, 130, 6400, 10**6), sizes):
+    for batch, n in itertools.product((1, 7, 130, 1000, 6400, 10**6), sizes):
         size = batch * n * n * dtype.itemsize
         if size > 2**40:
             continue

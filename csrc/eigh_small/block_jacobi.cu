@@ -2,9 +2,9 @@
 //
 // Positions 2I and 2I + 1 form pair I, and thread (I, J) rotates one 2×2 piece of A and of V.
 // Instead of choosing new pairs, each round writes its results to the next round's positions in a
-// second buffer, so a round has fixed addresses and one barrier, which also carries the convergence
-// vote. Every warp computes all the rotations itself, to save a second barrier. V is a round
-// behind, so that its work fills the wait for the next rotations.
+// second buffer, so a round has fixed addresses and one barrier. Every fourth also carries the
+// convergence vote. Every warp computes all the rotations itself, to save a second barrier. V is a
+// round behind, so that its work fills the wait for the next rotations.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
 #include "core/phase.cuh"
@@ -14,7 +14,7 @@
 namespace fl {
 namespace {
 
-constexpr int kMaxSize = 32, kMaxPairs = kMaxSize / 2;
+constexpr int kMaxSize = 32, kMaxPairs = kMaxSize / 2, kRoundsPerVote = 4;
 
 // A quarter for each entry of the 2×2 pieces. A warp reads two rows of one, which fill the banks.
 // The margin moves the entries that turn the ring's corners into the bank that the others vacate.
@@ -44,9 +44,9 @@ FL_DEVICE int next_position(int position, int size) {
   return position % 2 ? position - 2 : position + 2;
 }
 
-// Returns the buffer that holds the result, or -1 if there is none.
+// Returns whether it converged. The result is in the first buffers.
 template <bool kVectors, class T>
-FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
+FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
   T *a_places[4], *v_places[4];  // In the first buffers.
 #pragma unroll
@@ -69,9 +69,9 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
   };
 
   Rotation<T> right;
-#pragma unroll 2
-  for (int round = 0; round < kMaxSweeps * size; ++round) {
-    const int from = round % 2, to = 1 - from;
+  // Returns whether the thread's piece needs more rounds.
+  const auto round = [&](int from) {
+    const int to = 1 - from;
     auto& a = storage.a[from];
     const Real<T> p = real(a.piece(0, J, J)), q = real(a.piece(3, J, J));
     const T g = a.piece(1, J, J);
@@ -95,11 +95,20 @@ FL_DEVICE int diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
     }
 #pragma unroll
     for (int k = 0; k < 4; ++k) a_places[k][to * kBuffer] = x[k / 2][k % 2];
-    if (sync_block_any(I != J && largest > tolerance)) continue;
-    turn_vectors(right, from);
-    return to;
+    return I != J && largest > tolerance;
+  };
+#pragma unroll 1
+  for (int done = 0; done < kMaxSweeps * size; done += kRoundsPerVote) {
+#pragma unroll
+    for (int r = 0; r < kRoundsPerVote - 1; ++r) {
+      round(r % 2);
+      sync_block();
+    }
+    if (sync_block_any(round(1))) continue;
+    turn_vectors(right, 1);
+    return true;
   }
-  return -1;
+  return false;
 }
 
 // Without kVectors nothing stores the vectors, and the compiler drops their work.
@@ -136,12 +145,11 @@ eigh_jacobi_kernel(EighProblem problem) {
   coupled = sync_block_any(coupled);
 
   const R tolerance = kEpsilon<T> * kEpsilon<T> / 16;
-  const int result = !uniform(is_finite(largest)) ? -1
-                     : coupled                    ? diagonalize<kVectors>(storage, size, tolerance)
-                                                  : 0;
-  const R value = result >= 0 && t < n ? real(storage.a[result](t + pad, t + pad)) : R(0);
+  const bool solved =
+      uniform(is_finite(largest)) && (!coupled || diagonalize<kVectors>(storage, size, tolerance));
+  const R value = solved && t < n ? real(storage.a[0](t + pad, t + pad)) : R(0);
   if (t < n) storage.values[t] = value;
-  const bool failed = sync_block_any(result < 0 || !is_finite(value * scaling.up));
+  const bool failed = sync_block_any(!solved || !is_finite(value * scaling.up));
   if (t == 0)
     problem.info[index] = !failed ? kSolved : is_finite(largest) ? kInaccurate : kNotFinite;
   if (t < n) {
@@ -152,7 +160,7 @@ eigh_jacobi_kernel(EighProblem problem) {
   if (!kVectors) return;
 
   // Rounded rotations let the columns' lengths drift; their angles stay accurate.
-  auto& v = storage.v[greater(result, 0)];
+  auto& v = storage.v[0];
   sync_block();
   T* vectors = static_cast<T*>(problem.vectors) + index * n * n;
   for (int j = warp_index(), i = lane_index(); j < n; j += block_threads() / kWarp) {

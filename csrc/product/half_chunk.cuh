@@ -32,32 +32,11 @@ struct FloatChunk {
     for_each([&](int, int, float& x) { x *= factor; });
   }
 
-  // The thread takes those of its columns that lie before `columns`. The rest become zeros.
-  FL_DEVICE void load(const Matrix<float>& from, int rows, int columns) {
-    const Matrix<float> mine = from.from(first_row(), 0);
-    if (!is_packed(from, rows)) {
-#pragma unroll
-      for (int e = 0; e < 16; ++e) {
-        const int p = e % 4, j = column(e / 4);
-        at(p, e / 4) = mine.load(p, j, first_row() + p < rows && j < columns);
-      }
-      return;
-    }
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const Pack<float> pack =
-          load_global(reinterpret_cast<const Pack<float>*>(mine.address(0, column(c))),
-                      first_row() < rows && column(c) < columns);
-#pragma unroll
-      for (int p = 0; p < 4; ++p) at(p, c) = pack.at[p];
-    }
-  }
-
   // The thread's column c goes to column place(c), unless that is negative.
   template <class Place>
   FL_DEVICE void store(const Matrix<float>& to, int rows, Place place) {
     const Matrix<float> mine = to.from(first_row(), 0);
-    if (!is_packed(to, rows)) {
+    if (!to.has_packed_columns() || (rows < kBlock && rows % 4)) {
 #pragma unroll
       for (int e = 0; e < 16; ++e) {
         const int p = e % 4, j = place(e / 4);
@@ -79,11 +58,45 @@ struct FloatChunk {
     add_block_products<2>(blocks[0], z[0], right, sign);
     add_block_products<2>(blocks[1], z[1], right, sign);
   }
+};
+
+// Whether every run lies wholly inside the matrices, in 16 aligned bytes.
+inline bool has_packed_runs(const Matrices& all, int rows) {
+  return all.row_stride == 1 && (rows | all.column_stride | all.batch_stride) % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(all.data) % 16 == 0;
+}
+
+// A chunk on its way from global memory. Nothing waits for it until it is scaled, as a branch on
+// kPacked would.
+template <bool kPacked>
+class ChunkLoad {
+ public:
+  // The thread takes those of its columns that lie before `columns`. The rest become zeros.
+  FL_DEVICE void start(const Matrix<float>& from, int rows, int columns) {
+    const int row = FloatChunk::first_row();
+    const Matrix<float> mine = from.from(row, 0);
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const int j = FloatChunk::column(c);
+      if constexpr (kPacked) {
+        const auto* run = reinterpret_cast<const Pack<float>*>(mine.address(0, j));
+        runs_[c] = load_global(run, row < rows && j < columns);
+      } else {
+#pragma unroll
+        for (int p = 0; p < 4; ++p) runs_[c].at[p] = mine.load(p, j, row + p < rows && j < columns);
+      }
+    }
+  }
+
+  FL_DEVICE FloatChunk scaled() const {
+    FloatChunk chunk;
+#pragma unroll
+    for (int e = 0; e < 16; ++e) chunk.at(e % 4, e / 4) = runs_[e / 4].at[e % 4] * kBlockScale;
+    return chunk;
+  }
 
  private:
-  FL_DEVICE static bool is_packed(const Matrix<float>& matrix, int rows) {
-    return matrix.has_packed_columns() && (rows >= kBlock || rows % 4 == 0);
-  }
+  Pack<float> runs_[4];
 };
 
 }  // namespace fl

@@ -30,6 +30,7 @@ FL_DEVICE void form_factor(Storage& shared) {
   }
 }
 
+template <bool kPacked>
 FL_KERNEL(kWarps* kWarp, 4)
 split_panel_kernel(Reflectors q, SplitPanels out) {
   const int index = blockIdx.x % q.batch, panel = blockIdx.x / q.batch, first = panel * kSplitWidth;
@@ -42,17 +43,17 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
   }
 
   const Matrix<float> v(q.vectors, index);
-  FloatChunk next;
+  ChunkLoad<kPacked> next;
   const auto read = [&](int chunk) {
-    const int top = chunk * kBlock, columns = lesser(q.count, top + next.first_row() + 4);
-    next.load(v.from(top, first), q.rows - top, columns - first);
+    const int top = chunk * kBlock, columns = lesser(q.count, top + FloatChunk::first_row() + 4);
+    next.start(v.from(top, first), q.rows - top, columns - first);
   };
   FloatBlock grams[2][2] = {};
   read(2 * panel + warp);
 #pragma unroll 1
   for (int chunk = 2 * panel + warp; chunk < out.chunks; chunk += kWarps) {
-    next.multiply_by(kBlockScale);
-    const auto& [one, other] = next.blocks;
+    const FloatChunk entries = next.scaled();
+    const auto& [one, other] = entries.blocks;
     const SplitBlock blocks[2] = {SplitBlock::of(one), SplitBlock::of(other)};
     const RightBlock right[2] = {RightBlock::of(one), RightBlock::of(other)};
     read(chunk + kWarps);
@@ -89,8 +90,8 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
 SplitPanels split_panels(const Reflectors& q, Arena& arena, Stream stream) {
   SplitPanels out{nullptr, ceil_div(q.count, kSplitWidth), ceil_div(q.rows, kBlock)};
   out.all = arena.take<StoredChunk>(q.batch * out.before(out.panels));
-  launch(split_panel_kernel, {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q,
-         out);
+  launch(has_packed_runs(q.vectors, q.rows) ? split_panel_kernel<true> : split_panel_kernel<false>,
+         {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q, out);
   return out;
 }
 

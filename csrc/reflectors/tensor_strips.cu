@@ -47,6 +47,18 @@ class TensorStrip {
     });
   }
 
+  template <bool kPacked>
+  FL_DEVICE void load(const Matrix<float>& from, int rows, int columns) {
+    ChunkLoad<kPacked> loads[kSlots];
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) {
+      const int top = chunk(s) * kBlock;
+      loads[s].start(from.from(top, 0), rows - top, columns);
+    }
+#pragma unroll
+    for (int s = 0; s < kSlots; ++s) at_[s] = loads[s].scaled();
+  }
+
   FL_DEVICE void fetch(int panel) const {
     fetch_factor(panel);
 #pragma unroll 1
@@ -200,6 +212,7 @@ class TensorStrip {
   }
 };
 
+template <bool kPacked>
 FL_KERNEL(kMostWarps* kWarp, 1)
 tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
   const int strips = ceil_div(c.columns, kSplitWidth);
@@ -214,13 +227,11 @@ tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
   TensorStrip strip(panels, index);
   strip.fetch(last_panel);
   if (c.identity) {
-    strip.for_each([&](int i, int j, float& x) { x = i == first + FloatChunk::column(j); });
+    strip.for_each(
+        [&](int i, int j, float& x) { x = i == first + FloatChunk::column(j) ? kBlockScale : 0; });
   } else {
-    strip.for_each_chunk([&](int top, FloatChunk& chunk) {
-      chunk.load(target.from(top, 0), q.rows - top, columns);
-    });
+    strip.load<kPacked>(target, q.rows, columns);
   }
-  strip.for_each([](int, int, float& x) { x *= kBlockScale; });
 #pragma unroll 1
   for (int panel = last_panel; panel >= 0; --panel) strip.reflect(panel);
   strip.for_each([](int, int, float& x) { x /= kBlockScale; });
@@ -239,10 +250,11 @@ void reflect_tensor_strips(const Reflectors& q, const Reflected& c, Reflecting p
               q.rows <= plan.warps * kSlots * kBlock,
           "invalid plan for strips on tensor cores");
   const SplitPanels panels = split_panels(q, arena, stream);
-  launch(tensor_strip_kernel,
-         {q.batch * ceil_div(c.columns, kSplitWidth), plan.warps * kWarp,
-          sizeof(Storage) + plan.warps * sizeof(WarpStorage)},
-         stream, q, c, panels);
+  launch(
+      has_packed_runs(c.matrices, q.rows) ? tensor_strip_kernel<true> : tensor_strip_kernel<false>,
+      {q.batch * ceil_div(c.columns, kSplitWidth), plan.warps * kWarp,
+       sizeof(Storage) + plan.warps * sizeof(WarpStorage)},
+      stream, q, c, panels);
 }
 
 }  // namespace fl

@@ -168,7 +168,7 @@ class Reducer {
   template <int kRows>
   FL_DEVICE void steps(Step step) {
     constexpr int kCells = ceil_div(kRows, Shape::kCell);
-    constexpr int kFewer = kRows - (P == 16 && kCells > (kTeam ? 3 : 4) ? 2 : Shape::kCell);
+    constexpr int kFewer = kRows - (P == 16 && kCells > 2 ? 2 : Shape::kCell);
 #pragma unroll 1
     while (step.local >= kFewer * P && step.k >= stage_.stop) {
       const bool keeps =

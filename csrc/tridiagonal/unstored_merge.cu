@@ -126,6 +126,7 @@ FL_DEVICE void fetch_row(const Merge<float>& merge, int i, Stage& stage, int slo
   commit_copies();
 }
 
+template <bool kPacked>
 FL_KERNEL(kThreads, 3)
 unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged) {
   const unsigned n = level.t.n, half = level.half, halves = ceil_div(n, half);
@@ -144,12 +145,12 @@ unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged
   const auto stage_at = [](unsigned k) -> Stage& {
     return shared_memory<Storage>()->stages[k / kDepth % 2];
   };
-  FloatChunk next;
+  ChunkLoad<kPacked> next;
   const auto start = [&](int k) {
-    next.load(mine.from(0, k), rows - warp * kBlock, depth - k);
+    next.start(mine.from(0, k), rows - warp * kBlock, depth - k);
     // Beyond the depth, a row of U need only be finite.
     const int i = first - merge.first + lesser(k + lane_index(), depth - 1);
-    if (warp == 0) fetch_row(merge, i, stage_at(k), lane_index());
+    if (warp == 0 && k < depth) fetch_row(merge, i, stage_at(k), lane_index());
   };
   start(0);
   const ColumnsOfU u(recipes + int64_t(index) * level.t.pitch + merge.first + column,
@@ -158,12 +159,13 @@ unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged
 #pragma unroll 1
   for (int k = 0; k < depth; k += kDepth) {
     Stage& stage = stage_at(k);
-    next.multiply_by(kBlockScale);
+    const FloatChunk entries = next.scaled();
 #pragma unroll
-    for (int b = 0; b < 2; ++b) SplitBlock::of(next.blocks[b]).store(stage.vectors[warp].blocks[b]);
+    for (int b = 0; b < 2; ++b)
+      SplitBlock::of(entries.blocks[b]).store(stage.vectors[warp].blocks[b]);
     await_copies<0>();
     sync_block();
-    if (k + kDepth < depth) start(k + kDepth);
+    start(k + kDepth);
     if (column >= width) continue;
     SplitBlock blocks[2][2];
     u.form(stage, blocks);
@@ -189,7 +191,8 @@ void multiply_unstored(const Level<float>& level, const Matrices& merged, int la
   launch(lanes > 1 ? recipe_kernel<kWarp> : recipe_kernel<1>,
          {ceil_div(t.batch * t.n * lanes, 64), 64}, stream, level, recipes);
   const int tiles = ceil_div(level.half, kRows) * ceil_div(level.wanted.width, kColumns);
-  launch(unstored_merge_kernel,
+  launch(has_packed_runs(level.halves, t.n) ? unstored_merge_kernel<true>
+                                            : unstored_merge_kernel<false>,
          {t.batch * ceil_div(t.n, level.half) * tiles, kThreads, sizeof(Storage)}, stream, level,
          recipes, merged);
 }

@@ -30,9 +30,11 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     busy = batch * (n // 64) ** 2 >= 100 * gpu.multiprocessors
     if not has_wide_tiles(dtype, gpu) or n < 2048 or not busy:
         return 0
-    if dtype is torch.float64 and n < 8192:
-        return 0
-    return 1024 if n < 16384 else 512  # From 512 to 2048, widths differ by a tenth at most.
+    if n < 8192:
+        return 1024 if dtype is torch.float32 else 0
+    if n < 16384:  # The next width loses 5 to 10%.
+        return 2048 if dtype is torch.float32 else 1024
+    return 512
 
 
 def _has_halves(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:

@@ -88,17 +88,13 @@ def plan_cusolver_eigh(dtype: torch.dtype, batch: int, n: int) -> Plan:
     return Plan("cusolver", "", algorithm, limit, n <= CUSOLVER_CAPTURE_LIMIT)
 
 
-def _small_kernel(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan | None:
+def _plan_small(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
     if n <= 4:
         return Plan("native", "eigh_thread_jacobi", "Jacobi in registers, a thread per matrix")
-    if n > SMALL:
-        return None
-    # For 20, 512 and 4096 matrices of 32x32, Jacobi takes 50 µs, 137 and more, the stages of large
-    # matrices 86, 84 and 286, and QL 153, 153 and 181.
-    if batch * max(n, 8) <= 72 * gpu.multiprocessors:
+    # Jacobi has a third of the latency of QL, but blocks that share an SM slow each other.
+    sharing = 7 if dtype is torch.float32 else 72 / max(n, 8)
+    if batch <= sharing * gpu.multiprocessors:
         return Plan("native", "eigh_block_jacobi", "parallel Jacobi, a block per matrix")
-    if n > 16 and batch * 32**2 <= 14 * n**2 * gpu.multiprocessors:
-        return None
     return Plan("native", "eigh_lanes_ql", "Householder and implicit QL in a few lanes' registers")
 
 
@@ -107,5 +103,6 @@ def plan_eigh(
     dtype: torch.dtype, batch: int, n: int, target: Target, vectors: bool, wanted: range
 ) -> Plan:
     """Only `eigh_large` leaves out the eigenpairs that are not wanted."""
-    small = _small_kernel(dtype, batch, n, target.gpu)
-    return small or _plan_large(dtype, batch, n, target, vectors, wanted)
+    if n <= SMALL:
+        return _plan_small(dtype, batch, n, target.gpu)
+    return _plan_large(dtype, batch, n, target, vectors, wanted)
