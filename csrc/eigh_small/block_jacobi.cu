@@ -25,7 +25,7 @@ struct Quartered {
   } quarters[4];
 
   FL_DEVICE T& piece(int k, int I, int J) { return quarters[k].at[I][J]; }
-  FL_DEVICE T& operator()(unsigned i, unsigned j) { return piece(i % 2 * 2 + j % 2, i / 2, j / 2); }
+  FL_DEVICE T& operator()(int i, int j) { return piece(i % 2 * 2 + j % 2, i / 2, j / 2); }
 };
 
 template <class T>
