@@ -96,7 +96,8 @@ SUITES["more"] = [
     Row("svd", "float64", 1, 4096, "gaussian"),
     *(
         Row("cholesky", dtype, 1, n, "wishart")
-        for dtype, n in (("complex64", 512), ("complex64", 4096), ("complex128", 4096))
+        for dtype, sizes in (("complex64", (512, 4096)), ("complex128", (4096, 8192)))
+        for n in sizes
     ),
     *(
         Row("cholesky_solve_square", "float32", batch, n, "wishart")
