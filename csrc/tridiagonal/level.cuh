@@ -30,7 +30,7 @@ struct Level {
     body(index, found, row - found.first);
   }
 
-  // The same for the columns of U that are wanted: body(index, merge, j, place, column).
+  // The same for the columns of U that are wanted: body(index, merge, j, place, vector).
   template <int kLanes, class Body>
   FL_DEVICE void with_wanted_column(Body body) const {
     with_row(global_thread_index() / kLanes, [&](int64_t index, const Merge<R>& merge, int j) {

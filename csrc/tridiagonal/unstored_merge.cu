@@ -63,8 +63,10 @@ struct Storage {
 // A warp's 32 columns of U.
 class ColumnsOfU {
  public:
-  // Ends with a barrier of the warp.
-  FL_DEVICE ColumnsOfU(const Recipe* recipes, int count) {
+  // From column `first` of `width` on. Ends with a barrier of the warp.
+  FL_DEVICE ColumnsOfU(const Recipe* all, int first, int width) {
+    const Recipe* recipes = all + first;
+    const int count = width - first;
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
       const int j = FloatChunk::column(c);
@@ -73,7 +75,8 @@ class ColumnsOfU {
     }
     const int j = lane_index();
     const DeflatedPart mine = deflated_[j] = load_global(&recipes[j].deflated, j < count);
-    places_[j] = j < count ? recipes[j].secular.place : -1;
+    // Roots that did not converge may share a place, and so leave a recipe unwritten.
+    places_[j] = j < count ? lesser(recipes[j].secular.place, width - 1) : -1;
     has_deflated_ = ballot(j < count && mine.position >= 0);
     sync_warp();
   }
@@ -153,8 +156,7 @@ unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged
     if (warp == 0 && k < depth) fetch_row(merge, i, stage_at(k), lane_index());
   };
   start(0);
-  const ColumnsOfU u(recipes + int64_t(index) * level.t.pitch + merge.first + column,
-                     width - column);
+  const ColumnsOfU u(recipes + int64_t(index) * level.t.pitch + merge.first, column, width);
   FloatChunk sums[kWarps] = {};
 #pragma unroll 1
   for (int k = 0; k < depth; k += kDepth) {
