@@ -6,7 +6,7 @@ import torch
 from support import DTYPES, assert_same, name, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, gates, peers
 
 
 def check(n, dtype, device, **options):
@@ -49,6 +49,20 @@ def test_every_kind_of_tile_task(native, dtype, halves, overlap):
             check(n, dtype, native)
 
 
+def check_determinants(A):
+    """Errors that all lean one way add up in these, though the residual stays small."""
+    B = torch.randn(*A.shape[:-1], 16, device=A.device)
+    exact = peers.inv_quad_logdet(A.double(), B.double())
+    results = fl.inv_quad_logdet(A, B)[:2]
+    assert max(map(gates.beside_exact, results, peers.inv_quad_logdet(A, B), exact)) <= 1
+
+
+@pytest.mark.parametrize("halves", [False, True])
+def test_tile_tasks_are_unbiased(native, halves):
+    with forced_plans.tile_tasks(False, halves):
+        check_determinants(families.make("wishart", 2, 384, torch.float32, native))
+
+
 def test_equal_updates_in_one_block(native):
     A = families.make("brownian", 30, 128, torch.float32, native)
     assert gates.cholesky_residual(A, fl.cholesky(A)).max() <= 4 * torch.finfo(A.dtype).eps
@@ -76,6 +90,16 @@ def test_panels_in_double_precision(narrow_panels, family):
     upper = family in ("low-rank", "block-correlated")
     L = fl.cholesky(poison(A, upper), upper=upper)
     assert gates.cholesky(A, L.mH if upper else L) <= 1
+
+
+def test_panels_are_unbiased(narrow_panels):
+    check_determinants(families.make("wishart", 1, 512, torch.float32, narrow_panels))
+
+
+@pytest.mark.parametrize(("batch", "n"), [(64, 768), (2, 4096), (32, 2048), (1, 8192), (1, 16384)])
+@pytest.mark.xdist_group("memory")
+def test_large_factors_are_unbiased(cuda, batch, n):
+    check_determinants(families.make("wishart", batch, n, torch.float32, cuda))
 
 
 def test_failures_and_jitter_with_panels(narrow_panels):

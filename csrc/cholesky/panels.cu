@@ -67,7 +67,7 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
   require((single || problem.dtype == Dtype::kFloat64) && tiling.panel_width % (2 * kBand) == 0,
           "invalid plan for panels");
   const Halves halves =
-      single ? Halves::take(problem.a, problem.batch, problem.n, arena) : Halves{};
+      single ? Halves::take(problem.a, problem.batch, problem.n, kWideLean, arena) : Halves{};
   launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
          {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
   factor(problem, halves, {0, problem.n}, arena, tiling, stream);

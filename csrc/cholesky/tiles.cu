@@ -378,8 +378,9 @@ void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tilin
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
   require(!tiling.halves || problem.dtype == Dtype::kFloat32, "halves are for float32");
-  const Halves halves =
-      tiling.halves ? Halves::take(problem.a, problem.batch, problem.n, arena) : Halves{};
+  const Halves halves = tiling.halves
+                            ? Halves::take(problem.a, problem.batch, problem.n, kTileLean, arena)
+                            : Halves{};
   cholesky_columns(problem, halves, {0, problem.n}, arena, tiling, stream);
   cholesky_conclude(problem, arena, tiling, stream);
 }

@@ -3,6 +3,11 @@
 // This has twice the tensor-core rate of TF32, for an operand that is used many times and whose
 // rows' lengths are known. Each row is scaled by a power of two to a length near 2¹⁴, so a half
 // cannot overflow and what underflows is 2⁻³⁹ of its row.
+//
+// Tensor cores truncate each term and each sum, and the product of the low halves is left out. That
+// is only an eps or two, but always towards zero, so it adds up in a determinant or a quadratic
+// form. The stored entries therefore lean away from zero by the mean loss. Two kinds do not: exact
+// ones, and large ones, which lose little and would cost a nearly singular matrix its definiteness.
 #pragma once
 
 #include "core/arena.h"
@@ -11,6 +16,9 @@
 namespace fl {
 
 constexpr int kBand = 128, kHalvesDepth = 32;
+
+// Half of a product's mean loss, where tensor cores sum 32 terms and where most sums have 64.
+constexpr float kTileLean = 1.25f / (1 << 24), kWideLean = 1.75f / (1 << 24);
 
 // Eight rows of kHalvesDepth columns, in the squares of 8×8 that tensor cores read.
 struct HalfRows {
@@ -26,9 +34,10 @@ struct Halves {
   HalfSlab* slabs;
   Matrices gram;  // Its diagonal holds the rows' squared lengths.
   int n;
+  float lean;
 
-  static Halves take(const Matrices& gram, int64_t batch, int n, Arena& arena) {
-    return {arena.take<HalfSlab>(batch * slabs_before(ceil_div(n, kBand))), gram, n};
+  static Halves take(const Matrices& gram, int64_t batch, int n, float lean, Arena& arena) {
+    return {arena.take<HalfSlab>(batch * slabs_before(ceil_div(n, kBand))), gram, n, lean};
   }
 
   bool is_taken() const { return n > 0; }
@@ -58,7 +67,8 @@ struct Halves {
       for (int p = 0; p < 8; ++p) {
         const float x = entries[8 * square + p] * scale;
         high.at[p] = Half(x);
-        low.at[p] = Half(x - float(high.at[p]));
+        const float rest = x - float(high.at[p]);
+        low.at[p] = Half(rest != 0 && fabs(x) < kLarge ? fma(x, lean, rest) : rest);
       }
       store_pack(rows.high[first % kHalvesDepth / 8 + square][row % 8].at, high);
       store_pack(rows.low[first % kHalvesDepth / 8 + square][row % 8].at, low);
@@ -66,6 +76,8 @@ struct Halves {
   }
 
  private:
+  static constexpr float kLarge = 1 << 11;  // About a fifth of a row's length.
+
   FL_HOST_DEVICE static int slabs_before(int band) { return 2 * band * band; }
 };
 

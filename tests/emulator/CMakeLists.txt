@@ -16,7 +16,7 @@ include_directories(${CMAKE_CURRENT_SOURCE_DIR} ${csrc})
 # Fortified longjmp refuses to switch stacks. Misaligned vector accesses trap, as on a GPU.
 add_compile_options(-O2 -march=native -fno-strict-aliasing -fno-math-errno -U_FORTIFY_SOURCE
                     -fsanitize=alignment -fsanitize-undefined-trap-on-error
-                    -Wall -Wextra -Werror -Wno-unknown-pragmas)
+                    -Wall -Wextra -Werror -Wno-unknown-pragmas -Wno-psabi)
 
 add_library(machine SHARED machine.cpp)
 pybind11_add_module(_emulator_controls NO_EXTRAS controls.cpp)

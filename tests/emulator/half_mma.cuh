@@ -53,13 +53,13 @@ inline void split_squares(const float (&x)[2][4], HalfSquares& high, HalfSquares
 
 inline void mma(float (&c)[4], const HalfSquares& a, const HalfSquares& b, int half) {
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  float rows[2][16], columns[2][16];
   for (int e = 0; e < 4; ++e) {
-    double sum = c[e];
-    for (int k = 0; k < 16; ++k) {
-      sum += a.at[k / 8 * 2 + e / 2][g][k % 8] * b.at[2 * half + k / 8][2 * t + e % 2][k % 8];
-    }
-    c[e] = truncated(sum);
+    const int i = e / 2, run = e % 2;
+    std::memcpy(rows[i] + 8 * run, a.at[2 * run + i][g], 32);
+    std::memcpy(columns[i] + 8 * run, b.at[2 * half + run][2 * t + i], 32);
   }
+  for (int e = 0; e < 4; ++e) c[e] = tensor_sum(c[e], rows[e / 2], columns[e % 2]);
 }
 
 }  // namespace fl

@@ -61,17 +61,23 @@ inline double swizzled_entry(const float* first, int row, int k) {
   return tensor_operand(*reinterpret_cast<const float*>(address ^ (address >> 3 & 0x70)));
 }
 
+template <int kTerms>
+void add_outer_products(float (&c)[64], const float (&rows)[2][kTerms],
+                        const float (&columns)[32][kTerms], bool add) {
+  for (int e = 0; e < 64; ++e) {
+    c[e] = tensor_sum(add ? c[e] : 0, rows[e / 2 % 2], columns[e / 4 * 2 + e % 2]);
+  }
+}
+
 inline void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {
   const Gathered<std::array<float, 4>> lanes({a[0], a[1], a[2], a[3]});
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  for (int e = 0; e < 64; ++e) {
-    double sum = add ? c[e] : 0;
-    for (int k = 0; k < 8; ++k) {
-      sum += tensor_operand(lanes[4 * g + k % 4][e / 2 % 2 + k / 4 * 2]) *
-             swizzled_entry(b, e / 4 * 8 + 2 * t + e % 2, k);
-    }
-    c[e] = truncated(sum);
+  float rows[2][8], columns[32][8];
+  for (int k = 0; k < 8; ++k) {
+    for (int i = 0; i < 2; ++i) rows[i][k] = tensor_operand(lanes[4 * g + k % 4][i + k / 4 * 2]);
+    for (int j = 0; j < 32; ++j) columns[j][k] = swizzled_entry(b, j / 2 * 8 + 2 * t + j % 2, k);
   }
+  add_outer_products(c, rows, columns, add);
 }
 
 inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
@@ -79,12 +85,12 @@ inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add
   const auto entry = [](const Half* first, int row, int k) {
     return float(first[row / 8 * 512 + k / 8 * 64 + row % 8 * 8 + k % 8]);
   };
-  for (int e = 0; e < 64; ++e) {
-    const int row = 16 * w + g + e / 2 % 2 * 8, column = e / 4 * 8 + 2 * t + e % 2;
-    double sum = add ? c[e] : 0;
-    for (int k = 0; k < 16; ++k) sum += entry(a, row, k) * entry(b, column, k);
-    c[e] = truncated(sum);
+  float rows[2][16], columns[32][16];
+  for (int k = 0; k < 16; ++k) {
+    for (int i = 0; i < 2; ++i) rows[i][k] = entry(a, 16 * w + g + 8 * i, k);
+    for (int j = 0; j < 32; ++j) columns[j][k] = entry(b, j / 2 * 8 + 2 * t + j % 2, k);
   }
+  add_outer_products(c, rows, columns, add);
 }
 
 }  // namespace fl

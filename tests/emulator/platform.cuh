@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <functional>
 
 #include "machine.h"
 
@@ -197,21 +198,64 @@ inline double rough_reciprocal(double x) { return flushed(high_word(1 / flushed(
 inline double tensor_operand(double x) { return x; }
 inline double tensor_operand(float x) { return __uint_as_float(__float_as_uint(x) & 0xffffe000u); }
 
+using Floats = float __attribute__((vector_size(32)));
+using Ints = int __attribute__((vector_size(32)));
+
+template <class Combine>
+int folded(Ints x, Combine combine) {
+  x = combine(x, __builtin_shufflevector(x, x, 4, 5, 6, 7, 0, 1, 2, 3));
+  x = combine(x, __builtin_shufflevector(x, x, 2, 3, 0, 1, 6, 7, 4, 5));
+  return combine(x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6))[0];
+}
+
+// c + Σ a[k] b[k], as a Hopper tensor core adds in float32: each term is cut off 25 bits below the
+// largest exponent, and then the sum is truncated.
+template <int kTerms>
+float tensor_sum(float c, const float (&a)[kTerms], const float (&b)[kTerms]) {
+  const auto larger = [](Ints x, Ints y) { return x > y ? x : y; };
+  Floats terms[kTerms / 8];
+  Ints exponents = Ints{} + int(__float_as_uint(c) >> 23 & 255), units{};
+  for (int k = 0; k < kTerms; k += 8) {
+    Floats x, y;
+    std::memcpy(&x, a + k, sizeof(x));
+    std::memcpy(&y, b + k, sizeof(y));
+    terms[k / 8] = x * y;
+    const Ints sum = (Ints(x) >> 23 & 255) + (Ints(y) >> 23 & 255) - 127;
+    exponents = larger(exponents, terms[k / 8] * 0 == 0 ? sum : 255);
+  }
+  const int top = folded(exponents, larger);
+  if (top < 30 || top > 250) {  // Not finite, or too near the ends of the range for what follows.
+    double sum = c;
+    for (int k = 0; k < kTerms; ++k) sum += double(a[k]) * b[k];
+    return truncated(sum);
+  }
+  const float scale = __uint_as_float((254 + 25 - top) << 23);
+  for (const Floats& run : terms) units += __builtin_convertvector(run * scale, Ints);
+  const double total = double(folded(units, std::plus())) + int(c * scale);
+  return truncated(total * __uint_as_float((top - 25) << 23));
+}
+
 template <class R>
 void mma(R (&c)[4], const R (&a)[4], const R (&b)[2]) {
   struct Share {
-    double a[4], b[2];
+    R a[4], b[2];
   } mine;
   for (int i = 0; i < 4; ++i) mine.a[i] = tensor_operand(a[i]);
   for (int i = 0; i < 2; ++i) mine.b[i] = tensor_operand(b[i]);
   const Gathered<Share> lanes(mine);
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
+  R rows[2][8], columns[2][8];
+  for (int e = 0; e < 16; ++e) {
+    const int i = e / 8, k = e % 8;
+    rows[i][k] = lanes[4 * g + k % 4].a[i + k / 4 * 2];
+    columns[i][k] = lanes[8 * t + i * 4 + k % 4].b[k / 4];
+  }
   for (int e = 0; e < 4; ++e) {
-    double sum = c[e];
-    for (int k = 0; k < 8; ++k) {
-      sum += lanes[4 * g + k % 4].a[e / 2 + k / 4 * 2] * lanes[8 * t + e % 2 * 4 + k % 4].b[k / 4];
+    if constexpr (sizeof(R) == 4) {
+      c[e] = tensor_sum(c[e], rows[e / 2], columns[e % 2]);
+    } else {
+      for (int k = 0; k < 8; ++k) c[e] += rows[e / 2][k] * columns[e % 2][k];
     }
-    c[e] = sizeof(R) == 4 ? truncated(sum) : sum;
   }
 }
 
