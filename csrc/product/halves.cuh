@@ -17,8 +17,8 @@ namespace fl {
 
 constexpr int kBand = 128, kHalvesDepth = 32;
 
-// Half of a product's mean loss, where tensor cores sum 32 terms and where most sums have 64.
-constexpr float kTileLean = 1.25f / (1 << 24), kWideLean = 1.75f / (1 << 24);
+// Half of a product's mean loss: in halves_tile.cuh, whose sums have 32 terms, and in halves.cu.
+constexpr float kTileLean = 1.25f / (1 << 24), kWideLean = 2.0f / (1 << 24);
 
 // Eight rows of kHalvesDepth columns, in the squares of 8×8 that tensor cores read.
 struct HalfRows {
