@@ -61,6 +61,8 @@ def check_determinants(A):
 def test_tile_tasks_are_unbiased(native, halves):
     with forced_plans.tile_tasks(False, halves):
         check_determinants(families.make("wishart", 2, 384, torch.float32, native))
+        G = torch.randn(2, 384, 150, device=native)  # Its rank shows a bias of the squares alone.
+        check_determinants(G @ G.mT / 150 + 0.01 * torch.eye(384, device=native))
 
 
 def test_equal_updates_in_one_block(native):

@@ -4,10 +4,10 @@
 // rows' lengths are known. Each row is scaled by a power of two to a length near 2¹⁴, so a half
 // cannot overflow and what underflows is 2⁻³⁹ of its row.
 //
-// Tensor cores truncate each term and each sum, and the product of the low halves is left out. That
-// is only an eps or two, but always towards zero, so it adds up in a determinant or a quadratic
-// form. The stored entries therefore lean away from zero by the mean loss. Two kinds do not: exact
-// ones, and large ones, which lose little and would cost a nearly singular matrix its definiteness.
+// Tensor cores truncate each term and each sum. That is only an eps or two, but always towards
+// zero, so it adds up in a determinant or a quadratic form. The stored entries therefore lean away
+// from zero by the mean loss. Two kinds do not: exact ones, and large ones, which lose little and
+// would cost a nearly singular matrix its definiteness.
 #pragma once
 
 #include "core/arena.h"
@@ -17,8 +17,8 @@ namespace fl {
 
 constexpr int kBand = 128, kHalvesDepth = 32;
 
-// Half of a product's mean loss: in halves_tile.cuh, whose sums have 32 terms, and in halves.cu.
-constexpr float kTileLean = 1.25f / (1 << 24), kWideLean = 2.0f / (1 << 24);
+// Half of a product's mean loss: in halves_tile.cuh, whose sums have 16 terms, and in halves.cu.
+constexpr float kTileLean = 0.4f / (1 << 24), kWideLean = 2.0f / (1 << 24);
 
 // Eight rows of kHalvesDepth columns, in the squares of 8×8 that tensor cores read.
 struct HalfRows {

@@ -53,7 +53,8 @@ class HalvesTile : public TileProduct<float, false, false> {
           if (!diagonal) fetch(stage.b, b_ + offset);
         },
         [&](const Stage& stage) {
-          if (!idle_) multiply(stage.a, diagonal ? stage.a : stage.b);
+          if (!diagonal) multiply<false>(stage.a, stage.b);
+          if (diagonal && !idle_) multiply<true>(stage.a, stage.a);
         });
   }
 
@@ -78,33 +79,36 @@ class HalvesTile : public TileProduct<float, false, false> {
     }
   }
 
-  // Tensor cores truncate as they add, so they sum one slab only, the small products first.
+  // Tensor cores truncate as they add, so they sum 16 terms only, the small products first. Those
+  // of two low halves average to nothing, except in a square.
+  template <bool kDiagonal>
   FL_DEVICE void multiply(const Rows& left, const Rows& right) {
     const int square = lane_index() / 8, row = lane_index() % 8;
-    HalfSquares high[2][2], low[2][2];
 #pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      const HalfRows& rows = left[first_row() / 8 + e / 2 * 2 + square % 2];
-      high[e / 2][e % 2] = load_squares(rows.high[e % 2 * 2 + square / 2][row].at);
-      low[e / 2][e % 2] = load_squares(rows.low[e % 2 * 2 + square / 2][row].at);
-    }
-#pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      const HalfRows& columns = right[first_column() / 8 + n];
-      const HalfSquares b_high = load_squares(columns.high[square][row].at);
-      const HalfSquares b_low = load_squares(columns.low[square][row].at);
+    for (int k = 0; k < 4; k += 2) {
+      HalfSquares high[2], low[2];
 #pragma unroll
       for (int m = 0; m < 2; ++m) {
-        float part[4] = {};
+        const HalfRows& rows = left[first_row() / 8 + 2 * m + square % 2];
+        high[m] = load_squares(rows.high[k + square / 2][row].at);
+        low[m] = load_squares(rows.low[k + square / 2][row].at);
+      }
 #pragma unroll
-        for (int k = 0; k < 2; ++k) {
-          mma(part, low[m][k], b_high, k);
-          mma(part, high[m][k], b_low, k);
+      for (int n = 0; n < 4; ++n) {
+        constexpr int kHigh = 0, kLow = 1;
+        const HalfRows& columns = right[first_column() / 8 + n];
+        const HalfSquares b =
+            load_squares((square / 2 == kLow ? columns.low : columns.high)[k + square % 2][row].at);
+#pragma unroll
+        for (int m = 0; m < 2; ++m) {
+          float part[4] = {};
+          if (kDiagonal) mma(part, low[m], b, kLow);
+          mma(part, low[m], b, kHigh);
+          mma(part, high[m], b, kLow);
+          mma(part, high[m], b, kHigh);
+#pragma unroll
+          for (int e = 0; e < 4; ++e) sum_[0][m][n][e] += part[e];
         }
-        mma(part, high[m][1], b_high, 1);
-        mma(part, high[m][0], b_high, 0);
-#pragma unroll
-        for (int e = 0; e < 4; ++e) sum_[0][m][n][e] += part[e];
       }
     }
   }
