@@ -49,11 +49,23 @@ def test_every_kind_of_tile_task(native, dtype, halves, overlap):
             check(n, dtype, native)
 
 
-def check_determinants(A):
+def terms_from_factor(A, B):
+    L = fl.cholesky(A)
+    Z = fl.solve_triangular(L, B, upper=False)
+    return Z.square().sum(-2), 2 * L.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+
+def ridged(batch, n, rank, device):
+    """A low rank shows a bias of the squares alone."""
+    G = torch.randn(batch, n, rank, device=device)
+    return G @ G.mT / rank + 0.01 * torch.eye(n, device=device)
+
+
+def check_determinants(A, terms=fl.inv_quad_logdet):
     """Errors that all lean one way add up in these, though the residual stays small."""
     B = torch.randn(*A.shape[:-1], 16, device=A.device)
     exact = peers.inv_quad_logdet(A.double(), B.double())
-    results = fl.inv_quad_logdet(A, B)[:2]
+    results = terms(A, B)[:2]
     assert max(map(gates.beside_exact, results, peers.inv_quad_logdet(A, B), exact)) <= 1
 
 
@@ -61,8 +73,7 @@ def check_determinants(A):
 def test_tile_tasks_are_unbiased(native, halves):
     with forced_plans.tile_tasks(False, halves):
         check_determinants(families.make("wishart", 2, 384, torch.float32, native))
-        G = torch.randn(2, 384, 150, device=native)  # Its rank shows a bias of the squares alone.
-        check_determinants(G @ G.mT / 150 + 0.01 * torch.eye(384, device=native))
+        check_determinants(ridged(2, 384, 150, native))
 
 
 def test_equal_updates_in_one_block(native):
@@ -95,13 +106,22 @@ def test_panels_in_double_precision(narrow_panels, family):
 
 
 def test_panels_are_unbiased(narrow_panels):
-    check_determinants(families.make("wishart", 1, 512, torch.float32, narrow_panels))
+    A = families.make("wishart", 1, 512, torch.float32, narrow_panels)
+    check_determinants(A, terms_from_factor)
+
+
+def test_gaussian_terms_are_unbiased_where_cholesky_takes_panels(narrow_panels):
+    with forced_plans.tile_tasks(False, True):
+        check_determinants(ridged(1, 640, 150, narrow_panels))
 
 
 @pytest.mark.parametrize(("batch", "n"), [(64, 768), (2, 4096), (32, 2048), (1, 8192), (1, 16384)])
 @pytest.mark.xdist_group("memory")
 def test_large_factors_are_unbiased(cuda, batch, n):
-    check_determinants(families.make("wishart", batch, n, torch.float32, cuda))
+    A = families.make("wishart", batch, n, torch.float32, cuda)
+    check_determinants(A, terms_from_factor)
+    check_determinants(A)
+    check_determinants(ridged(batch, n, 600, cuda))
 
 
 def test_failures_and_jitter_with_panels(narrow_panels):

@@ -50,8 +50,8 @@ def _overlaps(blocks: int, gpu: Gpu) -> bool:
     return blocks <= 2 * gpu.multiprocessors
 
 
-def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
-    width = _panel_width(dtype, batch, n, gpu)
+def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, unbiased: bool) -> Plan:
+    width = 0 if unbiased and dtype is torch.float32 else _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
     tiling["overlap"] = _overlaps(tiling["blocks"], gpu)
     tiling["halves"] = _has_halves(dtype, batch, n, gpu)
@@ -69,14 +69,15 @@ def _block_limit(dtype: torch.dtype) -> int:
     return {4: 144, 8: 128, 16: 96}[dtype.itemsize]
 
 
-def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
+def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, unbiased: bool) -> Plan:
+    """`unbiased` rules out the float32 recursion, whose errors add up in a determinant."""
     if n <= 4:
         return Plan("native", "cholesky_thread", "in registers, a thread per matrix")
     if n <= SMALL:
         return Plan("native", "cholesky_warp", "in registers, a row per lane")
     if n <= _block_limit(dtype):
         return Plan("native", "cholesky_block", "in registers, a block per matrix")
-    return _plan_large(dtype, batch, n, gpu)
+    return _plan_large(dtype, batch, n, gpu, unbiased)
 
 
 UPDATE = Plan("native", "cholesky_update", "rotations, a lane per row, in one pass over the factor")

@@ -12,14 +12,22 @@ from .solve import substitute
 from .view import View
 
 
-def factor(r: Recorder, A: View, L: View, info: View, upper: bool = False, **retries: Any) -> None:
+def factor(
+    r: Recorder,
+    A: View,
+    L: View,
+    info: View,
+    upper: bool = False,
+    unbiased: bool = False,
+    **retries: Any,
+) -> None:
     with r.scope():
         A, L = r.flat(A.mH if upper else A), r.flat(L.mH if upper else L)
         batch, n, _ = A.shape
         if r.target.vector_bytes:
             plan = plan_lanes("cholesky", n, n, r.target)
         else:
-            plan = plan_cholesky(A.dtype, batch, n, r.gpu)
+            plan = plan_cholesky(A.dtype, batch, n, r.gpu, unbiased)
         r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, factor=L, info=info.address, **retries)
 
 
@@ -62,7 +70,7 @@ def gaussian(r: Recorder, results: list[View], A: View, B: View) -> None:
     inv_quad, logdet, info, *kept = results
     shapes = A.shape, (*inv_quad.shape[:-1], *B.shape[-2:])
     L, Z = kept or [r.matrices(shape, A.dtype) for shape in shapes]
-    factor(r, A, L, info)
+    factor(r, A, L, info, unbiased=True)
     _column_sums(r, L.diagonal(), logdet, logarithms=True)
     if Z.numel():
         substitute(r, L, B, Z)
