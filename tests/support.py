@@ -98,6 +98,13 @@ def layouts(A):
         yield A.conj().resolve_conj().conj()
 
 
+def gaussian_terms(A, B, lib=torch.linalg):
+    """What `inv_quad_logdet` gives, from the factor and the solve of `lib`."""
+    L = lib.cholesky(A)
+    Z = lib.solve_triangular(L, B, upper=False)
+    return Z.abs().square().sum(-2), 2 * L.diagonal(dim1=-2, dim2=-1).real.log().sum(-1)
+
+
 def assert_same(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
 

@@ -3,7 +3,7 @@
 import forced_plans
 import pytest
 import torch
-from support import DTYPES, assert_same, name, poison
+from support import DTYPES, assert_same, gaussian_terms, name, poison
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, gates, peers
@@ -50,9 +50,7 @@ def test_every_kind_of_tile_task(native, dtype, halves, overlap):
 
 
 def terms_from_factor(A, B):
-    L = fl.cholesky(A)
-    Z = fl.solve_triangular(L, B, upper=False)
-    return Z.square().sum(-2), 2 * L.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+    return gaussian_terms(A, B, fl)
 
 
 def ridged(batch, n, rank, device):

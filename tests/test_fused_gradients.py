@@ -2,16 +2,10 @@
 
 import pytest
 import torch
-from support import DTYPES, assert_same, counted_runs, name
+from support import DTYPES, assert_same, counted_runs, gaussian_terms, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, gates, steps
-
-
-def terms(A, B):
-    L = torch.linalg.cholesky(A)
-    Z = torch.linalg.solve_triangular(L, B, upper=False)
-    return Z.abs().square().sum(-2), 2 * L.diagonal(dim1=-2, dim2=-1).real.log().sum(-1)
 
 
 def of_eigenvalues(f):
@@ -67,9 +61,9 @@ BROADCASTING = {
         lambda A, B: fl.cholesky_solve(B, A, True),
         lambda A, B: torch.cholesky_solve(B, A.triu(), True),
     ),
-    "gaussian": (lambda A, B: fl.inv_quad_logdet(A, B)[:2], terms),
-    "inv_quad": (lambda A, B: fl.inv_quad_logdet(A, B)[0], lambda A, B: terms(A, B)[0]),
-    "logdet": (lambda A, B: fl.inv_quad_logdet(A, B)[1], lambda A, B: terms(A, B)[1]),
+    "gaussian": (lambda A, B: fl.inv_quad_logdet(A, B)[:2], gaussian_terms),
+    "inv_quad": (lambda A, B: fl.inv_quad_logdet(A, B)[0], lambda A, B: gaussian_terms(A, B)[0]),
+    "logdet": (lambda A, B: fl.inv_quad_logdet(A, B)[1], lambda A, B: gaussian_terms(A, B)[1]),
     "matmul": (fl.matmul, torch.matmul),
     "matmul-reversed": (lambda A, B: fl.matmul(B.mT, A), lambda A, B: B.mT @ A),
 }
