@@ -27,6 +27,7 @@ def test_removing_any_barrier_breaks_the_result(controls, function, n):
     assert barriers
     for barrier in barriers:
         controls.drop_barrier(barrier)
+        controls.seed(0)  # As in the first run: the order of a set must not pick the schedule.
         with pytest.raises((AssertionError, RuntimeError), match="not equal|deadlock"):
             assert_same(function(A), expected)
 
