@@ -59,19 +59,37 @@ def ridged(batch, n, rank, device):
     return G @ G.mT / rank + 0.01 * torch.eye(n, device=device)
 
 
-def check_determinants(A, terms=fl.inv_quad_logdet):
-    """Errors that all lean one way add up in these, though the residual stays small."""
+def determinant_errors(A, terms):
+    """Errors that all lean one way add up in these two, though the residual stays small."""
     B = torch.randn(*A.shape[:-1], 16, device=A.device)
     exact = peers.inv_quad_logdet(A.double(), B.double())
-    results = terms(A, B)[:2]
-    assert max(map(gates.beside_exact, results, peers.inv_quad_logdet(A, B), exact)) <= 1
+    return list(map(gates.beside_exact, terms(A, B)[:2], peers.inv_quad_logdet(A, B), exact))
+
+
+def check_determinants(A, terms=fl.inv_quad_logdet):
+    assert max(determinant_errors(A, terms)) <= 1
 
 
 @pytest.mark.parametrize("halves", [False, True])
 def test_tile_tasks_are_unbiased(native, halves):
     with forced_plans.tile_tasks(False, halves):
         check_determinants(families.make("wishart", 2, 384, torch.float32, native))
-        check_determinants(ridged(2, 384, 150, native))
+        check_determinants(ridged(2, 384, 150, native), terms_from_factor)
+
+
+@pytest.mark.parametrize("panels", [False, True])
+@pytest.mark.parametrize("kind", ["brownian", "offset"])
+def test_rows_with_equal_low_halves(native, kind, panels):
+    """Without the products of low halves, a pivot's mean error is up to 47 and 107 eps."""
+    n, entry = 1024, 1 + 0.95 * 2**-11  # Its low half is nearly as large as they come.
+    index = torch.arange(1.0, n + 1, device=native)
+    if kind == "brownian":
+        A = entry**2 * index.minimum(index[:, None])
+    else:
+        A = 64 * entry**2 + 64 / 65 + torch.eye(n, device=native)  # L begins with 8 * entry.
+    with forced_plans.narrow_panels() if panels else forced_plans.tile_tasks(False, True):
+        logdet = 2 * fl.cholesky(A).diagonal().double().log().sum()
+    assert abs(logdet - A.double().logdet()) <= 24 * n * torch.finfo(A.dtype).eps
 
 
 def test_equal_updates_in_one_block(native):
@@ -104,22 +122,23 @@ def test_panels_in_double_precision(narrow_panels, family):
 
 
 def test_panels_are_unbiased(narrow_panels):
-    A = families.make("wishart", 1, 512, torch.float32, narrow_panels)
-    check_determinants(A, terms_from_factor)
-
-
-def test_gaussian_terms_are_unbiased_where_cholesky_takes_panels(narrow_panels):
+    wishart = families.make("wishart", 1, 512, torch.float32, narrow_panels)
     with forced_plans.tile_tasks(False, True):
-        check_determinants(ridged(1, 640, 150, narrow_panels))
+        for A in (wishart, ridged(1, 640, 150, narrow_panels)):
+            check_determinants(A, terms_from_factor)
 
 
-@pytest.mark.parametrize(("batch", "n"), [(64, 768), (2, 4096), (32, 2048), (1, 8192), (1, 16384)])
+@pytest.mark.parametrize(("batch", "n"), [(64, 768), (2, 4096), (32, 2048), (8, 4096), (2, 16384)])
+@pytest.mark.parametrize("family", ["ridged", "wishart", "low-rank", "brownian", "equicorrelated"])
 @pytest.mark.xdist_group("memory")
-def test_large_factors_are_unbiased(cuda, batch, n):
-    A = families.make("wishart", batch, n, torch.float32, cuda)
-    check_determinants(A, terms_from_factor)
+def test_large_factors_are_unbiased(cuda, batch, n, family):
+    """In batches, because torch's factor of one large matrix is too poor a yardstick."""
+    if family == "ridged":
+        A = ridged(batch, n, 600, cuda)
+    else:
+        A = families.make(family, batch, n, torch.float32, cuda)
     check_determinants(A)
-    check_determinants(ridged(batch, n, 600, cuda))
+    assert determinant_errors(A, terms_from_factor)[1] <= 1
 
 
 def test_failures_and_jitter_with_panels(narrow_panels):

@@ -94,7 +94,6 @@ def test_plans():
         ("h100", "cholesky", 640, 512),
         ("h100", "cholesky", 1, 32768),
         ("a100", "cholesky", 1, 32768),
-        ("h100", "inv_quad_logdet", 1, 32768),
         ("h100", "cholesky_solve", 640, 512),
         ("h100", "cholesky_inverse", 640, 512),
         ("h100", "qr", 640, 512),
@@ -120,9 +119,8 @@ h100 cholesky 1000000x3: in registers, a thread per matrix
 h100 cholesky 4096x32: in registers, a row per lane
 h100 cholesky 256x128: in registers, a block per matrix
 h100 cholesky 640x512: 64x64 tiles in dependency order, multiplied from float16 halves
-h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 512 by 64x64 tiles in dependency order
+h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 1024 by 64x64 tiles in dependency order
 a100 cholesky 1x32768: 64x64 tiles in dependency order, multiplied from float16 halves
-h100 inv_quad_logdet 1x32768: 64x64 tiles in dependency order, multiplied from float16 halves; then 64 unknowns at a time in dependency order, streaming the triangle
 h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
 h100 cholesky_inverse 640x512: 64x64 tiles in dependency order; then 128x128 products
 h100 qr 640x512: Householder QR of strips in registers; Q by strips on tensor cores

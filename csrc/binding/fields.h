@@ -25,7 +25,7 @@ namespace fl {
 FL_FIELDS(Matrices, data, batch_stride, row_stride, column_stride, conjugate)
 FL_FIELDS(Jitter, amounts, first, retries, relative)
 FL_FIELDS(CholeskyProblem, dtype, batch, n, a, factor, info, jitter)
-FL_FIELDS(Tiling, blocks, panel_width, overlap, halves)
+FL_FIELDS(Tiling, blocks, panel_width, overlap, halves, all_lows)
 FL_FIELDS(UpdateProblem, dtype, batch, n, vectors, l, v, factor, info, downdate)
 FL_FIELDS(PivotedProblem, dtype, batch, n, width, a, factor, pivots, ranks, info, tolerance,
           threads, team)

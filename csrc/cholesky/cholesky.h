@@ -36,6 +36,7 @@ struct Tiling {
   int panel_width;  // For cholesky_panels; a multiple of 256.
   bool overlap;     // Whether tasks pass their tiles on while they form them.
   bool halves;      // Whether they multiply float32 from float16 halves. Panels always do.
+  bool all_lows;    // For those: see product/halves.cuh.
 };
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);

@@ -66,10 +66,9 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
   const bool single = problem.dtype == Dtype::kFloat32;
   require((single || problem.dtype == Dtype::kFloat64) && tiling.panel_width % (2 * kBand) == 0,
           "invalid plan for panels");
-  const float by_tiles = lesser(1.0f, float(tiling.panel_width) / problem.n);
-  const float lean = by_tiles * kTileLean + (1 - by_tiles) * kWideLean;
   const Halves halves =
-      single ? Halves::take(problem.a, problem.batch, problem.n, lean, arena) : Halves{};
+      single ? Halves::take(problem.a, problem.batch, problem.n, tiling.all_lows, arena, stream)
+             : Halves{};
   launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
          {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
   factor(problem, halves, {0, problem.n}, arena, tiling, stream);

@@ -164,10 +164,7 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
   if (task.i > task.j && task.i < schedule.across) {
     const bool row_major = Task::kHalves ? l.row_major() : Task::kRowMajor;
     const Matrix<T> mirror = row_major ? l.transposed().from(row, column) : l.from(column, row);
-    const int i = threadIdx.x % kTile;
-    for (int j = threadIdx.x / kTile; j < (row_major ? kTile : rows); j += kTileThreads / kTile) {
-      mirror.store(i, j, 0, !row_major || i < rows);
-    }
+    clear_tile(mirror, row_major ? rows : kTile, row_major ? kTile : rows);
   }
   if constexpr (Task::kHalves) sum.scale();
   // A product fetches ahead, so a wait would hold up columns that have come. Hence with overlap
@@ -378,9 +375,9 @@ void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tilin
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
   require(!tiling.halves || problem.dtype == Dtype::kFloat32, "halves are for float32");
-  const Halves halves = tiling.halves
-                            ? Halves::take(problem.a, problem.batch, problem.n, kTileLean, arena)
-                            : Halves{};
+  const Halves halves = tiling.halves ? Halves::take(problem.a, problem.batch, problem.n,
+                                                     tiling.all_lows, arena, stream)
+                                      : Halves{};
   cholesky_columns(problem, halves, {0, problem.n}, arena, tiling, stream);
   cholesky_conclude(problem, arena, tiling, stream);
 }

@@ -34,13 +34,19 @@ class TileSolver {
   FL_DEVICE void load_triangle(const Matrix<T>& lower, int size, bool unit = false) {
     const int mine = thread_index();
     const bool stored = mine < size && !unit;
-    const T diagonal = lower.load(mine, mine, stored);
-    read_tile(
-        lower, [&](int i, int j) { return j < i && i < size; },
-        [&](int i, int j, T entry) {
-          T& place = coefficient(i, j);
-          if (j < i) place = entry;
-        });
+    T diagonal;
+    if (is_packed_tile(lower, size, size)) {
+      copy_packs(lower);
+      diagonal = stored ? coefficient(mine, mine) : T(0);
+    } else {
+      diagonal = lower.load(mine, mine, stored);
+      read_tile(
+          lower, [&](int i, int j) { return j < i && i < size; },
+          [&](int i, int j, T entry) {
+            T& place = coefficient(i, j);
+            if (j < i) place = entry;
+          });
+    }
     if (mine >= kTile) return;
     const T inverse = stored ? reciprocal(diagonal) : T(1);
     const Real<T> low = real(inverse) * fma(-real(diagonal), real(inverse), Real<T>(1));
@@ -98,6 +104,25 @@ class TileSolver {
   FL_DEVICE Real<T>& low_inverse(int i) { return reinterpret_cast<Real<T>&>(x.at[i][kTile]); }
   FL_DEVICE T* column(int first, int j) {
     return triangle_ + first * (first + kChunk) / 2 + j * kChunk;
+  }
+
+  // The triangle of a packed tile, as TileColumns::copy_packs loads a square.
+  FL_DEVICE void copy_packs(const Matrix<T>& lower) {
+    constexpr int kColumns = kTileThreads * kPack / kChunk;
+    const int i = threadIdx.x * kPack % kChunk, j = threadIdx.x * kPack / kChunk;
+    const Matrix<T> mine = lower.from(i, j);
+#pragma unroll
+    for (int first = 0; first < kTile; first += kChunk) {
+#pragma unroll
+      for (int left = 0; left < first + kChunk; left += kColumns) {
+        if (left + j < first + i + kPack) {
+          copy_async<16>(column(first, left + j) + i, mine.address(first, left));
+        }
+      }
+    }
+    commit_copies();
+    await_copies<0>();
+    sync_block();
   }
 
   // mine[i] -= coefficients[i] · known, for i ≥ from.

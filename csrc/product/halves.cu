@@ -1,163 +1,215 @@
 // C - X Xᵀ from the float16 halves of X, by warpgroup products.
 //
-// A block owns two bands of rows by one band of columns, and each of its two warpgroups half of
-// each row band. One thread keeps a ring of operand blocks filled through the copy engine.
-// Tensor cores truncate as they add, so they sum only 64 columns at a time, the small products and
-// the later, smaller columns first, and rounded additions take those sums from the entries.
-#include "hopper.cuh"
+// A block owns two bands of rows by one band of columns. Its last warpgroup keeps a ring of slabs
+// filled through the copy engine, and each of the other two multiplies half of each row band.
 #include "product/halves.cuh"
-#include "product/long_sum.cuh"
-#include "product/task.cuh"
+#include "product/wide.cuh"
 
 namespace fl {
 namespace {
 
-constexpr int kThreads = 256, kSlots = 7, kAlignment = 1024;
-// A long sum is parked early, because it begins with a far larger entry.
-constexpr int kLongSteps = 32, kFirstParking = 4, kParkedSteps = 128;
+constexpr int kStages = 4;
+constexpr int kMultipliers = 2 * kTileThreads, kSupplierRegisters = 24, kMultiplierRegisters = 240;
+constexpr int kScaleThreads = 256;
+// A sum is parked early, because it begins with a far larger entry, and then seldom. All blocks
+// park alike: an ill-conditioned matrix forgives roundings only where its equal entries share them.
+constexpr int kFirstParking = 2, kParkedSteps = 128;
 
-// A band's rows of 64 columns.
-struct HalfBlock {
-  HalfSlab slabs[2];
-
-  FL_DEVICE const Half* high(int row, int k) const { return rows(row, k).high[k / 8 % 4][0].at; }
-  FL_DEVICE const Half* low(int row, int k) const { return rows(row, k).low[k / 8 % 4][0].at; }
-  FL_DEVICE const HalfRows& rows(int row, int k) const {
-    return slabs[k / kHalvesDepth].groups[row / 8];
-  }
-};
-
-struct Ring {
-  HalfBlock slots[kSlots];
-  Mailbox filled[kSlots], emptied[kSlots];
-  float scales[3 * kBand];  // Of the rows, and then of the columns.
-
-  // Each step of 64 columns takes three items: the upper rows, the columns, the lower rows.
-  FL_DEVICE const HalfBlock& await(unsigned item) {
-    filled[item % kSlots].await(item / kSlots);
-    return slots[item % kSlots];
-  }
-  FL_DEVICE void release(unsigned item) {
-    if (lane_index() == 0) emptied[item % kSlots].arrive();
-  }
-  // Rows beyond the last tile keep what the slot held, and reach no entry that is stored.
-  FL_DEVICE void fill(unsigned item, const HalfSlab* source, int rows) {
-    const int slot = item % kSlots, bytes = rows / 8 * sizeof(HalfRows);
-    if (item >= kSlots) emptied[slot].await(item / kSlots - 1);
-    filled[slot].expect(2 * bytes);
-    for (int i = 0; i < 2 && bytes > 0; ++i)
-      filled[slot].fetch(slots[slot].slabs + i, source + i, bytes);
-  }
-};
-
-FL_DEVICE void start_products(float (&part)[64], const HalfBlock& a, const HalfBlock& b) {
-  const int row = threadIdx.x / 128 * 64;
-  begin_products(part);
-#pragma unroll
-  for (int k = 0; k < kTile; k += 16) {
-    warpgroup_mma(part, a.low(row, k), b.high(0, k), k > 0);
-    warpgroup_mma(part, a.high(row, k), b.low(0, k), true);
-  }
-#pragma unroll
-  for (int k = kTile - 16; k >= 0; k -= 16) warpgroup_mma(part, a.high(row, k), b.high(0, k), true);
-  commit_products();
+FL_KERNEL(kScaleThreads, 1)
+halves_scales_kernel(Matrices gram, int64_t rows, int n, float* scales) {
+  const int64_t row = global_thread_index();
+  if (row >= rows) return;
+  const int i = row % n;
+  const int exponent = __float_as_uint(Matrix<float>(gram, row / n).load(i, i)) >> 23 & 0xff;
+  scales[row] = __uint_as_float((127 + 14 - (exponent - 125) / 2) << 23);
 }
 
-// A thread's entries of the block's tile.
-struct Entries {
-  const int row = warp_index() * 16 + lane_index() / 4, column = lane_index() % 4 * 2;
-  float sums[2][64];
+struct Ring {
+  struct Stage {
+    HalfSlab rows[2], columns;
+  } stages[kStages];
+  Mailbox filled[kStages], emptied[kStages];
+};
+
+// A column's first task begins on the diagonal, so its last may have one band only. Those first
+// tasks take the longest, and so they precede all others.
+struct Task {
+  int index, row, column;
+  bool needed, has_two_bands;
+
+  FL_HOST_DEVICE static int down(const HalvesProblem& problem) {
+    return ceil_div(problem.halves.n - problem.wanted.first, 2 * kBand);
+  }
+  FL_HOST_DEVICE static int across(const HalvesProblem& problem) {
+    return ceil_div(problem.wanted.width, kBand);
+  }
+
+  FL_DEVICE explicit Task(const HalvesProblem& problem) {
+    const int columns = across(problem), count = down(problem) * columns;
+    const int number = blockIdx.x - problem.batch * columns;
+    if (number < 0) {
+      index = blockIdx.x / columns;
+      row = column = problem.wanted.first + blockIdx.x % columns * kBand;
+    } else {
+      const Position mirrored = banded_position(number % count, columns, down(problem));
+      index = number / count;
+      row = problem.wanted.first + (2 * mirrored.column + mirrored.row % 2) * kBand;
+      column = problem.wanted.first + mirrored.row * kBand;
+    }
+    needed = number < 0 || (column < row && row < problem.halves.n);
+    has_two_bands = row + kBand < problem.halves.n;
+  }
+};
+
+// By one thread. Rows beyond the last tile keep what the ring held, and reach no stored entry.
+FL_DEVICE void supply(const HalvesProblem& problem, const Task& task, Ring& ring) {
+  const Halves& halves = problem.halves;
+  const auto bytes = [&](int first) {
+    return greater(0, lesser(kBand, round_up(halves.n, kTile) - first)) / 8 * int(sizeof(HalfRows));
+  };
+  const int lower = task.row + kBand;
+#pragma unroll 1
+  for (unsigned step = 0; int(step * kHalvesDepth) < problem.known.width; ++step) {
+    Ring::Stage& stage = ring.stages[step % kStages];
+    Mailbox& filled = ring.filled[step % kStages];
+    const auto fetch = [&](HalfSlab& slab, int first) {
+      filled.fetch(&slab, halves.slab(task.index, first, problem.known.first) + step, bytes(first));
+    };
+    if (step >= kStages) ring.emptied[step % kStages].await(step / kStages - 1);
+    filled.expect(bytes(task.column) + bytes(task.row) + bytes(lower));
+    fetch(stage.columns, task.column);
+    fetch(stage.rows[0], task.row);
+    if (task.has_two_bands) fetch(stage.rows[1], lower);
+  }
+}
+
+FL_DEVICE void subtract_products(float (&sums)[2][64], const HalvesProblem& problem,
+                                 const Task& task, Ring& ring) {
+  const Columns known = problem.known;
+  // Shuffled, so that the loop computes its operands' addresses in uniform registers.
+  const int group = uniform(threadIdx.x / kTileThreads) * kTile / 8;
+  const int lows = uniform(problem.halves.depth_of_lows(task.row, task.column) - known.first);
+  float part[64] = {}, totals[128];
+  const LongSums long_sums(totals);
+#pragma unroll 1
+  for (unsigned step = 0; int(step * kHalvesDepth) < known.width; ++step) {
+    if (step % kParkedSteps == kFirstParking) long_sums.park(sums[0], step == kFirstParking);
+    const Ring::Stage& stage = ring.stages[step % kStages];
+    const bool with_lows = int(step * kHalvesDepth) < lows;
+    ring.filled[step % kStages].await(step / kStages);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int band = i / 2, k = i % 2 * 2;
+      if (band == 1 && !task.has_two_bands) break;
+      const HalfRows &a = stage.rows[band].groups[group], &b = stage.columns.groups[0];
+      begin_products(part);
+      if (with_lows) warpgroup_mma(part, a.low[k][0].at, b.low[k][0].at, false);
+      warpgroup_mma(part, a.low[k][0].at, b.high[k][0].at, with_lows);
+      warpgroup_mma(part, a.high[k][0].at, b.low[k][0].at, true);
+      warpgroup_mma(part, a.high[k][0].at, b.high[k][0].at, true);
+      commit_products();
+      await_products(part);
+#pragma unroll
+      for (int e = 0; e < 64; ++e) sums[band][e] -= part[e];
+    }
+    ring.emptied[step % kStages].arrive();
+  }
+  long_sums.collect(sums[0]);
+}
+
+// A thread's entries of the block's tile. It is made anew for the store, which frees its registers.
+class Entries {
+ public:
+  FL_DEVICE Entries(float (&sums)[2][64], const Halves& halves, const Task& task)
+      : sums_(sums),
+        halves_(halves),
+        index_(task.index),
+        row_(not_hoisted(task.row + warp_index() * 16 + lane_index() / 4)),
+        column_(not_hoisted(task.column + lane_index() % 4 * 2)) {}
+
+  FL_DEVICE void load(const Matrices& matrices) {
+    const Matrix<float> source = Matrix<float>(matrices, index_).from(row_, column_);
+    for_each([&](int i, int j, float& sum) { sum = source.load(i, j, is_inside(i, j)); });
+    multiply_by([](float scale) { return scale; });
+  }
+
+  FL_DEVICE void store(const Matrices& matrices) {
+    multiply_by(Halves::inverse);
+    const Matrix<float> out = Matrix<float>(matrices, index_).from(row_, column_);
+    for_each([&](int i, int j, float& sum) { out.store(i, j, sum, is_inside(i, j)); });
+  }
+
+ private:
+  float (&sums_)[2][64];
+  const Halves& halves_;
+  const int index_, row_, column_;
+
+  FL_DEVICE static int row_offset(int r) { return r / 2 * kBand + r % 2 * 8; }
+  FL_DEVICE static int column_offset(int c) { return c / 2 * 8 + c % 2; }
+  FL_DEVICE float& entry(int r, int c) { return sums_[r / 2][c / 2 * 4 + r % 2 * 2 + c % 2]; }
+  FL_DEVICE bool is_inside(int i, int j) const {
+    return i < halves_.n - row_ && j - i <= row_ - column_;
+  }
 
   // Calls visit(i, j, sum), where i and j count from the thread's first entry.
   template <class Visit>
   FL_DEVICE void for_each(Visit visit) {
 #pragma unroll
     for (int e = 0; e < 128; ++e) {
-      visit(e / 64 * kBand + e / 2 % 2 * 8, e % 64 / 4 * 8 + e % 2, sums[e / 64][e % 64]);
+      visit(row_offset(e % 4), column_offset(e / 4), entry(e % 4, e / 4));
+    }
+  }
+
+  template <class Factor>
+  FL_DEVICE void multiply_by(Factor factor) {
+    float rows[4], columns[32];
+#pragma unroll
+    for (int r = 0; r < 4; ++r) rows[r] = halves_.scale(index_, row_ + row_offset(r));
+#pragma unroll
+    for (int c = 0; c < 32; ++c) columns[c] = halves_.scale(index_, column_ + column_offset(c));
+#pragma unroll
+    for (int e = 0; e < 128; ++e) {
+      float& sum = entry(e % 4, e / 4);
+      sum = sum * factor(rows[e % 4]) * factor(columns[e / 4]);
     }
   }
 };
 
-FL_KERNEL(kThreads, 1)
+FL_KERNEL(kWideThreads, 1)
 product_halves_kernel(HalvesProblem problem) {
-  const Columns known = problem.known, wanted = problem.wanted;
-  const Halves& halves = problem.halves;
-  const int n = halves.n, down = ceil_div(n - wanted.first, 2 * kBand);
-  const int across = ceil_div(wanted.width, kBand);
-  const int index = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
-  const Position mirrored = banded_position(tile, across, down);
-  const int row = wanted.first + mirrored.column * 2 * kBand;
-  const int column = wanted.first + mirrored.row * kBand;
-  if (row + 2 * kBand <= column) return;
-
-  Ring& ring = *aligned_shared_memory<Ring, kAlignment>();
-  const int steps = known.width / kTile;
-  int requested = 0;
-  const auto request_before = [&](int end) {
-    if (thread_index() != 0) return;
-#pragma unroll 1
-    for (; requested < lesser(end, 3 * steps); ++requested) {
-      const int kind = requested % 3, first = kind == 1 ? column : row + kind / 2 * kBand;
-      ring.fill(requested, halves.slab(index, first, known.first + requested / 3 * kTile),
-                greater(0, lesser(kBand, round_up(n, kTile) - first)));
-    }
-  };
-  if (thread_index() < kSlots) {
+  const Task task(problem);
+  if (!task.needed) return;
+  Ring& ring = *shared_memory<Ring>();
+  if (thread_index() < kStages) {
     ring.filled[thread_index()].open();
-    ring.emptied[thread_index()].open(kThreads / kWarp);
+    ring.emptied[thread_index()].open(kMultipliers);
   }
   sync_block();
-  request_before(kSlots);
-
-  Entries mine;
-  const int first_row = row + mine.row, first_column = column + mine.column;
-  const auto inside = [&](int i, int j) {
-    return i < n - first_row && j - i <= first_row - first_column;
-  };
-  const Matrix<float> source = Matrix<float>(problem.minuend, index).from(first_row, first_column);
-  mine.for_each([&](int i, int j, float& sum) { sum = source.load(i, j, inside(i, j)); });
-  ring.scales[thread_index()] = halves.scale(index, row + thread_index());
-  if (thread_index() < kBand)
-    ring.scales[2 * kBand + thread_index()] = halves.scale(index, column + thread_index());
-  sync_block();
-  const float *row_scales = ring.scales + mine.row,
-              *column_scales = ring.scales + 2 * kBand + mine.column;
-  mine.for_each([&](int i, int j, float& sum) { sum = sum * row_scales[i] * column_scales[j]; });
-
-  float part[64] = {}, totals[128];
-  const LongSums long_sums(totals);
-  for (int item = 0; item < 3 * steps; item += 3) {
-    if (steps > kLongSteps && item % (3 * kParkedSteps) == 3 * kFirstParking) {
-      long_sums.park(mine.sums[0], item == 3 * kFirstParking);
-    }
-    const HalfBlock& columns = ring.await(item + 1);
-#pragma unroll
-    for (int band = 0; band < 2; ++band) {
-      start_products(part, ring.await(item + 2 * band), columns);
-      request_before(item + band + kSlots);
-      await_products(part);
-      ring.release(item + 2 * band);
-      if (band == 1) ring.release(item + 1);
-#pragma unroll
-      for (int e = 0; e < 64; ++e) mine.sums[band][e] -= part[e];
-    }
+  if (thread_index() >= kMultipliers) {
+    shrink_registers<kSupplierRegisters>();
+    if (thread_index() == kMultipliers) supply(problem, task, ring);
+  } else {
+    grow_registers<kMultiplierRegisters>();
+    float sums[2][64];
+    Entries(sums, problem.halves, task).load(problem.minuend);
+    subtract_products(sums, problem, task, ring);
+    Entries(sums, problem.halves, task).store(problem.out);
   }
-  if (steps > kLongSteps) long_sums.collect(mine.sums[0]);
-
-  const Matrix<float> out = Matrix<float>(problem.out, index).from(first_row, first_column);
-  mine.for_each([&](int i, int j, float& sum) {
-    out.store(i, j, sum * Halves::inverse(row_scales[i]) * Halves::inverse(column_scales[j]),
-              inside(i, j));
-  });
 }
 
 }  // namespace
 
+Halves Halves::take(const Matrices& gram, int64_t batch, int n, bool all_lows, Arena& arena,
+                    Stream stream) {
+  float* scales = arena.take<float>(batch * n);
+  launch(halves_scales_kernel, {ceil_div(batch * n, kScaleThreads), kScaleThreads}, stream, gram,
+         batch * n, n, scales);
+  return {arena.take<HalfSlab>(batch * slabs_before(ceil_div(n, kBand))), scales, n, all_lows};
+}
+
 void product_halves(const HalvesProblem& problem, Stream stream) {
-  const int64_t blocks = problem.batch *
-                         ceil_div(problem.halves.n - problem.wanted.first, 2 * kBand) *
-                         ceil_div(problem.wanted.width, kBand);
-  launch(product_halves_kernel, {blocks, kThreads, sizeof(Ring) + kAlignment}, stream, problem);
+  const int64_t blocks = problem.batch * (Task::down(problem) + 1) * Task::across(problem);
+  launch(product_halves_kernel, {blocks, kWideThreads, sizeof(Ring)}, stream, problem);
 }
 
 }  // namespace fl

@@ -4,10 +4,14 @@
 // rows' lengths are known. Each row is scaled by a power of two to a length near 2¹⁴, so a half
 // cannot overflow and what underflows is 2⁻³⁹ of its row.
 //
-// Tensor cores truncate each term and each sum. That is only an eps or two, but always towards
-// zero, so it adds up in a determinant or a quadratic form. The stored entries therefore lean away
-// from zero by the mean loss. Two kinds do not: exact ones, and large ones, which lose little and
-// would cost a nearly singular matrix its definiteness.
+// Errors of only an eps or two add up in a determinant or a quadratic form, if all lean one way:
+// - Tensor cores truncate each term and each sum. So they sum only 16 columns, the small products
+//   first, and the stored entries lean away from zero by the mean loss. Two kinds do not: exact
+//   ones, and large ones, which lose little and would cost a nearly singular matrix its
+//   definiteness.
+// - The product of two low halves averages to nothing, except between rows that are alike. So it is
+//   added where those are common: in the diagonal's tiles and those beside them, and in the first
+//   columns, which hold what all rows share. Adding it everywhere costs up to 15%.
 #pragma once
 
 #include "core/arena.h"
@@ -16,9 +20,6 @@
 namespace fl {
 
 constexpr int kBand = 128, kHalvesDepth = 32;
-
-// Half of a product's mean loss: in halves_tile.cuh, whose sums have 16 terms, and in halves.cu.
-constexpr float kTileLean = 0.4f / (1 << 24), kWideLean = 2.0f / (1 << 24);
 
 // Eight rows of kHalvesDepth columns, in the squares of 8×8 that tensor cores read.
 struct HalfRows {
@@ -32,13 +33,13 @@ struct HalfSlab {
 // The 64×64 tiles below the diagonal, in bands of rows.
 struct Halves {
   HalfSlab* slabs;
-  Matrices gram;  // Its diagonal holds the rows' squared lengths.
+  const float* scales;
   int n;
-  float lean;
+  bool all_lows;  // Whether the low halves are multiplied everywhere.
 
-  static Halves take(const Matrices& gram, int64_t batch, int n, float lean, Arena& arena) {
-    return {arena.take<HalfSlab>(batch * slabs_before(ceil_div(n, kBand))), gram, n, lean};
-  }
+  // The diagonal of `gram` holds the rows' squared lengths.
+  static Halves take(const Matrices& gram, int64_t batch, int n, bool all_lows, Arena& arena,
+                     Stream stream);
 
   bool is_taken() const { return n > 0; }
 
@@ -47,13 +48,17 @@ struct Halves {
            column / kHalvesDepth;
   }
 
-  // What row i is multiplied by.
-  FL_DEVICE float scale(int index, int i) const {
-    const int exponent = __float_as_uint(Matrix<float>(gram, index).load(i, i, i < n)) >> 23 & 0xff;
-    return __uint_as_float((127 + 14 - (exponent - 125) / 2) << 23);
+  // What row i is multiplied by. Zero beyond the last.
+  FL_DEVICE float scale(int64_t index, int i) const {
+    return load_global(scales + index * n + i, i < n);
   }
   FL_DEVICE static float inverse(float scale) {
     return __uint_as_float(0x7f000000u - __float_as_uint(scale));
+  }
+
+  // The columns of X whose low halves are multiplied, for the tile that begins at (row, column).
+  FL_DEVICE int depth_of_lows(int row, int column) const {
+    return all_lows || row - column <= kTile ? n : kHalvesDepth;
   }
 
   // Splits a row's entries from column `first` on.
@@ -68,7 +73,7 @@ struct Halves {
         const float x = entries[8 * square + p] * scale;
         high.at[p] = Half(x);
         const float rest = x - float(high.at[p]);
-        low.at[p] = Half(rest != 0 && fabs(x) < kLarge ? fma(x, lean, rest) : rest);
+        low.at[p] = Half(rest != 0 && fabs(x) < kLarge ? fma(x, kLean, rest) : rest);
       }
       store_pack(rows.high[first % kHalvesDepth / 8 + square][row % 8].at, high);
       store_pack(rows.low[first % kHalvesDepth / 8 + square][row % 8].at, low);
@@ -76,7 +81,8 @@ struct Halves {
   }
 
  private:
-  static constexpr float kLarge = 1 << 11;  // About a fifth of a row's length.
+  static constexpr float kLarge = 1 << 11;          // About a fifth of a row's length.
+  static constexpr float kLean = 0.4f / (1 << 24);  // Half of a product's mean loss.
 
   FL_HOST_DEVICE static int slabs_before(int band) { return 2 * band * band; }
 };

@@ -27,6 +27,7 @@ class HalvesTile : public TileProduct<float, false, false> {
   FL_DEVICE HalvesTile(const Halves& halves, int index, int row, int column)
       : a_(halves.slab(index, row, 0)->groups + row % kBand / 8),
         b_(halves.slab(index, column, 0)->groups + column % kBand / 8),
+        depth_of_lows_(halves.depth_of_lows(row, column)),
         scale_(halves.scale(index, (threadIdx.x < kTile ? row : column - kTile) + threadIdx.x)) {}
 
   // Products are added between these two. The first has a barrier.
@@ -44,8 +45,9 @@ class HalvesTile : public TileProduct<float, false, false> {
   template <class BeforeFetch>
   FL_DEVICE void add_columns(int first, int depth, BeforeFetch before_fetch) {
     const bool diagonal = a_ == b_;
+    int lows = depth_of_lows_ - first;
     stream_through<Stage, kRing>(
-        depth,
+        first, depth,
         [&](Stage& stage, int k) {
           before_fetch(k);
           const int offset = (first + k) / kDepth * (kBand / 8);
@@ -53,13 +55,15 @@ class HalvesTile : public TileProduct<float, false, false> {
           if (!diagonal) fetch(stage.b, b_ + offset);
         },
         [&](const Stage& stage) {
-          if (!diagonal) multiply<false>(stage.a, stage.b);
-          if (diagonal && !idle_) multiply<true>(stage.a, stage.a);
+          if (lows <= 0) multiply<false>(stage.a, stage.b);
+          if (lows > 0 && !idle_) multiply<true>(stage.a, diagonal ? stage.a : stage.b);
+          lows -= kDepth;
         });
   }
 
  private:
   const HalfRows *const a_, *const b_;
+  const int depth_of_lows_;
   const float scale_;
 
   FL_DEVICE static Storage& shared() { return *shared_memory<Storage>(); }
@@ -79,9 +83,7 @@ class HalvesTile : public TileProduct<float, false, false> {
     }
   }
 
-  // Tensor cores truncate as they add, so they sum 16 terms only, the small products first. Those
-  // of two low halves average to nothing, except in a square.
-  template <bool kDiagonal>
+  template <bool kWithLows>
   FL_DEVICE void multiply(const Rows& left, const Rows& right) {
     const int square = lane_index() / 8, row = lane_index() % 8;
 #pragma unroll
@@ -102,7 +104,7 @@ class HalvesTile : public TileProduct<float, false, false> {
 #pragma unroll
         for (int m = 0; m < 2; ++m) {
           float part[4] = {};
-          if (kDiagonal) mma(part, low[m], b, kLow);
+          if (kWithLows) mma(part, low[m], b, kLow);
           mma(part, low[m], b, kHigh);
           mma(part, high[m], b, kLow);
           mma(part, high[m], b, kHigh);

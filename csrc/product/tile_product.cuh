@@ -64,7 +64,7 @@ class TileProduct {
                       b_band.from(0, at));
       }
     };
-    stream_through<Stage, kStages>(depth, fetch, [&](const Stage& stage) {
+    stream_through<Stage, kStages>(0, depth, fetch, [&](const Stage& stage) {
       if (needed) multiply<kDepth>(stage.a, stage.b, a.conjugate, b.conjugate);
     });
   }
@@ -104,8 +104,19 @@ class TileProduct {
   FL_DEVICE static int my_row() { return first_row() + lane_index() / 4; }
   FL_DEVICE static int my_column() { return first_column() + lane_index() % 4 * 2; }
 
-  // Subtracts the leading rows×columns of `matrix`, or only their lower triangle.
+  // Subtracts the leading rows×columns of `matrix`, or only their lower triangle. It may use
+  // shared memory, and then ends with a barrier.
   FL_DEVICE void subtract(const Matrix<T>& matrix, int rows, int columns, bool lower = false) {
+    const bool by_rows = matrix.row_major();
+    const Matrix<T> stored = by_rows ? matrix.transposed() : matrix;
+    if (!lower && is_packed_tile(stored, rows, columns)) {
+      auto& tile = *shared_memory<TileColumns<T>>();
+      tile.copy_packs(stored);
+      const int down = by_rows ? tile.kPitch : 1, across = by_rows ? 1 : tile.kPitch;
+      const T* mine = tile.at[0] + my_row() * down + my_column() * across;
+      change_each([&](int i, int j, T& x) { x = x - mine[i * down + j * across]; });
+      return sync_block();
+    }
     const Matrix<T> mine = matrix.from(my_row(), my_column());
     const int slack = lower ? my_row() - my_column() : kTile;
     T loaded[2][4][4];
@@ -134,8 +145,10 @@ class TileProduct {
   FL_DEVICE static int first_column() { return warp_index() / 2 * 32; }
 
   // Calls fetch(slot, k) for each kDepth inner indices, and add(slot) when those copies have come.
+  // The sum already holds `earlier` terms.
   template <class Slot, int kRing, class Fetch, class Add>
-  FL_DEVICE void stream_through(int depth, Fetch fetch, Add add) {
+  FL_DEVICE void stream_through(int earlier, int depth, Fetch fetch, Add add) {
+    const bool is_long = depth > kFirstParking && earlier + depth > kLongDepth;
     Slot* ring = shared_memory<Slot>();
     int filling = 0, ready = 1;
     R totals[kParts * 32];
@@ -148,14 +161,14 @@ class TileProduct {
       }
       if (const int ahead = k + (kRing - 1) * kDepth; ahead < depth) fetch(ring[filling], ahead);
       commit_copies();
-      if (depth > kLongDepth && k > 0 && (k & (kLongDepth - 1)) == kFirstParking) {
+      if (is_long && k > 0 && (k & (kLongDepth - 1)) == kFirstParking) {
         long_sums.park(&sum_[0][0][0][0], k == kFirstParking);
       }
       if (k >= 0) add(ring[ready]);
       filling = ready;
       ready = ready == kRing - 1 ? 0 : ready + 1;
     }
-    if (depth > kLongDepth) long_sums.collect(&sum_[0][0][0][0]);
+    if (is_long) long_sums.collect(&sum_[0][0][0][0]);
     sync_block();
   }
 

@@ -30,11 +30,9 @@ def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     busy = batch * (n // 64) ** 2 >= 100 * gpu.multiprocessors
     if not has_wide_tiles(dtype, gpu) or n < 2048 or not busy:
         return 0
-    if n < 8192:
-        return 1024 if dtype is torch.float32 else 0
-    if n < 16384:  # The next width loses 5 to 10%.
-        return 2048 if dtype is torch.float32 else 1024
-    return 512
+    if dtype is torch.float32:  # The next width loses 1 to 10%.
+        return 2048 if 8192 <= n < 16384 else 1024
+    return 0 if n < 8192 else 1024 if n < 16384 else 512
 
 
 def _has_halves(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
@@ -50,11 +48,12 @@ def _overlaps(blocks: int, gpu: Gpu) -> bool:
     return blocks <= 2 * gpu.multiprocessors
 
 
-def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, unbiased: bool) -> Plan:
-    width = 0 if unbiased and dtype is torch.float32 else _panel_width(dtype, batch, n, gpu)
+def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, all_lows: bool) -> Plan:
+    width = _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
     tiling["overlap"] = _overlaps(tiling["blocks"], gpu)
     tiling["halves"] = _has_halves(dtype, batch, n, gpu)
+    tiling["all_lows"] = all_lows
     algorithm = "64x64 tiles in dependency order"
     if not width:
         algorithm += ", multiplied from float16 halves" * tiling["halves"]
@@ -69,15 +68,15 @@ def _block_limit(dtype: torch.dtype) -> int:
     return {4: 144, 8: 128, 16: 96}[dtype.itemsize]
 
 
-def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, unbiased: bool) -> Plan:
-    """`unbiased` rules out the float32 recursion, whose errors add up in a determinant."""
+def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, all_lows: bool) -> Plan:
+    """With `all_lows`, float16 halves take a fourth product in every tile."""
     if n <= 4:
         return Plan("native", "cholesky_thread", "in registers, a thread per matrix")
     if n <= SMALL:
         return Plan("native", "cholesky_warp", "in registers, a row per lane")
     if n <= _block_limit(dtype):
         return Plan("native", "cholesky_block", "in registers, a block per matrix")
-    return _plan_large(dtype, batch, n, gpu, unbiased)
+    return _plan_large(dtype, batch, n, gpu, all_lows)
 
 
 UPDATE = Plan("native", "cholesky_update", "rotations, a lane per row, in one pass over the factor")

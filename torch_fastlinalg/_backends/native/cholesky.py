@@ -18,7 +18,7 @@ def factor(
     L: View,
     info: View,
     upper: bool = False,
-    unbiased: bool = False,
+    all_lows: bool = False,
     **retries: Any,
 ) -> None:
     with r.scope():
@@ -27,7 +27,7 @@ def factor(
         if r.target.vector_bytes:
             plan = plan_lanes("cholesky", n, n, r.target)
         else:
-            plan = plan_cholesky(A.dtype, batch, n, r.gpu, unbiased)
+            plan = plan_cholesky(A.dtype, batch, n, r.gpu, all_lows)
         r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, factor=L, info=info.address, **retries)
 
 
@@ -70,7 +70,8 @@ def gaussian(r: Recorder, results: list[View], A: View, B: View) -> None:
     inv_quad, logdet, info, *kept = results
     shapes = A.shape, (*inv_quad.shape[:-1], *B.shape[-2:])
     L, Z = kept or [r.matrices(shape, A.dtype) for shape in shapes]
-    factor(r, A, L, info, unbiased=True)
+    # With fewer products, the quadratic form of a Brownian covariance can miss its gate by 15%.
+    factor(r, A, L, info, all_lows=True)
     _column_sums(r, L.diagonal(), logdet, logarithms=True)
     if Z.numel():
         substitute(r, L, B, Z)
