@@ -60,6 +60,21 @@ class Mailbox {
 
 #undef FL_MAILBOX_ASM
 
+// ---- Products by a warp ----
+
+// The float64 mma of platform.cuh with a depth of 16: a lane holds two of its shares in a row.
+FL_DEVICE void mma(double (&c)[4], const double (&a)[8], const double (&b)[4]) {
+#if __CUDA_ARCH__ >= 900
+  asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7,%8,%9,%10,%11}, {%12,%13,%14,%15}, {%0,%1,%2,%3};"
+      : "+d"(c[0]), "+d"(c[1]), "+d"(c[2]), "+d"(c[3])
+      : "d"(a[0]), "d"(a[1]), "d"(a[2]), "d"(a[3]), "d"(a[4]), "d"(a[5]), "d"(a[6]), "d"(a[7]),
+        "d"(b[0]), "d"(b[1]), "d"(b[2]), "d"(b[3]));
+#else
+  __trap();
+#endif
+}
+
 // ---- Products by a warpgroup, which is four aligned warps. They exist on Hopper only. ----
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL

@@ -1,6 +1,5 @@
 // Wide products (wide.cuh) in float64. A warp has 64×32 entries, and sums them as a tile product
 // does. The warps meet at no barrier, so some use the tensor cores while others load.
-#include "product/tile_product.cuh"
 #include "product/wide.cuh"
 
 namespace fl {
@@ -40,22 +39,20 @@ FL_DEVICE void supply(const ProductProblem& problem, int count,
 template <bool kLongRuns, class A, class B>
 FL_DEVICE void add_slab(double (&sums)[4][4][4], const A& left, const B& right) {
   const int g = lane_index() / 4, t = lane_index() % 4, column = warp_index() % 2 * 32 + g;
-  Fragment<double, 2> b[4][2];
+  double b[4][4];
 #pragma unroll
-  for (int e = 0; e < 16; ++e)
-    b[e / 4][e / 2 % 2].set(e % 2, right(column + e / 4 * 8, t + e % 4 * 4));
+  for (int e = 0; e < 16; ++e) b[e / 4][e % 4] = right(column + e / 4 * 8, t + e % 4 * 4);
 #pragma unroll
   for (int m = 0; m < 4; ++m) {
-    Fragment<double, 4> a[2];
+    double a[8];
 #pragma unroll
-    for (int e = 0; e < 8; ++e) a[e / 4].set(e % 4, left(16 * m + g + e % 2 * 8, t + e / 2 * 4));
+    for (int e = 0; e < 8; ++e) a[e] = left(16 * m + g + e % 2 * 8, t + e / 2 * 4);
 #pragma unroll
-    for (int e = 0; e < (kLongRuns ? 8 : 4); ++e) {
-      if constexpr (kLongRuns) {
-        mma(sums[m][e % 4], a[e / 4].whole, b[e % 4][e / 4].whole);
-      } else {
-        add_fragment_products(sums[m][e], a, b[e]);
-      }
+    for (int n = 0; n < 4; ++n) {
+      double part[4] = {};
+      mma(kLongRuns ? sums[m][n] : part, a, b[n]);
+#pragma unroll
+      for (int e = 0; e < 4 && !kLongRuns; ++e) sums[m][n][e] += part[e];
     }
   }
 }

@@ -43,6 +43,13 @@ class Mailbox {
   }
 };
 
+// ---- Products by a warp ----
+
+inline void mma(double (&c)[4], const double (&a)[8], const double (&b)[4]) {
+  mma<double>(c, {a[0], a[1], a[2], a[3]}, {b[0], b[1]});
+  mma<double>(c, {a[4], a[5], a[6], a[7]}, {b[2], b[3]});
+}
+
 // ---- Products by a warpgroup ----
 
 template <int>
