@@ -74,7 +74,9 @@ def check_determinants(A, terms=fl.inv_quad_logdet):
 def test_tile_tasks_are_unbiased(native, halves):
     with forced_plans.tile_tasks(False, halves):
         check_determinants(families.make("wishart", 2, 384, torch.float32, native))
-        check_determinants(ridged(2, 384, 150, native), terms_from_factor)
+        A = ridged(2, 384, 150, native)
+        check_determinants(A)
+        check_determinants(A, terms_from_factor)
 
 
 @pytest.mark.parametrize("panels", [False, True])
@@ -122,16 +124,30 @@ def test_panels_in_double_precision(narrow_panels, family):
 
 
 def test_panels_are_unbiased(narrow_panels):
-    wishart = families.make("wishart", 1, 512, torch.float32, narrow_panels)
+    A = families.make("wishart", 1, 512, torch.float32, narrow_panels)
+    check_determinants(A, terms_from_factor)
+
+
+@pytest.mark.parametrize("terms", [fl.inv_quad_logdet, terms_from_factor], ids=["op", "factor"])
+def test_panels_from_halves_are_unbiased(narrow_panels, terms):
     with forced_plans.tile_tasks(False, True):
-        for A in (wishart, ridged(1, 640, 150, narrow_panels)):
-            check_determinants(A, terms_from_factor)
+        check_determinants(ridged(1, 640, 150, narrow_panels), terms)
+        check_determinants(families.make("wishart", 1, 512, torch.float32, narrow_panels), terms)
+
+
+@pytest.mark.parametrize(("batch", "n"), [(64, 768), (2, 4096), (32, 2048), (1, 8192), (1, 16384)])
+@pytest.mark.xdist_group("memory")
+def test_large_factors_are_unbiased(cuda, batch, n):
+    A = families.make("wishart", batch, n, torch.float32, cuda)
+    check_determinants(A, terms_from_factor)
+    check_determinants(A)
+    check_determinants(ridged(batch, n, 600, cuda))
 
 
 @pytest.mark.parametrize(("batch", "n"), [(64, 768), (2, 4096), (32, 2048), (8, 4096), (2, 16384)])
 @pytest.mark.parametrize("family", ["ridged", "wishart", "low-rank", "brownian", "equicorrelated"])
 @pytest.mark.xdist_group("memory")
-def test_large_factors_are_unbiased(cuda, batch, n, family):
+def test_large_factors_of_each_family_are_unbiased(cuda, batch, n, family):
     """In batches, because torch's factor of one large matrix is too poor a yardstick."""
     if family == "ridged":
         A = ridged(batch, n, 600, cuda)
