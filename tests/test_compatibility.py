@@ -1,14 +1,19 @@
-"""Programs and exported programs of the first release work as they did."""
+"""Programs and exported programs of each release work as they did."""
 
 from pathlib import Path
 
 import pytest
 import torch
-from released import program
+from released.format_1 import program as first
+from released.format_2 import program as second
 
 from torch_fastlinalg.bench import __main__ as bench
 
-RELEASED = Path(program.__file__).parent
+each_release = pytest.mark.parametrize("program", [first, second], ids=["format-1", "format-2"])
+
+
+def stored(program, name):
+    return Path(program.__file__).with_name(name)
 
 
 def is_extension(new, old):
@@ -22,8 +27,9 @@ def is_extension(new, old):
     return same and all(argument.has_default_value() for argument in added)
 
 
-def test_ops_only_gain_trailing_defaults():
-    for old in map(torch._C.parse_schema, (RELEASED / "schemas.txt").read_text().splitlines()):
+@each_release
+def test_ops_only_gain_trailing_defaults(program):
+    for old in map(torch._C.parse_schema, stored(program, "schemas.txt").read_text().splitlines()):
         new = getattr(torch.ops.fastlinalg, old.name.split("::")[1]).default._schema
         assert is_extension(new, old), old.name
 
@@ -36,17 +42,19 @@ def test_other_changes_are_noticed(new):
     assert not is_extension(*map(torch._C.parse_schema, schemas))
 
 
-def test_a_released_program_gives_its_results(device):
-    A, *expected = torch.load(RELEASED / "expected.pt", map_location=device)
+@each_release
+def test_a_released_program_gives_its_results(device, program):
+    A, *expected = torch.load(stored(program, "expected.pt"), map_location=device)
     found = [program.with_gradient(f, A) for f in (program.Model(), program.the_rest)]
     torch.testing.assert_close(found, expected)
 
 
 @pytest.mark.parametrize("device", ["cpu", "emulator"], indirect=True)
-def test_a_stored_program_gives_its_results(device):
-    A, expected, _ = torch.load(RELEASED / "expected.pt")
-    stored = torch.export.load(RELEASED / "exported.pt2").module()
-    torch.testing.assert_close(program.with_gradient(stored, A), expected)
+@each_release
+def test_a_stored_program_gives_its_results(device, program):
+    A, expected, _ = torch.load(stored(program, "expected.pt"))
+    module = torch.export.load(stored(program, "exported.pt2")).module()
+    torch.testing.assert_close(program.with_gradient(module, A), expected)
 
 
 def test_the_released_flags_of_the_benchmark():

@@ -1,0 +1,57 @@
+// The gradients of eigh and the SVD, which divide by the gaps between values. ties.cuh says what
+// happens where a gap is within rounding. For eigh up to n = 32 the gradient is one launch.
+// Otherwise products do the work, and the other launchers the steps between them.
+#pragma once
+
+#include "core/types.h"
+
+namespace fl {
+
+struct Basis {
+  int rows;
+  Matrices vectors;
+  Matrices seed;   // Their gradient. Without data it is zero.
+  Matrices inner;  // vectorsᴴ seed, if there is a seed.
+};
+
+struct GapProblem {
+  Dtype dtype;
+  int64_t batch;
+  int n;
+  Matrices values, value_seeds;  // Real rows. The seeds are optional.
+  Basis left, right;             // eigh has only the first.
+  bool singular;
+  double rounding;  // The error of a value, as a fraction of the largest.
+  double broadening;
+  bool as_torch;  // Divide by a gap that has no correct digit, instead of giving NaN.
+  void* notes;    // kVectorNoteBytes for each vector.
+  Matrices out;
+};
+
+constexpr int kVectorNoteBytes = 56;
+
+// The whole gradient, dense and column-major, and zero for a matrix that failed.
+void eigh_gradient(const GapProblem& problem, Stream stream);
+
+void note_vectors(const GapProblem& problem, Stream stream);
+// out = S, in the gradient V S Vᴴ or U S Vᴴ. For eigh, `out` may be `left.inner`.
+void divide_by_gaps(const GapProblem& problem, Stream stream);
+
+// The part of a seed that lies outside the span of its singular vectors.
+struct Outside {
+  int rows;
+  Matrices part;
+};
+
+// Divides each column of the part by its singular value, and adds it to `out`.
+void add_outside(const GapProblem& problem, Outside outside, Stream stream);
+
+// out = right.seed, changed so that it accounts for the phase that core/phase.cuh gives each of
+// `columns` complex vectors. The first n left vectors turn with them.
+struct PhaseColumns {
+  int columns;
+};
+
+void turn_phases(const GapProblem& problem, PhaseColumns turned, Stream stream);
+
+}  // namespace fl
