@@ -155,7 +155,7 @@ def cholesky_jittered(
     A: Tensor,
     *,
     jitter: float | None = None,
-    max_tries: int = 6,
+    max_tries: int = 4,
     relative: bool = True,
     upper: bool = False,
 ) -> CholeskyJittered:

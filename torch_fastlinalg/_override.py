@@ -1,66 +1,105 @@
 """Replaces torch's kernels in the dispatcher, for the ops that declare a replacement."""
 
+import sys
 import threading
 import warnings
+import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ._backends.aten import wants_stock_kernels
 from ._errors import Unsupported
+from ._ops.autograd import standing_in
 from ._ops.checks import any_failed
 from ._ops.declaration import Replacement
 from ._ops.eager import are_plain
 from ._ops.registry import runners
 from ._plan.plan import DTYPE_CODES
+from ._recomputation import regions
 from ._target import target_of
 
 _DISPATCH_KEY = "CUDA"
 _lock = threading.Lock()
-_active: dict["Override", torch.library.Library] = {}  # All share one library.
-_wait = True  # As the latest of them says.
+_libraries: dict[str, torch.library.Library] = {}  # By dispatch key.
+_active: list["Override"] = []
+_wait: bool | None = None  # As the latest of them says, and None if there is none.
+# The `wait` of each checkpointed region whose forward pass got our vectors.
+_served_regions: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+def _wait_for_vectors() -> bool | None:
+    """A recomputation must get the signs that its forward pass got, whatever is active by then."""
+    first, again = regions()
+    wait = _wait
+    if again:
+        wait = next((_served_regions[x] for x in again if x in _served_regions), None)
+    if wait is not None:
+        for region in first:
+            _served_regions[region] = wait
+    return wait
 
 
 def _served(ours: Replacement, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Our results, or None for a call that torch refuses, serves alone or serves faster."""
-    tensors = arguments[: ours.tensors]
-    if wants_stock_kernels.get() or any(x.dtype not in DTYPE_CODES for x in tensors):
+    """Our results, or None for a call that torch refuses, serves alone or serves faster.
+
+    A call that fails goes to torch too, which then raises its own error, or none.
+    """
+    wait = _wait_for_vectors() if ours.picks_signs else _wait
+    if wait is None or wants_stock_kernels.get() or not target_of(arguments[0]):
         return None
-    if not target_of(tensors[0]):
-        return None
+    for x in arguments[: ours.tensors]:
+        if x.dtype not in DTYPE_CODES:
+            return None
+    token = standing_in.set(wait)
     try:
-        return ours.function(_wait, *arguments, **options)
-    except Unsupported:
+        return ours.function(wait, *arguments, **options)
+    except (Unsupported, torch.linalg.LinAlgError):
         return None
+    finally:
+        standing_in.reset(token)
 
 
-def _backend_kernel(ours: Replacement, stock: Any, out_names: list[str]) -> Callable[..., Any]:
+def _backend_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        results = _served(ours, arguments, {k: v for k, v in options.items() if k not in out_names})
-        if results is not None and not out_names:
-            return results
-        if results is not None:
-            outs = [options[name] for name in out_names]
-            pairs = list(zip(outs, results if len(outs) > 1 else [results], strict=True))
-            if all((out.dtype, out.device) == (x.dtype, x.device) for out, x in pairs):
-                for out, x in pairs:
-                    if out.shape != x.shape:
-                        out.resize_(x.shape).as_strided_(x.shape, x.stride())
-                    out.copy_(x)
-                return tuple(outs) if len(outs) > 1 else outs[0]
-        return stock.call_boxed(keys, *arguments, **options)
+        results = _served(ours, arguments, options)
+        return stock.call_boxed(keys, *arguments, **options) if results is None else results
+
+    return kernel
+
+
+def _takes(out: Tensor, x: Tensor) -> bool:
+    """Whether torch would fill `out` with neither a warning nor a cast."""
+    fits = out.shape == x.shape or not out.numel()
+    return fits and (out.dtype, out.device) == (x.dtype, x.device)
+
+
+def _out_kernel(ours: Replacement, stock: Any, names: list[str]) -> Callable[..., Any]:
+    def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
+        results = _served(ours, arguments, {k: v for k, v in options.items() if k not in names})
+        outs, values = [options[name] for name in names], results if names[1:] else [results]
+        if results is None or not all(map(_takes, outs, values)):
+            return stock.call_boxed(keys, *arguments, **options)
+        for out, x in zip(outs, values, strict=True):
+            if out.shape != x.shape:
+                out.resize_(x.shape).as_strided_(x.shape, x.stride())
+            out.copy_(x)
+            out.__dict__.update(x.__dict__)
+        return tuple(outs) if names[1:] else outs[0]
 
     return kernel
 
 
 def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
-    """Plain calls get our derivative. Tracers and subclasses must still see torch's op."""
+    """Plain calls get our backward pass. Tracers, subclasses and tangents must see torch's op."""
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        results = _served(ours, arguments, options) if are_plain(keys) else None
+        plain = are_plain(keys) and forward_ad._current_level < 0
+        results = _served(ours, arguments, options) if plain else None
         return stock.call_boxed(keys, *arguments, **options) if results is None else results
 
     return kernel
@@ -70,20 +109,23 @@ def _check_errors_kernel(stock: Any) -> Callable[..., None]:
     """`torch.linalg.cholesky` waits here, after `cholesky_ex`."""
 
     def kernel(keys: Any, info: Tensor, name: str, **options: Any) -> None:
-        if (_wait or not getattr(info, "_failures_are_nan", False)) and any_failed(info):
+        if _wait is False and getattr(info, "_failures_are_nan", False):
+            return
+        if _wait is None or any_failed(info):
             stock.call_boxed(keys, info, name, **options)
 
     return kernel
 
 
-def _install(library: torch.library.Library) -> None:
+def _installed() -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+
     def replace(name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
-        library.impl(
-            name, make(torch.library.get_kernel(f"aten::{name}", key)), key, with_keyset=True
-        )
+        kernel = make(torch.library.get_kernel(f"aten::{name}", key))
+        library.impl(name, kernel, key, with_keyset=True)
 
     if _DISPATCH_KEY == "CUDA" and not torch.backends.cuda.is_built():
-        return
+        return library
     replace("_linalg_check_errors", _DISPATCH_KEY, _check_errors_kernel)
     for runner in runners.values():
         if not (ours := runner.declaration.replaces):
@@ -92,9 +134,12 @@ def _install(library: torch.library.Library) -> None:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
         packet = getattr(torch.ops.aten, ours.name)
         for schema in (getattr(packet, overload)._schema for overload in packet.overloads()):
-            name = f"{ours.name}.{schema.overload_name}".rstrip(".")
             outs = [argument.name for argument in schema.arguments if argument.is_out]
-            replace(name, _DISPATCH_KEY, partial(_backend_kernel, ours, out_names=outs))
+            make = (
+                partial(_out_kernel, ours, names=outs) if outs else partial(_backend_kernel, ours)
+            )
+            replace(f"{ours.name}.{schema.overload_name}".rstrip("."), _DISPATCH_KEY, make)
+    return library
 
 
 class Override:
@@ -103,23 +148,24 @@ class Override:
     def __init__(self, wait: bool = True) -> None:
         global _wait
         with _lock:
-            library = next(iter(_active.values()), None)
-            if library is None:
-                library = torch.library.Library("aten", "IMPL")
+            if _DISPATCH_KEY not in _libraries:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered")
-                    _install(library)
-            _active[self] = library
-            _wait = self._wait = wait
+                    _libraries[_DISPATCH_KEY] = _installed()
+            _active.append(self)
+            _wait = self._wait = bool(wait)
 
     def remove(self) -> None:
         global _wait
         with _lock:
-            library = _active.pop(self, None)
-            if _active:
-                _wait = next(reversed(_active))._wait
-            elif library:
-                library._destroy()
+            if self in _active:
+                _active.remove(self)
+            _wait = _active[-1]._wait if _active else None
+            # The dispatcher has no lock for its readers, so while another thread could be in it,
+            # our kernels stay and pass every call on.
+            if not (_active or _served_regions or len(sys._current_frames()) > 1):
+                while _libraries:
+                    _libraries.popitem()[1]._destroy()
 
     def __enter__(self) -> "Override":
         return self

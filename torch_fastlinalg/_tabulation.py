@@ -1,30 +1,17 @@
 """Makes a table of a user's function of the eigenvalues, with derivatives from torch's autograd."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from ._eigenvalue_functions import Table
 from ._errors import refusal
+from ._recomputation import lifted_hooks
 from ._tensors import widened
 
 _Function = Callable[[Tensor], Tensor]
-
-
-@contextlib.contextmanager
-def _without_saved_tensor_hooks() -> Iterator[None]:
-    """`torch.func.vjp` refuses to run under those of checkpointing, and f saves only vectors."""
-    autograd, hooks = torch._C._autograd, []
-    while top := autograd._top_saved_tensors_default_hooks(True):
-        hooks.append(top)
-        autograd._pop_saved_tensors_default_hooks()
-    try:
-        yield
-    finally:
-        for pair in reversed(hooks):
-            autograd._push_saved_tensors_default_hooks(*pair)
 
 
 def _with_slopes(f: _Function, w: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,7 +45,8 @@ def tabulate(f: _Function, w: Tensor) -> Table:
     if torch.compiler.is_compiling():
         # Compiled code has second derivatives only from function transforms inside it.
         return _rows(f, w, _curvatures(f, w) if transformed else None)
-    with _without_saved_tensor_hooks():
+    # `torch.func.vjp` refuses to run under the hooks of checkpointing, and f saves only vectors.
+    with lifted_hooks():
         curvatures = None
         if transformed or torch.is_grad_enabled():
             # f need not have a second derivative. Asking for that of the result then raises.

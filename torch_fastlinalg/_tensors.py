@@ -83,6 +83,10 @@ def triangle(A: Tensor, upper: bool, strict: bool = False) -> Tensor:
     return A.triu(int(strict)) if upper else A.tril(-int(strict))
 
 
+def split_columns(A: Tensor, n: int) -> tuple[Tensor, Tensor]:
+    return A.narrow(-1, 0, n), A.narrow(-1, n, A.shape[-1] - n)
+
+
 def hermitian_from_lower(A: Tensor) -> Tensor:
     below = A.tril(-1)
     return below + below.mH + diagonal(A).real.diag_embed()
@@ -90,11 +94,6 @@ def hermitian_from_lower(A: Tensor) -> Tensor:
 
 def hermitian_part(A: Tensor) -> Tensor:
     return 0.5 * A + 0.5 * A.mH
-
-
-def succeeded(A: Tensor) -> Tensor:
-    """A failed matrix is filled with NaN, so its first entry tells. Broadcasts against A."""
-    return ~A[..., :1, :1].isnan().any((-2, -1), keepdim=True)
 
 
 def identity_like(A: Tensor) -> Tensor:
@@ -105,6 +104,11 @@ def identity_like(A: Tensor) -> Tensor:
 def default_tolerance(n: int, dtype: torch.dtype) -> float:
     """Below this fraction of the largest diagonal entry, a pivot may be nothing but rounding."""
     return n * torch.finfo(dtype).eps
+
+
+def value_rounding(n: int, dtype: torch.dtype) -> float:
+    """A bound on the error of an eigenvalue or singular value, as a fraction of the largest."""
+    return (8 + 4 * n**0.5) * torch.finfo(dtype).eps
 
 
 def subset_range(n: int, lo: int, hi: int | None) -> tuple[int, int]:

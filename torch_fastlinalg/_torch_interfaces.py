@@ -13,6 +13,7 @@ torch._C._are_functorch_transforms_active
 torch._C._autograd._pop_saved_tensors_default_hooks
 torch._C._autograd._push_saved_tensors_default_hooks
 torch._C._autograd._top_saved_tensors_default_hooks
+torch._C._current_autograd_node
 torch._C._dispatch_keys
 torch._C._dispatch_tls_is_dispatch_key_excluded
 torch._C._dispatch_tls_local_include_set
@@ -29,6 +30,7 @@ torch.compiler.config._config
 torch.library.Library._destroy
 torch.utils._python_dispatch.is_traceable_wrapper_subclass
 torch.utils._pytree.tree_map_only
+torch.utils.checkpoint._CheckpointFrame
 """
 _WITH_CUDA = """
 torch._C._cuda_getCurrentRawStream

@@ -7,6 +7,7 @@
 #include "eigh_large/eigh_large.h"
 #include "eigh_small/eigh_small.h"
 #include "entrywise/entrywise.h"
+#include "gaps/gaps.h"
 #include "product/product.h"
 #include "qr/qr.h"
 #include "solve/solve.h"
@@ -50,14 +51,22 @@ FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, seed, columns,
 FL_FIELDS(SpectralFunction, kind, power, shift, relative, rounding, low, high, points, values,
           slopes)
 FL_FIELDS(VectorCongruence, dtype, batch, n, middle, eigenvalues, vectors, out, seed, function,
-          value_seeds, broadening, notes, factors)
+          notes, factors)
+FL_FIELDS(Basis, rows, vectors, seed, inner)
+FL_FIELDS(GapProblem, dtype, batch, n, values, value_seeds, left, right, singular, rounding,
+          broadening, as_torch, notes, out)
+FL_FIELDS(Outside, rows, part)
+FL_FIELDS(PhaseColumns, columns)
 FL_FIELDS(Strided, data, strides)
-FL_FIELDS(CopyProblem, dtype, dimensions, sizes, source, target, scales, witness, factor, conjugate)
+FL_FIELDS(CopyProblem, dtype, dimensions, sizes, source, target, scales, witness, factor, conjugate,
+          restores)
 FL_FIELDS(ScaleProblem, dtype, batch, rows, columns, source, target, target_rows, largest,
           by_column)
 FL_FIELDS(ConvertProblem, singles, doubles, count, widens)
 FL_FIELDS(Bytes, data, count)
 FL_FIELDS(MirrorProblem, dtype, batch, n, out, diagonal)
 FL_FIELDS(SumsProblem, dtype, batch, rows, columns, source, sums, logarithms)
+FL_FIELDS(FailureProblem, dtype, batch, rows, columns, evidence, witness)
+FL_FIELDS(ExposureProblem, dtype, batch, rows, columns, seed, real_seed, witness, gradient, entries)
 
 }  // namespace fl

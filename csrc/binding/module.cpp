@@ -37,6 +37,13 @@ void define(py::module_& module) {
   FL_LAUNCHER(congruence_by_vectors);
   FL_LAUNCHER(tabulate);
   FL_LAUNCHER(weigh_pairs);
+  FL_LAUNCHER(eigh_gradient);
+  FL_LAUNCHER(note_vectors);
+  FL_LAUNCHER(divide_by_gaps);
+  FL_LAUNCHER(add_outside);
+  FL_LAUNCHER(turn_phases);
+  FL_LAUNCHER(find_failures);
+  FL_LAUNCHER(expose_failures);
   FL_LAUNCHER(copy);
   FL_LAUNCHER(scale);
   FL_LAUNCHER(convert);
@@ -61,6 +68,7 @@ void define(py::module_& module) {
   module.attr("BUILD") = FL_BUILD;
   module.attr("MOST_DIMENSIONS") = kMostDimensions;
   module.attr("NOTE_BYTES") = kNoteBytes;
+  module.attr("VECTOR_NOTE_BYTES") = kVectorNoteBytes;
   module.attr("STREAMED_PANEL") = kStreamedPanel;
 }
 

@@ -46,10 +46,10 @@ class PivotedFactorizer {
     Survey<R> found;
     for (int i = first_; i < n; i += stride_) found.see(remaining_[i] = real(a_.load(i, i)), i);
     found = of_team(found, 0);
-    Stopping<R> stopping(found, n);
+    Stopping<R> stopping(found, n, problem_.tolerance);
     int rank = 0;
     for (; stopping.allows(found) && rank < lesser(n, problem_.width); ++rank) {
-      if (!stopping.takes(found, problem_.tolerance)) break;
+      if (!stopping.takes(found)) break;
       if (first_ == 0) problem_.pivots[index_ * problem_.width + rank] = found.row;
       found = of_team(eliminate(rank, found.row, found.largest), rank + 1);
     }

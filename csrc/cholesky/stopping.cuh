@@ -25,24 +25,25 @@ struct Survey {
 template <class R>
 class Stopping {
  public:
-  FL_DEVICE Stopping(const Survey<R>& diagonal, int n)
+  FL_DEVICE Stopping(const Survey<R>& diagonal, int n, double tolerance)
       : top_(fmin(fmax(diagonal.largest, R(0)), kLargest<R>)),
         noise_(n * kEpsilon<R> * top_),
-        floor_(-fmax(noise_, sqrt(kEpsilon<R>) * top_)) {}
+        least_(R(tolerance) * top_),
+        floor_(-fmin(fmax(fmax(noise_, least_), sqrt(kEpsilon<R>) * top_), kLargest<R>)) {}
 
   FL_DEVICE bool allows(const Survey<R>& found) const { return found.smallest >= floor_; }
   FL_DEVICE bool fails(const Survey<R>& found) const { return found.smallest < floor_; }
 
   // Whether the largest entry becomes a pivot.
-  FL_DEVICE bool takes(const Survey<R>& found, double tolerance) {
-    if (!(found.largest > 0 && found.largest >= R(tolerance) * top_)) return false;
+  FL_DEVICE bool takes(const Survey<R>& found) {
+    if (!(found.largest > 0 && found.largest >= least_)) return false;
     // After a pivot that may be nothing but rounding, a negative entry proves nothing.
     if (found.largest < noise_) floor_ = -kLargest<R>;
     return true;
   }
 
  private:
-  const R top_, noise_;
+  const R top_, noise_, least_;
   R floor_;
 };
 

@@ -25,24 +25,6 @@ function_notes_kernel(VectorCongruence problem) {
   }
 }
 
-// A warp for each eigenvector, which stops at the first non-zero entries of its seed.
-template <class T>
-FL_KERNEL(kThreads, 1)
-eigenpair_notes_kernel(VectorCongruence problem) {
-  const int n = problem.n, j = global_warp_index() % n;
-  const int64_t index = global_warp_index() / n;
-  if (index >= problem.batch) return;
-  const Matrix<T> seed(problem.seed, index);
-  bool read = false;
-  for (int first = 0; first < n && !read; first += kWarp) {
-    const int i = first + lane_index();
-    read = ballot(magnitude(seed.load(i, j, i < n)) != 0);
-  }
-  if (lane_index() != 0) return;
-  static_cast<Note*>(problem.notes)[index * n + j] =
-      note_of_eigenpair<Real<T>>(problem, index, j, read);
-}
-
 template <class T>
 FL_KERNEL(PairedSquares<T>::kThreads, 4)
 weigh_pairs_kernel(VectorCongruence problem) {
@@ -51,10 +33,8 @@ weigh_pairs_kernel(VectorCongruence problem) {
   const PairedSquares<T> squares(n);
   const auto out = Matrix<T>::column_major(static_cast<T*>(problem.out) + squares.index * n * n, n);
   const Note* notes = static_cast<const Note*>(problem.notes) + squares.index * n;
-  const R half = problem.middle == VectorCongruence::Middle::kGaps ? -0.5 : 0.5;
   squares.rewrite(out, out, true, [&](int i, int j, T x, T mirrored) {
-    x = x * R(0.5) + mirrored * half;
-    return weighed(problem, x, notes[i], notes[j], i == j);
+    return weighed(x * R(0.5) + mirrored * R(0.5), notes[i], notes[j]);
   });
 }
 
@@ -62,14 +42,9 @@ weigh_pairs_kernel(VectorCongruence problem) {
 
 void tabulate(const VectorCongruence& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    if (problem.middle == VectorCongruence::Middle::kGaps) {
-      const int64_t blocks = ceil_div(problem.batch * problem.n * kWarp, kThreads);
-      launch(eigenpair_notes_kernel<T>, {blocks, kThreads}, stream, problem);
-    } else {
-      const int threads = lesser(kThreads, round_up(problem.n, kWarp));
-      launch(function_notes_kernel<Real<T>>, {problem.batch, threads}, stream, problem);
-    }
+    const int threads = lesser(kThreads, round_up(problem.n, kWarp));
+    launch(function_notes_kernel<Real<decltype(scalar)>>, {problem.batch, threads}, stream,
+           problem);
   });
 }
 

@@ -22,6 +22,20 @@ FL_DEVICE auto weighted_seed(const FactorCongruence& problem, Team<T, N>& team, 
   return x;
 }
 
+// NaN spreads down the columns of a solution, so its last row tells whether all have some.
+template <class T, int N>
+FL_DEVICE bool seed_has_failed(const FactorCongruence& problem, Team<T, N>& team) {
+  const Matrix<T> seed(problem.seed, team.number);
+  bool alive = false;
+#pragma unroll
+  for (int c = 0; c < Team<T, N>::kHeld; ++c) {
+    const int j = team.lane() + c;
+    const Real<T> last = real(seed.load(problem.n - 1, j, j < problem.columns));
+    alive |= j < problem.columns && last == last;
+  }
+  return !team.any(alive);
+}
+
 template <class T, int N>
 FL_KERNEL((Team<T, N>::kThreads), (Team<T, N>::kBlocks))
 factor_congruence_kernel(FactorCongruence problem) {
@@ -30,7 +44,7 @@ factor_congruence_kernel(FactorCongruence problem) {
   const int n = problem.n;
   const Matrix<T> seed(problem.seed, team.number);
   const bool failed = has_failed<T>(problem.factor, team.number);
-  const int columns = has_failed<T>(problem.seed, team.number) ? 0 : problem.columns;
+  const int columns = problem.columns && !seed_has_failed(problem, team) ? problem.columns : 0;
 
   typename Team<T, N>::Held x = {};
   if (problem.middle == Middle::kGaussian && problem.columns) {

@@ -15,31 +15,23 @@ vector_congruence_kernel(VectorCongruence problem) {
   Team<T, N, Note> team(problem.batch);
   const int n = problem.n;
   const int64_t index = team.number;
-  const bool gaps = problem.middle == Middle::kGaps;
-  const bool seeded = problem.seed.data;
 
-  typename Team<T, N, Note>::Held x = {};
+  typename Team<T, N, Note>::Held x;
   team.set_left(team.load(Matrix<T>(problem.vectors, index).adjoint(), n, n));
-  if (gaps && seeded) x = team.load(Matrix<T>(problem.seed, index), n, n);
   bool failed = false;
-  team.set_notes(x, [&](int j, const T(&seeds)[N]) {
+  team.set_notes([&](int j) {
     if (j >= n) return Note{};
-    bool read = false;
-#pragma unroll
-    for (int i = 0; i < N; ++i) read |= magnitude(seeds[i]) != 0;
-    const Note note = gaps ? note_of_eigenpair<R>(problem, index, j, read)
-                           : note_of_function<R>(problem, index, j);
-    failed |= gaps ? note.point != note.point : note.value != note.value;
+    const Note note = note_of_function<R>(problem, index, j);
+    failed |= note.value != note.value;
     return note;
   });
   failed = team.any(failed);
 
-  if (seeded) {
-    if (!gaps) x = team.adjoint(team.times(team.load(Matrix<T>(problem.seed, index), n, n), n));
-    x = team.symmetrized(team.times(x, n), gaps ? -1 : 1);
+  if (problem.seed.data) {
+    x = team.adjoint(team.times(team.load(Matrix<T>(problem.seed, index), n, n), n));
+    x = team.hermitian_part(team.times(x, n));
     team.for_each_in_turn(x, n, [&](int i, int j, T& entry) {
-      if (j >= n) return;
-      entry = weighed(problem, entry, team.note(i), team.note(j), i == j);
+      if (j < n) entry = weighed(entry, team.note(i), team.note(j));
     });
     team.set_left(team.left_adjoint());
     x = team.times(x, n);

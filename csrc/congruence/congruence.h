@@ -1,5 +1,5 @@
 // Hermitian results of the form W S Wᴴ, where W is an inverse factor or a matrix of eigenvectors:
-// inverses, matrix functions, and the gradients of both factorisations. For n ≤ 32 each is one
+// inverses, matrix functions, and their gradients and Cholesky's. For n ≤ 32 each is one
 // launch. Above, products do the work, and `weigh_pairs` and `tabulate` the steps between them.
 //
 // Results are dense and column-major. A gradient is zero for a matrix that failed.
@@ -47,7 +47,6 @@ struct VectorCongruence {
   enum class Middle {
     kFunction,     // diag(f(w)).
     kDifferences,  // K ∘ Vᴴ seed V, with the divided differences K: the gradient of that function.
-    kGaps,         // Vᴴ seed over the gaps, plus diag(value_seeds): the gradient of eigh.
   };
   Dtype dtype;
   int64_t batch;
@@ -58,8 +57,6 @@ struct VectorCongruence {
   void* out;
   Matrices seed;
   SpectralFunction function;
-  Matrices value_seeds;  // A real row. Without data it is zero, and so is the seed.
-  double broadening;
   // Above n = 32: what is known of each column, kNoteBytes each, and f(w) in the scalar type's
   // precision. The latter is NaN throughout for a matrix that failed.
   void *notes, *factors;
@@ -69,9 +66,9 @@ constexpr int kNoteBytes = 24;
 
 void congruence_by_vectors(const VectorCongruence& problem, Stream stream);
 
-// Fills the notes, and the factors if they are given.
+// Fills the notes and the factors.
 void tabulate(const VectorCongruence& problem, Stream stream);
-// Turns the product in `out`, Vᴴ seed V or Vᴴ seed, into S.
+// Turns the product in `out`, Vᴴ seed V, into S.
 void weigh_pairs(const VectorCongruence& problem, Stream stream);
 
 }  // namespace fl

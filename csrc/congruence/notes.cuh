@@ -9,9 +9,8 @@
 namespace fl {
 
 struct Note {
-  double point;  // The eigenvalue, shifted if the function says so.
-  double value;  // Of the function. For eigh, the eigenvalue's seed.
-  double slope;  // Of the function. For eigh, non-zero if the loss reads the eigenvector.
+  double point;         // The eigenvalue, shifted if the function says so.
+  double value, slope;  // Of the function.
 };
 static_assert(sizeof(Note) == kNoteBytes);
 
@@ -55,12 +54,6 @@ FL_DEVICE Note note_of_function(const VectorCongruence& problem, int64_t index, 
   return note;
 }
 
-template <class R>
-FL_DEVICE Note note_of_eigenpair(const VectorCongruence& problem, int64_t index, int j, bool read) {
-  return {Matrix<R>(problem.eigenvalues, index).load(0, j),
-          Matrix<R>(problem.value_seeds, index).load(0, j, problem.value_seeds.data), double(read)};
-}
-
 // (f(a) - f(b)) / (a - b). The mean of the slopes stands in wherever it agrees with the quotient to
 // within the quotient's own rounding error, which needs no threshold on the gap.
 FL_DEVICE double divided_difference(const Note& a, const Note& b) {
@@ -71,21 +64,10 @@ FL_DEVICE double divided_difference(const Note& a, const Note& b) {
   return rise / gap;
 }
 
-// An entry of S, from the Hermitian part of Vᴴ seed V, or the skew part of Vᴴ seed for the gaps.
+// An entry of S, from the Hermitian part of Vᴴ seed V.
 template <class T>
-FL_DEVICE T weighed(const VectorCongruence& problem, T x, const Note& row, const Note& column,
-                    bool on_diagonal) {
-  double weight;
-  if (problem.middle != VectorCongruence::Middle::kGaps) {
-    weight = divided_difference(row, column);
-  } else {
-    if (on_diagonal) return T(row.value);
-    // A tie is harmless only if the loss reads neither vector. A zero x proves nothing: V f(w) Vᴴ
-    // has one at a tie, and its gradient there is not zero.
-    if (row.slope == 0 && column.slope == 0) return T(0);
-    const double gap = column.point - row.point;
-    weight = problem.broadening ? gap / fma(gap, gap, problem.broadening) : 1 / gap;
-  }
+FL_DEVICE T weighed(T x, const Note& row, const Note& column) {
+  const double weight = divided_difference(row, column);
   return from_parts<T>(real(x) * weight, imag(x) * weight);
 }
 

@@ -14,12 +14,13 @@ struct Reflector {
 
   // `rest` is the squared norm of x without alpha. As in LAPACK, H = I if x is a real multiple of
   // e. So it is for a negligible x: the trailing block of a low-rank matrix decays towards
-  // underflow, where a reflector would not be orthogonal.
+  // underflow, where a reflector would not be orthogonal. NaN always spreads.
   // There are no branches, so T may also be a vector of the CPU.
   FL_DEVICE Reflector(T alpha, R rest) {
     const R whole = rest + squared(alpha);
-    const auto trivial =
-        (rest + imag(alpha) * imag(alpha) < kSmallestNormal<R>) | (whole <= kNegligibleSquare<T>);
+    const auto real_multiple =
+        (rest + imag(alpha) * imag(alpha) < kSmallestNormal<R>)&(whole == whole);
+    const auto trivial = real_multiple | (whole <= kNegligibleSquare<T>);
     beta = -copysign(root(whole), real(alpha));
     const T pivot = alpha - T(beta);
     tau = from_parts<T>(divide(-real(pivot), beta), divide(-imag(pivot), beta));

@@ -106,7 +106,8 @@ struct Matrix {
       : data(first), row_step(down), column_step(across), conjugate(conjugated) {}
 };
 
-// A failed matrix is filled with NaN, so its first entry tells. `witness` may have no data.
+// A witness begins with NaN if and only if its matrix failed: it is a factorisation's own result,
+// which `info` has filled with NaN, or comes from `find_failures`. It may have no data.
 template <class T>
 FL_DEVICE bool has_failed(const Matrices& witness, int64_t index) {
   const Real<T> first = real(Matrix<T>(witness, index).load(0, 0, witness.data));

@@ -86,11 +86,10 @@ class Team {
 
   FL_DEVICE Held adjoint(Held x) { return transposed(x, true); }
 
-  // (X + sign Xᴴ) / 2.
-  FL_DEVICE Held symmetrized(Held x, Real<T> sign) {
+  FL_DEVICE Held hermitian_part(Held x) {
     const Held mirror = adjoint(x);
     for_each(x, [&](int i, int j, T& entry) {
-      entry = entry * Real<T>(0.5) + mirror.at[j - lane()][i] * (sign / 2);
+      entry = entry * Real<T>(0.5) + mirror.at[j - lane()][i] * Real<T>(0.5);
     });
     return x;
   }
@@ -163,11 +162,11 @@ class Team {
     return x;
   }
 
-  // Sets the note of each column j to make(j, column of x).
+  // Sets the note of each column j to make(j).
   template <class Make>
-  FL_DEVICE void set_notes(const Held& x, Make make) {
+  FL_DEVICE void set_notes(Make make) {
 #pragma unroll
-    for (int c = 0; c < kHeld; ++c) storage().notes[lane() + c] = make(lane() + c, x.at[c]);
+    for (int c = 0; c < kHeld; ++c) storage().notes[lane() + c] = make(lane() + c);
     sync();
   }
   FL_DEVICE const Note& note(int j) { return storage().notes[j]; }

@@ -24,10 +24,10 @@ class PivotedFactorizer {
     int64_t* pivots = problem_.pivots + index_ * problem_.width;
     Survey<R> found;
     for (int i = 0; i < n_; ++i) found.see(remaining_[i] = real(a_.load(i, i)), i);
-    Stopping<R> stopping(found, n_);
+    Stopping<R> stopping(found, n_, problem_.tolerance);
     int rank = 0;
     for (; !stopping.fails(found) && rank < lesser(n_, problem_.width); ++rank) {
-      if (!stopping.takes(found, problem_.tolerance)) break;
+      if (!stopping.takes(found)) break;
       pivots[rank] = found.row;
       found = eliminate(rank, found.row, found.largest);
     }

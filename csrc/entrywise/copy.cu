@@ -45,8 +45,9 @@ copy_kernel(CopyProblem problem, Index count) {
   for (int e = 0; e < kEach; ++e) {
     const bool failed = witnesses[e] != witnesses[e];
     const R scale = R(problem.factor) * (problem.scales.data ? scales[e] : R(1));
-    store_global(targets[e], failed ? T(0) : conj_if(problem.conjugate, entries[e] * scale),
-                 first + e * kThreads < count && (failed || !in_place));
+    const T entry = conj_if(problem.conjugate, entries[e] * scale);
+    store_global(targets[e], failed && !problem.restores ? T(0) : entry,
+                 first + e * kThreads < count && (failed || !(in_place || problem.restores)));
   }
 }
 

@@ -23,6 +23,7 @@ struct CopyProblem {
   Strided witness;
   double factor;
   bool conjugate;
+  bool restores;  // Copy just the entries whose witness is NaN, and leave the others alone.
 };
 
 void copy(const CopyProblem& problem, Stream stream);
@@ -79,5 +80,30 @@ struct SumsProblem {
 };
 
 void column_sums(const SumsProblem& problem, Stream stream);
+
+// witness = NaN where all of the evidence is NaN, and zero elsewhere.
+struct FailureProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices evidence;
+  void* witness;  // Dense, one scalar for each matrix.
+};
+
+void find_failures(const FailureProblem& problem, Stream stream);
+
+// Fills the gradient of a failed matrix with NaN, unless the seed is zero throughout.
+struct ExposureProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;  // Of the seed.
+  Matrices seed;
+  bool real_seed;
+  Matrices witness;
+  void* gradient;  // Dense, with so many entries in each matrix.
+  int64_t entries;
+};
+
+void expose_failures(const ExposureProblem& problem, Stream stream);
 
 }  // namespace fl

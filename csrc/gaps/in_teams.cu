@@ -27,9 +27,7 @@ FL_DEVICE Held middle(const GapProblem& problem, NotingTeam<T, N>& team, const H
     R& along = notes[j - team.lane()].along;
     along = i == j ? real(entry) : along;
   });
-  const auto publish = [&] {
-    team.set_notes(x, [&](int j, const auto&) { return notes[j - team.lane()]; });
-  };
+  const auto publish = [&] { team.set_notes([&](int j) { return notes[j - team.lane()]; }); };
   publish();
 
   bool tied = false;
@@ -51,7 +49,8 @@ FL_DEVICE Held middle(const GapProblem& problem, NotingTeam<T, N>& team, const H
   team.for_each(x, [&](int i, int j, T& entry) {
     const int c = j - team.lane();
     if (i >= n || j >= n) return;
-    entry = i == j ? T(notes[c].seed) : ties.over_gap(entry, mirror.at[c][i], team.note(i), notes[c]);
+    entry =
+        i == j ? T(notes[c].seed) : ties.over_gap(entry, mirror.at[c][i], team.note(i), notes[c]);
   });
   return x;
 }

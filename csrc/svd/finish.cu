@@ -7,10 +7,20 @@ namespace {
 
 constexpr int kThreads = 128;
 
+// Rounding leaves some of the values that should be zero below it. Cutting those off would make
+// exact zeros and exact ties, so all within twice the lowest are lifted, in their order.
 template <class R>
-FL_DEVICE R scaled_value(const SvdParts& parts, int64_t place) {
-  if (parts.squares) return sqrt(fmax(-static_cast<const double*>(parts.eigenvalues)[place], 0.0));
-  return fmax(-static_cast<const R*>(parts.eigenvalues)[place], R(0));
+FL_DEVICE R lifted(const void* eigenvalues, int64_t place, int64_t last) {
+  const R x = -static_cast<const R*>(eigenvalues)[place];
+  const R deficit = static_cast<const R*>(eigenvalues)[last];
+  return deficit > 0 && x < 2 * deficit ? (x + 2 * deficit) / 2 : fabs(x);
+}
+
+template <class R>
+FL_DEVICE R scaled_value(const SvdParts& parts, int64_t index, int count, int j) {
+  const int64_t place = index * count + j, last = index * count + count - 1;
+  if (parts.squares) return sqrt(lifted<double>(parts.eigenvalues, place, last));
+  return lifted<R>(parts.eigenvalues, place, last);
 }
 
 // A group of lanes for each of `width` columns.
@@ -24,9 +34,10 @@ svd_finish_kernel(SvdProblem problem, SvdParts parts, int width, int lanes) {
   const bool active = number / width == index, paired = active && j < count;
   const R largest = from_leading_bits<R>(parts.largest[index]), up = Scaling(largest).up;
   int info = is_finite(largest) ? parts.solved[index] : kNotFinite;
-  if (info == kSolved && !is_finite(scaled_value<R>(parts, index * count) * up)) info = kInaccurate;
+  if (info == kSolved && !is_finite(scaled_value<R>(parts, index, count, 0) * up))
+    info = kInaccurate;
   if (paired && lane == 0) {
-    const R value = fabs(scaled_value<R>(parts, index * count + j)) * up;
+    const R value = scaled_value<R>(parts, index, count, j) * up;
     static_cast<R*>(problem.values)[index * count + j] = info ? kNan<R> : value;
     if (j == 0) problem.info[index] = info;
   }

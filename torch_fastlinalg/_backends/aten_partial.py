@@ -51,7 +51,8 @@ def cholesky_pivoted(results: list[Tensor], A: Tensor, _: int | None, tol: float
     is_open = torch.ones_like(remaining, dtype=torch.bool)
     top = remaining.amax(-1, keepdim=True).clamp(0, finfo.max)
     noise = default_tolerance(n, A.dtype) * top
-    floor = -noise.maximum(math.sqrt(finfo.eps) * top)
+    least = noise if tol is None else tol * top
+    floor = -noise.maximum(least).maximum(math.sqrt(finfo.eps) * top)
     going = torch.ones_like(top, dtype=torch.bool)
     for result in (L, rank, info):
         result.zero_()
@@ -60,7 +61,7 @@ def cholesky_pivoted(results: list[Tensor], A: Tensor, _: int | None, tol: float
         failed = going & (is_open & ~((remaining >= floor) & remaining.isfinite())).any(-1, True)
         info.masked_fill_(failed[..., 0], j + 1)
         pivot, row = remaining.where(is_open, -torch.inf).max(-1, keepdim=True)
-        going &= ~failed & (pivot > 0) & (pivot >= (noise if tol is None else tol * top))
+        going &= ~failed & (pivot > 0) & (pivot >= least)
         if j == min(n, L.shape[-1]) or (A.is_cpu and not going.any()):
             break
         floor = floor.where(pivot >= noise, -finfo.max)

@@ -43,7 +43,8 @@ def _by_dilation(A: Tensor, full: bool) -> tuple[Tensor, Tensor, Tensor]:
     V = factor(vectors[..., :n, :])[0]
     U, R = factor(A @ V, "complete" if full else "reduced")
     U[..., :n] *= torch.where(diagonal(R).real < 0, -1, 1)[..., None, :]
-    return U, w.clamp(max=0).abs(), V.mH
+    lifted = w[..., -1:].clamp(min=0) - w / 2  # As in csrc/svd/finish.cu.
+    return U, lifted.maximum(-w).abs(), V.mH
 
 
 def _by_lapack(A: Tensor, full: bool, vectors: bool) -> tuple[Tensor, Tensor, Tensor]:

@@ -6,6 +6,7 @@ kernel, which records one level of derivative at a time as torch's built-in ops 
 """
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -14,12 +15,16 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 from torch.autograd.function import _SingleLevelFunction
 
+# While an op runs in place of torch's: whether it may wait for the device.
+standing_in = ContextVar[bool | None]("standing_in", default=None)
+
 
 class Derivative:
     """An op's derivatives, as in `autograd.Function`, but for its tensor arguments only.
 
     `backward` may return a gradient in the broadcast shape, which autograd then sums. An op of
     several results gets None for an unused one's gradient, and for a constant input's tangent.
+    With `ctx.as_torch` the op stands in for torch's, and its gradient must hide no failure.
     """
 
     @staticmethod
@@ -53,6 +58,8 @@ def recorder(derivative: type[Derivative], tensors: int) -> Callable[..., Any]:
         output = run(*arguments)
         if type(output) is tuple:
             ctx.materialize_grads = False
+        ctx.waits = waits = standing_in.get()
+        ctx.as_torch = waits is not None
         derivative.setup_context(ctx, arguments, output)
         return output
 

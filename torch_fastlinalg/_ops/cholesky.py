@@ -20,12 +20,12 @@ from .._tensors import (
     identity_like,
     per_matrix,
     promoted,
-    succeeded,
     working_dtype,
 )
 from . import checks
 from .autograd import Derivative, save
 from .declaration import Replacement
+from .failures import exposed, succeeded
 from .matmul import matmul
 from .registry import define
 from .solve import solve_triangular
@@ -76,7 +76,7 @@ def _congruent(L: Tensor, S: Tensor, upper: bool) -> Tensor:
     )
 
 
-def _gradient(factor: Tensor, grad: Tensor, upper: bool) -> Tensor:
+def _gradient(factor: Tensor, grad: Tensor, upper: bool, as_torch: bool) -> Tensor:
     """gA = L⁻ᴴ S L⁻¹, where S is half of the lower triangle of Lᴴ gL, mirrored.
 
     See Murray, "Differentiation of the Cholesky decomposition", 2016.
@@ -85,7 +85,8 @@ def _gradient(factor: Tensor, grad: Tensor, upper: bool) -> Tensor:
     S = matmul(L.mH, (grad.mH if upper else grad).where(solved, 0).tril()).tril()
     gA = _congruent(L, 0.5 * (S + S.tril(-1).mH), True)
     # As in torch, a complex S keeps its diagonal, which adds a skew part that no Hermitian A sees.
-    return gA if gA.is_complex() else hermitian_part(gA)
+    gA = gA if gA.is_complex() else hermitian_part(gA)
+    return exposed(gA, factor, grad) if as_torch else gA
 
 
 def tangent(factor: Tensor, upper: bool, dA: Tensor) -> Tensor:
@@ -104,7 +105,9 @@ class Cholesky(Derivative):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None]:
-        return (None if grad is None else backward(*ctx.saved_tensors, grad, ctx.upper),)
+        return (
+            None if grad is None else backward(*ctx.saved_tensors, grad, ctx.upper, ctx.as_torch),
+        )
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Any:
@@ -130,7 +133,7 @@ class CholeskyJittered(Derivative):
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, g_amounts: Tensor | None, _: None) -> tuple[Tensor]:
         A, L, amounts, info = ctx.saved_tensors
-        gA = torch.zeros_like(L) if grad is None else backward(L, grad, ctx.upper)
+        gA = torch.zeros_like(L) if grad is None else backward(L, grad, ctx.upper, False)
         if ctx.relative:
             total = diagonal(gA).real.sum(-1)
             if g_amounts is not None:
@@ -173,6 +176,7 @@ cholesky_ex = define(
     verdict=_verdict_if_asked,
     replaces=Replacement("linalg_cholesky_ex", _for_torch),
 )
+# Exported programs rely on this default of `max_tries`. The public function has its own.
 cholesky_jittered = define(
     "cholesky_jittered(Tensor A, float? jitter=None, int max_tries=6, bool relative=True,"
     " bool upper=False) -> (Tensor L, Tensor jitter, Tensor info)",
@@ -183,7 +187,7 @@ cholesky_jittered = define(
     cpu_limit=SMALL,
 )
 backward = define(
-    "_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor",
+    "_cholesky_backward(Tensor L, Tensor grad, bool upper, bool as_torch) -> Tensor",
     lambda L, *_: (hermitian_gradient(L.shape, L.dtype),),
     native.cholesky_backward,
     formula=_gradient,

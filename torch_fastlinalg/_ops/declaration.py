@@ -15,6 +15,7 @@ class Replacement(NamedTuple):
     function: Callable[..., Any]  # Takes `wait` and then that op's arguments. None declines.
     tensors: int = 1
     with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
+    picks_signs: bool = False  # Its results differ from torch's by more than rounding.
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def are_plain(keys: DispatchKeySet) -> bool:
     return not keys.raw_repr() & _OTHER_KEYS
 
 
-def _is_plain(tensors: tuple[Any, ...]) -> bool:
+def is_plain(tensors: tuple[Any, ...]) -> bool:
     """No subclass, lazy view, mode, transform, tracer or tangent is involved."""
     keys = _dispatch_tls_local_include_set().raw_repr()
     for x in tensors:
@@ -59,19 +59,24 @@ def caller(
 ) -> Callable[..., Any]:
     """A function of all of the op's arguments.
 
-    The first call of each signature goes through the dispatcher, which checks the types.
+    The first call of each signature goes through the dispatcher, which checks the types. Those
+    that it has accepted are remembered apart, because 2 and 2.0 make the same signature.
     """
     runs, count, formula = runner.runs, runner.tensors, runner.declaration.formula
+    accepted: set[tuple[type, ...]] = set()
 
     def call(*arguments: Any) -> Any:
         tensors = arguments[:count]
-        if is_dynamo_compiling() or profiler._is_profiler_enabled or not _is_plain(tensors):
+        if is_dynamo_compiling() or profiler._is_profiler_enabled or not is_plain(tensors):
             return dispatch(*arguments)
         records = _records(tensors)
         if records and not record and formula:
             return formula(*arguments)
-        if not (run := runs.get(signature(arguments, count))):
-            return dispatch(*arguments)
+        types = (*map(type, arguments[count:]),)
+        if types not in accepted or not (run := runs.get(signature(arguments, count))):
+            results = dispatch(*arguments)
+            accepted.add(types)
+            return results
         return record(run, *arguments) if records and record else run(*arguments)
 
     return call

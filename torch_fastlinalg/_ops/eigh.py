@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._backends import aten_eigh
 from .._backends.native import eigh as native
-from .._backends.native import spectral as native_spectral
+from .._backends.native import gaps as native_gaps
 from .._errors import refusal, renamed
 from .._plan import SMALL
 from .._tensors import (
@@ -19,15 +19,14 @@ from .._tensors import (
     diagonal,
     hermitian_gradient,
     hermitian_part,
-    identity_like,
     subset_range,
-    succeeded,
-    widened,
+    value_rounding,
     working_dtype,
 )
-from . import checks
+from . import checks, ties
 from .autograd import Derivative, save
 from .declaration import Replacement
+from .failures import exposed, succeeded
 from .matmul import matmul
 from .registry import define
 
@@ -72,60 +71,40 @@ def _verdict(op: str, results: list[Tensor], *_: object) -> None:
 
 
 def _without_failures(w: Tensor, V: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Which matrices succeeded, and stand-ins for the others that give zero derivatives."""
-    solved = succeeded(V)
-    distinct = torch.ones_like(w).cumsum(-1)
-    return solved, w.where(solved[..., 0], distinct), V.where(solved, 0)
-
-
-def _divide_by_gaps(X: Tensor, w: Tensor, broadening: float, ignored: Tensor) -> Tensor:
-    """X[i, j] / (w[j] - w[i]), with zeros on the diagonal and at the ties that are `ignored`."""
-    gaps = w[..., None, :] - w[..., :, None]
-    if broadening:
-        wide = widened(gaps)
-        return X * (wide / (wide * wide + broadening)).to(w.dtype)
-    ignored = (identity_like(gaps) == 1) | (ignored & (gaps == 0))
-    return X.where(~ignored, 0) / gaps.where(~ignored, 1)
-
-
-def _kink(x: Tensor, where: Tensor) -> Tensor:
-    """Zeros, whose derivative by x is NaN in the given places and zero in the others.
-
-    The formulas below hold the basis of a tied subspace fixed. A second derivative through them
-    would miss its rotation and be finite but wrong, so they pass what it depends on through this.
-    """
-    size = (x - x.detach()).abs().nan_to_num(0)
-    return (size + ~where).sqrt() - (~where).to(size.dtype)
-
-
-def _tied(w: Tensor) -> Tensor:
-    return (w[..., None, :] == w[..., :, None]).sum(-1) > 1
+    """Which matrices succeeded; w as a row, and V, with harmless stand-ins for the others."""
+    solved, w = succeeded(V), w.unsqueeze(-2)
+    return solved, w.where(solved, torch.ones_like(w).cumsum(-1)), V.where(solved, 0)
 
 
 def _gradient(
-    w: Tensor, V: Tensor, gw: Tensor | None, gV: Tensor | None, broadening: float
+    w: Tensor,
+    vectors: Tensor,
+    gw: Tensor | None,
+    gV: Tensor | None,
+    broadening: float,
+    as_torch: bool,
 ) -> Tensor:
-    solved, w, V = _without_failures(w, V)
-    tied = _tied(w) & (broadening == 0)
-    gw = torch.zeros_like(w) if gw is None else gw.where(solved[..., 0], 0)
-    gw = gw + _kink(gw, tied)
-    if gV is None:
-        return hermitian_part(matmul(V * gw[..., None, :], V.mH))
-    gV = gV.where(solved, 0)
-    # A tie is harmless only if the loss reads neither vector. A zero numerator proves nothing:
-    # V f(w) Vᴴ has one at a tie, and its gradient there is not zero.
-    unread = (gV == 0).all(-2)
-    X = matmul(V.mH, gV + _kink(gV, tied[..., None, :]))
-    ignored = unread[..., None, :] & unread[..., :, None]
-    inner = _divide_by_gaps(0.5 * (X - X.mH), w, broadening, ignored)
-    return hermitian_part(matmul(V, matmul(inner + gw.diag_embed(), V.mH)))
+    solved, w, V = _without_failures(w, vectors)
+    seeds = None if gw is None else gw.unsqueeze(-2), gV
+    gw, gV = (None if seed is None else seed.where(solved, 0) for seed in seeds)
+    if gw is not None and not broadening:
+        gw = gw + ties.kink(gw, ties.exact_ties(w))
+    half = 0 if gw is None else V * gw
+    if gV is not None:
+        spectrum = ties.Spectrum(w, value_rounding(w.shape[-1], w.dtype), gw)
+        if V.is_complex():
+            gV = gV + ties.phase_seed(V, ties.phase_turn(V, gV))
+        X = matmul(V.mH, gV)
+        if broadening:
+            half = half + matmul(V, spectrum.broadened(0.5 * (X - X.mH), broadening))
+        else:
+            half = half + matmul(V, spectrum.backward_turns(X, [gV], as_torch))
+    gA = hermitian_part(matmul(half, V.mH))
+    return exposed(gA, vectors, *seeds) if as_torch else gA
 
 
 class Eigh(Derivative):
-    """With P = Vᴴ dA V: dw = diag(P), and dV = V (P / gaps) off the diagonal.
-
-    Complex eigenvectors are defined up to a phase, and a loss must not depend on it.
-    """
+    """With P = Vᴴ dA V: dw = diag(P), and dV = V (P / gaps) off the diagonal."""
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -136,14 +115,24 @@ class Eigh(Derivative):
     def backward(ctx: Any, gw: Tensor | None, gV: Tensor | None, *_: None) -> tuple[Tensor | None]:
         if gw is None and gV is None:
             return (None,)
-        return (_backward(*ctx.saved_tensors, gw, gV, ctx.broadening),)
+        w, V = ctx.saved_tensors
+        ties.refuse_phases(ctx, "linalg_eigh_backward: The eigenvectors", (V, gV))
+        return (_backward(w, V, gw, gV, ctx.broadening, ctx.as_torch),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor | None, ...]:
         solved, w, V = _without_failures(*saved)
+        if not V.numel():
+            return torch.zeros_like(saved[0]), torch.zeros_like(V), *[None] * ctx.extra_outputs
         P = matmul(matmul(V.mH, dA.where(solved, 0)), V)
-        dV = matmul(V, _divide_by_gaps(P, w, ctx.broadening, ~solved))
-        dw = diagonal(P).real + _kink(w, _tied(w) & (ctx.broadening == 0))
+        spectrum, dw = ties.Spectrum(w, value_rounding(w.shape[-1], w.dtype)), diagonal(P).real
+        if ctx.broadening:
+            dw, dV = dw.clone(), matmul(V, spectrum.broadened(P, ctx.broadening))
+        else:
+            dw = dw + ties.kink(w, ties.exact_ties(w)).squeeze(-2)
+            dV = matmul(V, spectrum.forward_turns(P))
+        if V.is_complex():
+            dV = dV + V * ties.phase_tangent(V, dV)
         return dw, dV, *[None] * ctx.extra_outputs
 
 
@@ -190,15 +179,16 @@ eigh = _define_pairs(
     "eigh",
     ", float broadening=0.0",
     f"({_PAIRS})",
-    replaces=Replacement("_linalg_eigh", _for_torch),
+    replaces=Replacement("_linalg_eigh", _for_torch, picks_signs=True),
 )
 eigh_ex = _define_pairs("eigh_ex", ", float broadening=0.0", f"({_PAIRS}, Tensor info)")
 eigvalsh = _define("eigvalsh", "", "Tensor")
 _eigvalsh_ex = _define("_eigvalsh_ex", "", "Tensor")
 _backward = define(
-    "_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening) -> Tensor",
+    "_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening, bool as_torch)"
+    " -> Tensor",
     lambda w, V, *_: (hermitian_gradient(V.shape, V.dtype),),
-    native_spectral.eigh_backward,
+    native_gaps.eigh_backward,
     formula=_gradient,
     fused=True,
 )

@@ -15,10 +15,10 @@ from .._tensors import (
     hermitian_part,
     identity_like,
     per_matrix,
-    succeeded,
 )
 from . import checks, cholesky
 from .autograd import Derivative, save
+from .failures import has_clean_row, succeeded
 from .matmul import matmul, product_unless_failed
 from .registry import define
 from .solve import cholesky_inverse, solve_triangular, triangular_backward
@@ -43,7 +43,7 @@ def _gradients(
     L: Tensor, Z: Tensor, gq: Tensor | None, gl: Tensor | None, for_A: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     """With α = L⁻ᴴ Z: gB = 2 α diag(gq), and gA = gl A⁻¹ - α diag(gq) αᴴ."""
-    factored, solved = succeeded(L), succeeded(Z)
+    factored, solved = succeeded(L), has_clean_row(Z.mT)
     L = L.where(factored, identity_like(L))
     gA, gB = torch.zeros_like(L), None
     if gq is not None:
@@ -84,15 +84,15 @@ class Gaussian(Derivative):
             gA, through_terms = _backward(L, Z, gq, gl, ctx.wanted[0])
             gB = _sum(gB, through_terms)
         if gZ is not None:
-            through_solve = triangular_backward(L, Z, gZ, False, True, False, True)
+            through_solve = triangular_backward(L, Z, gZ, False, True, False, True, False)
             gL, gB = _sum(gL, through_solve[0]), _sum(gB, through_solve[1])
         if gL is not None:
-            gA = _sum(gA, cholesky.backward(L, gL, False))
+            gA = _sum(gA, cholesky.backward(L, gL, False, False))
         return gA, gB
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor | None, dB: Tensor | None) -> Any:
-        factored, solved = map(succeeded, saved)
+        factored, solved = succeeded(saved[0]), has_clean_row(saved[1].mT)
         L, Z = saved[0].where(factored, identity_like(saved[0])), saved[1].where(solved, 0)
         dL = torch.zeros_like(L) if dA is None else cholesky.tangent(saved[0], False, dA)
         change = -matmul(dL, Z) if dB is None else dB.where(solved, 0) - matmul(dL, Z)

@@ -9,9 +9,10 @@ from .._backends import aten
 from .._backends.native import product as native
 from .._errors import refusal
 from .._plan import SMALL
-from .._tensors import Layout, column_major, contiguous, succeeded, working_dtype
+from .._tensors import Layout, column_major, contiguous, working_dtype
 from . import checks
 from .autograd import Derivative, save
+from .failures import has_clean_row
 from .registry import define
 
 
@@ -47,8 +48,8 @@ def _gradients(
     A: Tensor, B: Tensor, grad: Tensor, for_A: bool, for_B: bool
 ) -> tuple[Tensor | None, Tensor | None]:
     return (
-        product_unless_failed(grad, B.mH, succeeded(B), A.shape) if for_A else None,
-        product_unless_failed(A.mH, grad, succeeded(A), B.shape) if for_B else None,
+        product_unless_failed(grad, B.mH, has_clean_row(B.mT), A.shape) if for_A else None,
+        product_unless_failed(A.mH, grad, has_clean_row(A), B.shape) if for_B else None,
     )
 
 
@@ -72,7 +73,7 @@ class Matmul(Derivative):
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, dB: Tensor) -> Tensor:
         A, B = saved
-        return (matmul(dA, B) + matmul(A, dB)).where(succeeded(A) & succeeded(B), 0)
+        return (matmul(dA, B) + matmul(A, dB)).where(has_clean_row(A) & has_clean_row(B.mT), 0)
 
 
 matmul = define(

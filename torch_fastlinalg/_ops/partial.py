@@ -15,11 +15,11 @@ from .._tensors import (
     contiguous,
     hermitian_part,
     promoted,
-    succeeded,
     working_dtype,
 )
 from . import checks, cholesky
 from .autograd import Derivative, save
+from .failures import succeeded
 from .matmul import matmul
 from .registry import define
 from .solve import factor_gradient, matrix_tangent, solve_triangular
@@ -48,7 +48,7 @@ class CholeskyUpdate(Derivative):
         if grad is None:
             return None, None
         L, V, factor = ctx.saved_tensors
-        ok, gA = succeeded(factor), cholesky.backward(factor, grad, ctx.upper)
+        ok, gA = succeeded(factor), cholesky.backward(factor, grad, ctx.upper, False)
         return (
             factor_gradient(promoted(L).where(ok, 0), ctx.upper, gA) if ctx.wanted[0] else None,
             ctx.sign * matmul(gA + gA.mH, promoted(V).where(ok, 0)) if ctx.wanted[1] else None,
@@ -106,7 +106,7 @@ class CholeskyPivoted(Derivative):
             return (None,)
         used, L, P, T = _picked(*ctx.saved_tensors)
         columns = solve_triangular(T, grad.where(used, 0), False, False, False)
-        square = cholesky.backward(T, -matmul(columns.mH, L), False)
+        square = cholesky.backward(T, -matmul(columns.mH, L), False, False)
         return (hermitian_part(matmul(columns + matmul(P, square), P.mT)),)
 
     @staticmethod

@@ -19,17 +19,15 @@ from .._tensors import (
     contiguous,
     hermitian_part,
     identity_like,
-    promoted,
-    succeeded,
     working_dtype,
 )
-from . import checks, eigh
+from . import checks
 from .autograd import Derivative, save
-from .cholesky import cholesky_ex
+from .failures import succeeded
 from .matmul import matmul
 from .registry import define
-from .solve import cholesky_solve
 from .svd import SVD_LIMIT
+from .sylvester import Equations
 
 
 def _layouts(A: Tensor, special: bool) -> tuple[Layout, ...]:
@@ -44,70 +42,74 @@ def _layouts(A: Tensor, special: bool) -> tuple[Layout, ...]:
     return column_major(A.shape, dtype), H, contiguous(batch, torch.int32)
 
 
-def _solve_lyapunov(H: Tensor, X: Tensor) -> Tensor:
-    w, V, _ = eigh.eigh_ex(H, "L", "auto", 0.0, *eigh.ALL)
-    X = matmul(V.mH, matmul(X, V))
-    sums = w[..., None, :] + w[..., None]
-    # A real skew matrix has no diagonal, so one singular value may be zero.
-    sums = sums if X.is_complex() else sums.where(identity_like(sums) == 0, 1)
-    return matmul(V, matmul((X - X.mH) / sums, V.mH))
+class _Factors:
+    """U and the shorter side's H, with harmless stand-ins for the matrices that failed.
 
+    A wide matrix is K U with K = U H Uᴴ, so its adjoint has the factors Uᴴ and K.
+    """
 
-class Lyapunov(Derivative):
-    """The skew Y with H Y + Y H = X - Xᴴ, for a Hermitian H."""
+    def __init__(self, U: Tensor, H: Tensor) -> None:
+        self.ok, self.wide = succeeded(U), U.shape[-2] < U.shape[-1]
+        self.U, H = U.where(self.ok, 0), H.where(self.ok, 0)
+        if self.wide:
+            H = hermitian_part(matmul(self.U, matmul(H, self.U.mH)))
+        self._equations = Equations.of(H.where(self.ok, identity_like(H)))
 
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        save(ctx, inputs[0], output)
+    def turn(self, X: Tensor) -> Tensor:
+        """The derivative of U along X. It is its own adjoint."""
+        U, X = (self.U.mH, X.mH) if self.wide else (self.U, X)
+        inside = matmul(U.mH, X)
+        dU = matmul(U, self._equations.solve("skew", inside, X))
+        if U.shape[-2] > U.shape[-1]:
+            dU = dU + self._equations.solve("right", X - matmul(U, inside), X)
+        return dU.mH.clone() if self.wide else dU
 
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor]:
-        H, Y = ctx.saved_tensors
-        gX = _lyapunov(H, grad)
-        return hermitian_part(matmul(gX, Y)), gX
+    def _weighed(self, X: Tensor) -> Tensor:
+        """2 s[i] / (s[i] + s[j]) times X, in the singular basis. That is bounded at any rank."""
+        return X + self._equations.solve("commutator", X, X)
 
-    @staticmethod
-    def jvp(ctx: Any, saved: list[Tensor], dH: Tensor, dX: Tensor) -> Tensor:
-        H, Y = saved
-        return _lyapunov(H, dX - matmul(hermitian_part(dH), Y))
+    def stretch(self, dA: Tensor) -> Tensor:
+        """The derivative of H along dA."""
+        U = self.U
+        if not self.wide:
+            return hermitian_part(self._weighed(matmul(U.mH, dA)))
+        inside = matmul(dA, U.mH)
+        return hermitian_part(matmul(U.mH, 2 * dA + matmul(self._weighed(inside) - 2 * inside, U)))
 
-
-def _turn(A: Tensor, U: Tensor, H: Tensor, ok: Tensor, X: Tensor) -> Tensor:
-    """The derivative of U along X. It is its own adjoint."""
-    if A.shape[-2] < A.shape[-1]:
-        return _turn(A.mH, U.mH, hermitian_part(matmul(U, A.mH)), ok, X.mH).mH.clone()
-    H, inside = H.where(ok, identity_like(H)), matmul(U.mH, X)
-    dU = matmul(U, _lyapunov(H, inside))
-    if A.shape[-2] == A.shape[-1]:
-        return dU
-    L, _ = cholesky_ex(H, False, False, "auto")
-    return dU + cholesky_solve((X - matmul(U, inside)).mH, L, False).mH
+    def stretch_adjoint(self, gH: Tensor) -> Tensor:
+        U, gH = self.U, hermitian_part(gH)
+        if not self.wide:
+            return matmul(U, self._weighed(gH))
+        image = matmul(U, gH)
+        inside = matmul(image, U.mH)
+        return 2 * image + matmul(self._weighed(inside) - 2 * inside, U)
 
 
 class Polar(Derivative):
-    """H = Uᴴ A gives its derivative from that of U."""
-
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        save(ctx, inputs[0], *output[:2])
+        save(ctx, *output[:2])
 
     @staticmethod
     def backward(ctx: Any, gU: Tensor | None, gH: Tensor | None, _: None) -> tuple[Tensor | None]:
-        A, U, H = ctx.saved_tensors
-        ok = succeeded(U)
-        A, U = promoted(A).where(ok, 0), U.where(ok, 0)
+        U, H = ctx.saved_tensors
+        if not U.numel():
+            return (torch.zeros_like(U),)
+        factors = _Factors(U, H)
+        gA = None if gU is None else factors.turn(gU.where(factors.ok, 0))
         if gH is None:
-            return (None if gU is None else _turn(A, U, H, ok, gU.where(ok, 0)),)
-        gH = hermitian_part(gH.where(ok, 0))
-        seed = matmul(A, gH) if gU is None else gU.where(ok, 0) + matmul(A, gH)
-        return (matmul(U, gH) + _turn(A, U, H, ok, seed),)
+            return (gA,)
+        through_H = factors.stretch_adjoint(gH.where(factors.ok, 0))
+        return (through_H if gA is None else gA + through_H,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor, None]:
-        ok = succeeded(saved[1])
-        A, U, dA = (promoted(x).where(ok, 0) for x in (*saved[:2], dA))
-        dU = _turn(A, U, saved[2], ok, dA)
-        return dU, hermitian_part(matmul(dU.mH, A) + matmul(U.mH, dA)), None
+        U, H = saved
+        if not U.numel():
+            return torch.zeros_like(U), torch.zeros_like(H), None
+        factors = _Factors(U, H)
+        dA = dA.to(U.dtype).where(factors.ok, 0)
+        return factors.turn(dA), factors.stretch(dA), None
 
 
 polar = define(
@@ -117,11 +119,4 @@ polar = define(
     aten_qr.polar,
     Polar,
     cpu_limit=SMALL,
-)
-_lyapunov = define(
-    "_lyapunov(Tensor H, Tensor X) -> Tensor",
-    lambda H, X: (contiguous(torch.broadcast_shapes(H.shape, X.shape), X.dtype),),
-    None,
-    derivative=Lyapunov,
-    formula=_solve_lyapunov,
 )

@@ -2,13 +2,14 @@
 
 The derivatives are those of Seeger, Hetzel, Dai, Meissner and Lawrence, "Auto-differentiating
 linear algebra", 2017, and for wide matrices of Roberts and Roberts, "QR and LQ decomposition matrix
-backpropagation algorithms", 2020. They need the leading min(m, n) columns to be independent.
+backpropagation algorithms", 2020.
 """
 
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .._backends import aten_qr
 from .._backends.native import qr as native
@@ -19,8 +20,9 @@ from .._tensors import (
     column_major,
     contiguous,
     diagonal,
-    hermitian_from_lower,
     identity_like,
+    split_columns,
+    value_rounding,
     working_dtype,
 )
 from . import checks
@@ -29,6 +31,7 @@ from .declaration import Replacement
 from .matmul import matmul
 from .registry import define
 from .solve import solve_triangular
+from .ties import QUIET, column_sizes, kink
 
 
 def _layouts(A: Tensor, mode: str) -> tuple[Layout, Layout]:
@@ -46,19 +49,54 @@ def _packed_layouts(A: Tensor) -> tuple[Layout, Layout]:
     return column_major(A.shape, dtype), contiguous((*A.shape[:-2], count), dtype)
 
 
-def _factors(mode: str, first: Tensor, R: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Which matrices are finite; Q and R, with zeros for the others; and R's invertible square."""
-    if R.shape[-2] > R.shape[-1]:
-        raise RuntimeError(
-            "fastlinalg.qr: the QR decomposition is not differentiable when mode='complete' and "
-            "nrows > ncols"
-        )
-    Q = qr(first, "reduced")[0] if mode == "r" else first
-    ok, square = R.isfinite().all((-2, -1), keepdim=True), R[..., : R.shape[-2]]
-    return ok, Q.where(ok, 0), R.where(ok, 0), square.where(ok, identity_like(square))
+def _factors(mode: str, first: Tensor, R: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Which matrices have a number in R's triangle; Q; and R without the rows of extra vectors."""
+    Q, R = qr(first, "reduced")[0] if mode == "r" else first, R.narrow(-2, 0, min(R.shape[-2:]))
+    return (~R.isnan()).triu().any((-2, -1), keepdim=True), Q, R
+
+
+def _from_here_on(holds: Tensor) -> Tensor:
+    return (~holds).flip(-1).cumsum(-1).flip(-1) == 0
+
+
+def _skew_below(X: Tensor) -> Tensor:
+    """The part of (X - Xᴴ) / 2 on the diagonal, and twice its part below."""
+    skew = X - X.mH
+    return skew.tril() - 0.5 * diagonal(skew).diag_embed()
+
+
+def _gradient(whole: Tensor, R: Tensor, seed: Tensor, gR: Tensor) -> Tensor:
+    """Q gR + B R⁻ᴴ, where B holds only what turns Q. So nothing that R⁻¹ magnifies must cancel."""
+    (rows, width), (n, columns) = whole.shape[-2:], R.shape[-2:]
+    sizes, side = column_sizes(seed), torch.sym_max(width, columns)
+    # NaN in a column spreads only to the right, where the loss may have stopped reading.
+    read = pad(sizes, (0, side - width)) + pad(column_sizes(gR), (0, side - columns))
+    unread = _from_here_on(read == 0)
+    whole, R = (X.where(X.isfinite() | ~unread.narrow(-1, 0, X.shape[-1]), 0) for X in (whole, R))
+    (Q, extra), (gQ, g_extra) = (split_columns(X, n) for X in (whole, seed))
+    inside = matmul(Q.mH, gQ)
+    turn = _skew_below(inside - matmul(gR, R.mH))
+    B = matmul(Q, turn) if rows == n else gQ + matmul(Q, turn - inside)
+    if width > n:
+        B = B - matmul(extra, matmul(g_extra.mH, Q))
+    # A dependent column does no harm if neither it nor a later one has to turn.
+    square, finfo = R.narrow(-1, 0, n), torch.finfo(R.dtype)
+    least = (finfo.eps**0.5 * column_sizes(square)).clamp(min=finfo.tiny)
+    noise = QUIET * value_rounding(rows, R.dtype) * sizes.narrow(-1, 0, n)
+    still = _from_here_on((column_sizes(B) <= noise) & noise.isfinite())
+    skipped = still & (diagonal(square).abs().unsqueeze(-2) <= least)
+    skipped = skipped.cumsum(-1) > 0
+    square, B = (
+        square.where(~skipped, identity_like(square)),
+        B.where(~skipped, 0) + kink(B, skipped),
+    )
+    turned = solve_triangular(square.mH, B, False, False, False)
+    return matmul(Q, gR) + pad(turned, (0, columns - n))
 
 
 class Qr(Derivative):
+    """The extra vectors of a complete basis have the derivative of their subspace."""
+
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         A, ctx.mode = inputs
@@ -68,27 +106,33 @@ class Qr(Derivative):
     def backward(ctx: Any, gQ: Tensor | None, gR: Tensor | None) -> tuple[Tensor | None]:
         if gQ is None and gR is None:
             return (None,)
-        ok, Q, R, square = _factors(ctx.mode, *ctx.saved_tensors)
-        gQ = torch.zeros_like(Q) if gQ is None or ctx.mode == "r" else gQ.where(ok, 0)
-        gR = torch.zeros_like(R) if gR is None else gR.where(ok, 0)
+        ok, Q, R = _factors(ctx.mode, *ctx.saved_tensors)
         n = R.shape[-2]
-        if wide := n < R.shape[-1]:
-            gQ = gQ + matmul(Q, matmul(R[..., n:], gR[..., n:].mH))
-        middle = hermitian_from_lower(matmul(square, gR[..., :n].mH) - matmul(gQ.mH, Q))
-        gA = solve_triangular(square.mH, gQ + matmul(Q, middle), False, False, False)
-        return (torch.cat([gA, matmul(Q, gR[..., n:])], -1) if wide else gA,)
+        if not R.numel():
+            return (matmul(Q.narrow(-1, 0, n), R),)
+        if gQ is None or ctx.mode == "r":
+            Q = Q.narrow(-1, 0, n)
+            gQ = torch.zeros_like(Q)
+        gR = torch.zeros_like(R) if gR is None else gR.narrow(-2, 0, n).triu()
+        return (_gradient(Q, R, gQ.where(ok, 0), gR.where(ok, 0)),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor]:
-        ok, Q, R, square = _factors(ctx.mode, *saved)
-        dA, n = dA.where(ok, 0), R.shape[-2]
-        solved = solve_triangular(square, dA[..., :n], True, False, False)
+        ok, whole, R = _factors(ctx.mode, *saved)
+        n, extra = R.shape[-2], whole.shape[-1] - R.shape[-2]
+        Q, dA = whole.narrow(-1, 0, n), dA.to(R.dtype)
+        solved = solve_triangular(R.narrow(-1, 0, n), dA.narrow(-1, 0, n), True, False, False)
         C = matmul(Q.mH, solved)
         # Qᴴ dQ is skew, and agrees with C below the diagonal since dR R⁻¹ is upper triangular.
-        turn = C.tril(-1) - C.tril(-1).mH + (diagonal(C) - diagonal(C).real).diag_embed()
-        dQ = solved + matmul(Q, turn - C)
+        turn = C.tril(-1) - C.tril(-1).mH
+        if C.is_complex():
+            turn = turn + (1j * diagonal(C).imag).diag_embed()
+        dQ = matmul(Q, turn) if Q.shape[-2] == n else solved + matmul(Q, turn - C)
         dR = (matmul(Q.mH, dA) - matmul(turn, R)).triu()
-        return Q.new_zeros(0) if ctx.mode == "r" else dQ, dR
+        if extra:
+            dQ = torch.cat([dQ, -matmul(Q, matmul(dQ.mH, whole.narrow(-1, n, extra)))], -1)
+            dR = pad(dR, (0, 0, 0, extra))
+        return Q.new_zeros(0) if ctx.mode == "r" else dQ.where(ok, 0), dR.where(ok, 0)
 
 
 class Geqrf(Derivative):
@@ -111,7 +155,7 @@ qr = define(
     Qr,
     bases=(0,),
     cpu_limit=SMALL,
-    replaces=Replacement("linalg_qr", _for_torch),
+    replaces=Replacement("linalg_qr", _for_torch, with_derivative=False),
 )
 geqrf = define(
     "geqrf(Tensor A) -> (Tensor a, Tensor tau)",

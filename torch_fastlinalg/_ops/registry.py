@@ -13,7 +13,7 @@ from .autograd import needs_derivative, record_below, recorder
 from .batching import vmap_rule
 from .declaration import Declaration
 from .eager import caller
-from .running import Runner
+from .running import Runner, resolved
 
 _library = torch.library.Library("fastlinalg", "DEF")
 runners: dict[str, Runner] = {}
@@ -66,11 +66,14 @@ def define(schema: str, *members: Any, **named_members: Any) -> Callable[..., An
         layouts = declaration.results(*arguments, *defaults[len(arguments) :])
         return runner.returned([x and x.new(arguments[0]) for x in layouts[: runner.returns]])
 
+    def run(arguments: tuple[Any, ...]) -> Any:
+        return runner(*map(resolved, arguments[: runner.tensors]), *arguments[runner.tensors :])
+
     def backend_kernel(*arguments: Any) -> Any:
         arguments += defaults[len(arguments) :]
         if any(x is not None and x.layout != torch.strided for x in arguments[: runner.tensors]):
             declaration.results(*arguments)  # Says what is wrong, where a signature could not.
-        return runner(*arguments)
+        return run(arguments)
 
     def autograd_kernel(keys: Any, *arguments: Any) -> Any:
         arguments += defaults[len(arguments) :]
@@ -82,7 +85,7 @@ def define(schema: str, *members: Any, **named_members: Any) -> Callable[..., An
             return formula(*arguments)
         # With nothing left between here and the backend, save a trip through the dispatcher.
         if keys.raw_repr() in _BACKEND_KEYS:
-            return runner(*arguments)
+            return run(arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return op.redispatch(keys, *arguments)
 

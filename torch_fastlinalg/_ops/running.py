@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from .._backends.native.folding import distinct
 from .._backends.native.recorder import Recorder
 from .._backends.native.view import View
+from .._errors import refusal
 from .._plan.cpu import cpu_kernels_for
 from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
 from .._tensors import WITHOUT_DOUBLES, WORKING_DTYPES, Layout, column_major, diagonal, promoted
@@ -21,11 +22,25 @@ Run = Callable[..., Any]
 _MOST_SIGNATURES = 2048
 
 
+def _is_freed(x: Tensor) -> bool:
+    """Whether its storage has no memory, as FSDP leaves it, or as an empty tensor's."""
+    return x.data_ptr() <= x.storage_offset() * x.itemsize
+
+
 def signature(arguments: tuple[Any, ...], tensors: int) -> Hashable:
     key = arguments[tensors:]
     for x in arguments[:tensors]:
-        key += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device)
+        key += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device, _is_freed(x))
     return key
+
+
+def resolved(x: Tensor | None) -> Tensor | None:
+    """With its values in its memory. Under a mode or a subclass, torch leaves that to us."""
+    if x is None or not (x.is_conj() or x.is_neg() or x._is_zerotensor()):
+        return x
+    with torch._C._AutoDispatchBelowAutograd():
+        plain = torch.empty_like(x)
+        return plain.zero_() if x._is_zerotensor() else plain.copy_(x)
 
 
 class Runner:
@@ -63,6 +78,8 @@ class Runner:
         declaration, count = self.declaration, self.tensors
         layouts = declaration.results(*arguments)
         tensors = [x for x in arguments[:count] if x is not None]
+        if any(x.numel() and _is_freed(x) for x in tensors):
+            raise refusal(declaration.name, "a tensor has elements, but its data is not allocated")
         if any(WORKING_DTYPES[x.dtype] is not x.dtype for x in tensors):
             return lambda *given: self(
                 *(x if x is None else promoted(x.detach()) for x in given[:count]), *given[count:]
@@ -167,10 +184,11 @@ class Runner:
 
         def run(*arguments: Any) -> Any:
             results = [layout and layout.new(arguments[0]) for layout in layouts]
-            # Under a dispatch mode or a tensor subclass, `.mH` would lose its conjugation.
+            # Under a dispatch mode or a tensor subclass, lazy views would lose their flags.
             with (
                 torch._C._AutoDispatchBelowAutograd(),
                 torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Conjugate, False),
+                torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Negative, False),
             ):
                 (declaration.aten or copy_formula)(results, *arguments)
                 if declaration.verdict:

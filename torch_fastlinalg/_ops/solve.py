@@ -1,7 +1,6 @@
 """solve_triangular, cholesky_solve and cholesky_inverse.
 
-Each reads one triangle of its matrix, so the gradient of the other triangle is zero. A triangle
-has failed if its far corner is NaN, and a solution if its last unknown is.
+Each reads one triangle of its matrix, so the gradient of the other triangle is zero.
 """
 
 from typing import Any
@@ -13,10 +12,11 @@ from .._backends.native import inverse as native_inverse
 from .._backends.native import solve as native
 from .._plan import SMALL
 from .._plan.override import torch_solves_faster
-from .._tensors import Layout, column_major, identity_like, succeeded, triangle, working_dtype
+from .._tensors import Layout, column_major, identity_like, triangle, working_dtype
 from . import checks
 from .autograd import Derivative, save
 from .declaration import Replacement
+from .failures import has_numbers
 from .matmul import matmul, product_unless_failed
 from .registry import define
 
@@ -34,26 +34,37 @@ def _like(x: Tensor, wanted: bool = True) -> Layout | None:
     return column_major(x.shape, working_dtype(x)) if wanted else None
 
 
-def _usable(T: Tensor, upper: bool, unit: bool = False) -> tuple[Tensor, Tensor]:
-    """Which triangles have not failed, and all of them with the identity for the others."""
-    ok = succeeded(T[..., :1, -1:] if upper else T[..., -1:, :1])
-    if unit:
-        ok = ok | (T.shape[-1] == 1)
-    return ok, T.where(ok, identity_like(T))
+def _has_steps(X: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
+    """Whether the triangle gave any number. A unit one only copies the first unknown."""
+    X = X if left else X.mT
+    if unit and X.shape[-2] > 1:
+        X = X[..., :-1, :] if upper == left else X[..., 1:, :]
+    return has_numbers(X)
+
+
+def _usable(T: Tensor, ok: Tensor) -> Tensor:
+    """The identity in place of a triangle whose solutions have all failed."""
+    used = ok.sum_to_size(*T.shape[:-2], 1, 1) > 0
+    return T.where(used, identity_like(T))
 
 
 def _triangular_gradients(
-    A: Tensor, X: Tensor, grad: Tensor, upper: bool, left: bool, unit: bool, for_A: bool
+    A: Tensor,
+    X: Tensor,
+    grad: Tensor,
+    upper: bool,
+    left: bool,
+    unit: bool,
+    for_A: bool,
+    as_torch: bool,
 ) -> tuple[Tensor | None, Tensor]:
     if not left:
-        gA, gB = _triangular_gradients(A.mT, X.mT, grad.mT, not upper, True, unit, for_A)
+        gA, gB = _triangular_gradients(A.mT, X.mT, grad.mT, not upper, True, unit, for_A, as_torch)
         return None if gA is None else gA.mT, gB.mT
-    ok, A = _usable(A, upper, unit)
-    gB = solve_triangular(A.mH, grad.where(ok, 0), not upper, True, unit)
-    if not for_A:
-        return None, gB
-    solved = succeeded(X if upper else X[..., -1:, :])
-    return -triangle(product_unless_failed(gB, X.mH, solved, A.shape), upper, unit), gB
+    ok = _has_steps(X, upper, True, unit) | as_torch
+    gB = solve_triangular(_usable(A, ok).mH, grad.where(ok, 0), not upper, True, unit)
+    gA = -triangle(product_unless_failed(gB, X.mH, ok, A.shape), upper, unit) if for_A else None
+    return gA, gB.where(ok, grad.where(~X.isnan(), 0)) if unit else gB
 
 
 class SolveTriangular(Derivative):
@@ -66,15 +77,18 @@ class SolveTriangular(Derivative):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor]:
-        return triangular_backward(*ctx.saved_tensors, grad, *ctx.options, ctx.wanted[0])
+        return triangular_backward(
+            *ctx.saved_tensors, grad, *ctx.options, ctx.wanted[0], ctx.as_torch
+        )
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, dB: Tensor) -> Tensor:
         (A, X), (upper, left, unit) = saved, ctx.options
         dA = triangle(dA, upper, unit)
         change = dB - (matmul(dA, X) if left else matmul(X, dA))
-        solved = succeeded(X) | succeeded(X[..., -1:, -1:])
-        return solve_triangular(A, change, upper, left, unit).where(solved, 0)
+        ok = _has_steps(X, upper, left, unit)
+        dX = solve_triangular(_usable(A, ok), change.where(ok, 0), upper, left, unit)
+        return dX.where(ok, dB.where(~X.isnan(), 0)) if unit else dX
 
 
 def _lower(L: Tensor, upper: bool) -> Tensor:
@@ -96,11 +110,12 @@ def matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
 def _solve_gradients(
     L: Tensor, X: Tensor, grad: Tensor, upper: bool, for_L: bool
 ) -> tuple[Tensor, Tensor | None]:
-    ok, L = _usable(L, upper)
+    ok = has_numbers(X)
+    L = _usable(L, ok)
     gB = cholesky_solve(grad.where(ok, 0), L, upper)
     if not for_L:
         return gB, None
-    return gB, factor_gradient(L, upper, -product_unless_failed(gB, X.mH, succeeded(X), L.shape))
+    return gB, factor_gradient(L, upper, -product_unless_failed(gB, X.mH, ok, L.shape))
 
 
 class CholeskySolve(Derivative):
@@ -117,12 +132,12 @@ class CholeskySolve(Derivative):
     def jvp(ctx: Any, saved: list[Tensor], dB: Tensor, dL: Tensor) -> Tensor:
         L, X = saved
         dX = cholesky_solve(dB - matmul(matrix_tangent(L, ctx.upper, dL), X), L, ctx.upper)
-        return dX.where(succeeded(X), 0)
+        return dX.where(has_numbers(X), 0)
 
 
 def _inverse_gradient(L: Tensor, X: Tensor, grad: Tensor, upper: bool) -> Tensor:
-    ok, L = _usable(L, upper)
-    X = X.where(ok, 0)
+    ok = has_numbers(X)
+    L, X = _usable(L, ok), X.where(ok, 0)
     return factor_gradient(L, upper, -matmul(X, matmul(grad.where(ok, 0), X)))
 
 
@@ -139,7 +154,7 @@ class CholeskyInverse(Derivative):
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dL: Tensor) -> Tensor:
         L, X = saved
-        return -matmul(X, matmul(matrix_tangent(L, ctx.upper, dL), X)).where(succeeded(X), 0)
+        return -matmul(X, matmul(matrix_tangent(L, ctx.upper, dL), X)).where(has_numbers(X), 0)
 
 
 def _triangular_for_torch(
@@ -187,8 +202,8 @@ cholesky_inverse = define(
 )
 triangular_backward = define(
     "_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left,"
-    " bool unitriangular, bool for_A) -> (Tensor?, Tensor)",
-    lambda A, X, grad, upper, left, unit, for_A: (_like(A, for_A), _like(X)),
+    " bool unitriangular, bool for_A, bool as_torch) -> (Tensor?, Tensor)",
+    lambda A, X, grad, upper, left, unit, for_A, _: (_like(A, for_A), _like(X)),
     native.solve_triangular_backward,
     formula=_triangular_gradients,
     fused=True,

@@ -75,7 +75,12 @@ def power(A: Tensor, _: int) -> Contest:
 
 def eigh(A: Tensor, _: int) -> Contest:
     """The gradient's error is taken for our own eigenpairs: close ones would hide it otherwise."""
-    leaves, seeds = _leaves([A]), [torch.randn_like(x) for x in fl.eigh(A)]
+    pairs = fl.eigh(A)
+    leaves, seeds = _leaves([A]), [torch.randn_like(x) for x in pairs]
+    if A.is_complex():  # torch's formula is for a loss that reads no phase.
+        seeds[1] -= (
+            1j * torch.linalg.vecdot(pairs[1], seeds[1], dim=-2).imag[..., None, :] * pairs[1]
+        )
 
     def error(results: tuple[Tensor, ...]) -> float:
         w, V, grad = results

@@ -5,6 +5,7 @@ from typing import Any
 from ..._plan import SMALL, plan_cholesky
 from ..._plan.cpu import plan_lanes
 from ..jitter import Jitter
+from .failures import expose, witness_of
 from .inverse import Middle, adjoint_times, invert_triangle, mirrored_product, small_congruence
 from .product import Part, Result, product, summed_product
 from .recorder import Recorder
@@ -42,11 +43,8 @@ def cholesky_jittered(r: Recorder, results: list[View], A: View, *options: Any) 
     factor(r, A, L, info, upper, jitter=jitter)
 
 
-def cholesky_backward(r: Recorder, results: list[View], L: View, grad: View, upper: bool) -> None:
+def _gradient(r: Recorder, L: View, grad: View, out: View) -> None:
     """Mᴴ S M with M = L⁻¹. Every product has a triangular operand and result: 5n³/3 in all."""
-    out = results[0].in_column_order()
-    if upper:
-        L, grad = L.mH, grad.mH
     if L.shape[-1] <= SMALL:
         return small_congruence(r, Middle.CHOLESKY, L, out, seed=grad)
     M, W = r.matrices(L.shape, L.dtype), r.matrices(L.shape, L.dtype)
@@ -59,6 +57,17 @@ def cholesky_backward(r: Recorder, results: list[View], L: View, grad: View, upp
     adjoint_times(r, L, grad, out, factor=0.5, result=Result.HERMITIAN)
     product(r, out, M, W, b_part=Part.LOWER, result=Result.LOWER_ONLY)
     adjoint_times(r, M, W, out, result=Result.HERMITIAN, witness=L)
+
+
+def cholesky_backward(
+    r: Recorder, results: list[View], L: View, grad: View, upper: bool, as_torch: bool
+) -> None:
+    out = results[0].in_column_order()
+    if upper:
+        L, grad = L.mH, grad.mH
+    _gradient(r, L, grad, out)
+    if as_torch:
+        expose(r, out, L, grad)
 
 
 def _column_sums(r: Recorder, X: View, sums: View, logarithms: bool = False) -> None:
@@ -93,7 +102,7 @@ def gaussian_backward(
         small_congruence(r, Middle.GAUSSIAN, L, gA, scale=gl)
     if gq:
         with r.scope():
-            alpha, witness = r.matrices(Z.shape, Z.dtype), Z.entry(0, 0)
+            alpha, witness = r.matrices(Z.shape, Z.dtype), witness_of(r, Z.row(-1))
             substitute(r, L.mH, Z, alpha, upper=True)
             r.copy(alpha, gB, scales=gq, witness=witness, factor=2)
             if gA:

@@ -6,6 +6,7 @@ from typing import Any
 from ..._plan import SMALL
 from ..._plan.cpu import plan_lanes
 from ..._plan.solve import SMALL_CONGRUENCE, TILES, inverse_leaf
+from .failures import witness_of
 from .product import Part, Result, product
 from .recorder import Recorder
 from .solve import factor_gradient
@@ -106,4 +107,5 @@ def cholesky_inverse_backward(
     G = r.matrices(X.shape, X.dtype)
     product(r, grad, X, gL)
     product(r, X, gL, G)
-    factor_gradient(r, L.mH if upper else L, G, gL.mH if upper else gL)
+    L, gL = (L.mH, gL.mH) if upper else (L, gL)
+    factor_gradient(r, L, G, gL, witness=witness_of(r, X.row(-1)))

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..._plan import plan_product
 from ..._plan.cpu import plan_lanes
+from .failures import witness_of
 from .folding import Fold, distinct
 from .recorder import Recorder
 from .view import View
@@ -39,7 +40,9 @@ def product(r: Recorder, a: View, b: View, out: View, **options: Any) -> None:
         r.launch(plan, dtype=out.dtype, **shape, **fields)
 
 
-def summed_product(r: Recorder, a: View, b: View, out: View, witness: View, **options: Any) -> None:
+def summed_product(
+    r: Recorder, a: View, b: View, out: View, witness: View | None, **options: Any
+) -> None:
     """The sum of a b over the batch dimensions that `out` lacks, without the failed products.
 
     `a` has the whole batch shape.
@@ -80,7 +83,9 @@ def matmul(r: Recorder, results: list[View], A: View, B: View, *_: bool) -> None
 
 def _operand_gradient(r: Recorder, other: View, grad: View, out: View) -> None:
     """out = other grad, summed to its own shape, without the matrices of `other` that failed."""
-    witness = other.entry(0, 0)
+    # A product is all NaN if each of its inner sums meets one.
+    rows, columns = other.shape[-2:]
+    witness = witness_of(r, other.diagonal() if columns <= rows else other.row(0))
     if out.numel() == out.over(grad.batch).numel() and not other.over(grad.batch).as_batch():
         out = out.over(grad.batch)
         matmul(r, [out], other, grad)

@@ -99,8 +99,12 @@ class Recorder:
         scales: View | None = None,
         witness: View | None = None,
         factor: float = 1,
+        restores: bool = False,
     ) -> None:
-        """target = factor · scales ∘ source, or zero where the witness is NaN. All broadcast."""
+        """target = factor · scales ∘ source, or zero where the witness is NaN. All broadcast.
+
+        One that `restores` copies where the witness is NaN, and leaves the rest alone.
+        """
         given = {"target": target, "source": source, "scales": scales, "witness": witness}
         views = {name: view.expand(target.shape) for name, view in given.items() if view}
         merged = _merge_dimensions(list(views.values()))
@@ -113,7 +117,6 @@ class Recorder:
                     view = view.narrow(d, i, 1)
                 fields[name] = {"data": view.address, "strides": view.strides[:most]}
             conjugate = source.conjugate != target.conjugate
+            options = {"factor": factor, "conjugate": conjugate, "restores": restores}
             shape = {"dimensions": len(sizes), "sizes": sizes}
-            self.launch(
-                "copy", dtype=target.dtype, factor=factor, conjugate=conjugate, **shape, **fields
-            )
+            self.launch("copy", dtype=target.dtype, **options, **shape, **fields)

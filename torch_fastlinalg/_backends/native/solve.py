@@ -1,8 +1,11 @@
 """The triangular solves, and their gradients."""
 
+from typing import Any
+
 from ..._plan import plan_solve
 from ..._plan.cpu import plan_lanes
 from ..._plan.solve import is_thin, is_worth_gathering
+from .failures import witness_of
 from .folding import Fold, distinct
 from .product import Part, Result, product, summed_product
 from .recorder import Recorder
@@ -63,22 +66,31 @@ def solve_triangular_backward(
     left: bool,
     unit: bool,
     _: bool,
+    as_torch: bool,
 ) -> None:
     gA, gB = results
     if not left:
         A, X, grad, gA, gB, upper = A.mT, X.mT, grad.mT, gA and gA.mT, gB.mT, not upper
     substitute(r, A.mH, grad, gB, upper=not upper, unit=unit)
-    if not (unit and A.shape[-1] == 1):
-        r.copy(gB, gB, witness=A.entry(0, -1) if upper else A.entry(-1, 0))
+    # NaN spreads from the first unknown that takes a step: under a unit diagonal, the second.
+    first, step = (-1, -1) if upper else (0, 1)
+    witness = None
+    if not as_torch:
+        witness = witness_of(r, X.row(first + step * (unit and A.shape[-1] > 1)))
+        r.copy(gB, gB, witness=witness)
+        if unit:
+            copied = witness_of(r, X.row(first))
+            r.copy(grad.row(first), gB.row(first), witness=witness, restores=True)
+            r.copy(gB.row(first), gB.row(first), witness=copied)
     if gA:
         a, b, out = (X, gB.mH, gA.mH) if upper else (gB, X.mH, gA)
         result = Result.STRICTLY_LOWER if unit else Result.LOWER
-        summed_product(r, a, b, out, X.entry(0 if upper else -1, 0), factor=-1, result=result)
+        summed_product(r, a, b, out, witness, factor=-1, result=result)
 
 
-def factor_gradient(r: Recorder, L: View, G: View, gL: View) -> None:
+def factor_gradient(r: Recorder, L: View, G: View, gL: View, **options: Any) -> None:
     """Carries -G, a gradient of L Lᴴ, back to the factor."""
-    options = {"b_part": Part.LOWER, "factor": -1, "witness": L.entry(-1, 0)}
+    options |= {"b_part": Part.LOWER, "factor": -1}
     product(r, G, L, gL, result=Result.LOWER_ONLY, **options)
     product(r, G.mH, L, gL, result=Result.LOWER, addend=gL, **options)
 
@@ -90,14 +102,15 @@ def cholesky_solve_backward(
     if upper:
         L, gL = L.mH, gL and gL.mH
     substitute(r, L, grad, gB, twice=True)
-    r.copy(gB, gB, witness=L.entry(-1, 0))
+    witness = witness_of(r, X.row(-1))  # NaN spreads from the first unknown of the second solve.
+    r.copy(gB, gB, witness=witness)
     if not gL:
         return
     n, systems = X.shape[-2:]
     if not is_thin(n, systems * Fold(r, X.batch, L.batch).count):
         G = r.matrices(L.shape, X.dtype)
-        summed_product(r, gB, X.mH, G, X.entry(0, 0))
-        return factor_gradient(r, L, G, gL)
+        summed_product(r, gB, X.mH, G, witness)
+        return factor_gradient(r, L, G, gL, witness=witness_of(r, L.diagonal()))
     # (gB Xᴴ + X gBᴴ) L is [gB X] times the adjoint of Lᴴ [X gB].
     shape = (*X.shape[:-1], 3 * systems)
     sides = r.matrices(shape, X.dtype)
@@ -109,4 +122,4 @@ def cholesky_solve_backward(
         swapped = fold.read(sides.narrow(-1, systems, 2 * systems))
         product(r, r.flat(L).mH, swapped, folded, a_part=Part.UPPER)
     both = sides.narrow(-1, 0, 2 * systems)
-    summed_product(r, both, images.mH, gL, X.entry(0, 0), factor=-1, result=Result.LOWER)
+    summed_product(r, both, images.mH, gL, witness, factor=-1, result=Result.LOWER)

@@ -1,4 +1,4 @@
-"""V S Vᴴ: matrix functions, their gradients and that of eigh. See csrc/congruence/congruence.h."""
+"""V S Vᴴ: matrix functions and their gradients. See csrc/congruence/congruence.h."""
 
 import math
 from enum import IntEnum
@@ -18,10 +18,9 @@ from .view import View
 class Middle(IntEnum):
     FUNCTION = 0
     DIFFERENCES = 1
-    GAPS = 2
 
 
-def _scaled_outer_product(r: Recorder, V: View, scales: View, out: View, **options: Any) -> None:
+def scaled_outer_product(r: Recorder, V: View, scales: View, out: View, **options: Any) -> None:
     scaled = r.matrices(V.shape, V.dtype)
     r.copy(V, scaled, scales=scales)
     product(r, scaled, V.mH, out, result=Result.HERMITIAN, **options)
@@ -38,37 +37,20 @@ def _congruence(r: Recorder, middle: Middle, V: View, out: View, **given: Any) -
     fields |= {"dtype": V.dtype, "batch": batch, "n": n, "middle": middle, "out": S.address}
     if n <= SMALL:
         return r.launch("congruence_by_vectors", vectors=V, **fields)
-    if not (seed := fields.get("seed")) and middle is Middle.GAPS:
-        return _scaled_outer_product(r, V, fields["value_seeds"], S, witness=V)
     notes = r.temporary(contiguous((batch, n, r.kernels.NOTE_BYTES), torch.uint8))
     factors = r.temporary(contiguous((batch, 1, n), V.dtype.to_real()))
     fields |= {"notes": notes.address, "factors": factors.address}
     r.launch("tabulate", **fields)
-    if not seed:
-        return _scaled_outer_product(r, V, factors, S)
-    half, witness = r.matrices(V.shape, V.dtype), V
-    if middle is Middle.DIFFERENCES:
-        product(r, seed, V, half)
-        # An eigenvalue outside the domain fails the matrix too, and leaves NaN in the factors.
-        seed, witness = half, r.matrices((batch, 1, 1), V.dtype)
-        r.copy(V.entry(0, 0), witness, scales=factors.entry(0, 0))
-    product(r, V.mH, seed, S)
+    if not (seed := fields.get("seed")):
+        return scaled_outer_product(r, V, factors, S)
+    # An eigenvalue outside the domain fails the matrix too, and leaves NaN in the factors.
+    half, witness = r.matrices(V.shape, V.dtype), r.matrices((batch, 1, 1), V.dtype)
+    r.copy(V.entry(0, 0), witness, scales=factors.entry(0, 0))
+    product(r, seed, V, half)
+    product(r, V.mH, half, S)
     r.launch("weigh_pairs", **fields)
     product(r, V, S, half)
     product(r, half, V.mH, S, result=Result.HERMITIAN, witness=witness)
-
-
-def eigh_backward(
-    r: Recorder,
-    results: list[View],
-    w: View,
-    V: View,
-    gw: View | None,
-    gV: View | None,
-    broadening: float,
-) -> None:
-    seeds = {"seed": gV, "value_seeds": gw and gw.as_row(), "broadening": broadening}
-    _congruence(r, Middle.GAPS, V, results[0], eigenvalues=w.as_row(), **seeds)
 
 
 def _named(w: View, f: Function) -> dict[str, Any]:

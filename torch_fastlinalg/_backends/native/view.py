@@ -60,7 +60,10 @@ class View(NamedTuple):
 
     def entry(self, row: int, column: int) -> "View":
         """One entry of each matrix, as a 1×1 matrix. Negative indices count from the end."""
-        return self.narrow(-2, row % self.shape[-2], 1).narrow(-1, column % self.shape[-1], 1)
+        return self.row(row).narrow(-1, column % self.shape[-1], 1)
+
+    def row(self, index: int) -> "View":
+        return self.narrow(-2, index % self.shape[-2], 1)
 
     def as_row(self) -> "View":
         """Makes each vector a matrix of one row, or each number a vector."""
@@ -76,7 +79,7 @@ class View(NamedTuple):
     def diagonal(self) -> "View":
         """As a column."""
         strides = (*self.strides[:-2], sum(self.strides[-2:]), 0)
-        return self._replace(shape=(*self.shape[:-1], 1), strides=strides)
+        return self._replace(shape=(*self.batch, min(self.shape[-2:]), 1), strides=strides)
 
     def merged(self, *groups: Iterable[int]) -> "View | None":
         """Makes one dimension of each group, if the strides allow it."""
