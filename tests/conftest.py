@@ -11,7 +11,9 @@ _cache = tempfile.TemporaryDirectory()
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = _cache.name
 
 import torch  # noqa: E402
-from support import GPUS, emulated, pretending  # noqa: E402
+from support import GPUS, counted_runs, emulated, pretending  # noqa: E402
+
+from torch_fastlinalg import _override  # noqa: E402
 
 torch.set_num_threads(1)
 
@@ -76,6 +78,14 @@ def plain(request):
 @pytest.fixture
 def cuda():
     return "cuda"
+
+
+@pytest.fixture
+def launches(native, monkeypatch):
+    """Has an entry for each run of our kernels. The override goes on their device's key."""
+    monkeypatch.setattr(_override, "_DISPATCH_KEY", native.upper())
+    with counted_runs(native) as runs:
+        yield runs
 
 
 @pytest.fixture

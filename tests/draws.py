@@ -17,7 +17,7 @@ class Draw(random.Random):
         self.device, self.upper, self.dtype = device, self.random() < 0.5, self.choice(DTYPES)
         self.n = int((largest + 1) ** self.random())
         self.rows = self.n
-        self.batch = self.randint(1, max(1, min(512, entries // self.n**2)))
+        self.judged = self.batch = self.randint(1, max(1, min(512, entries // self.n**2)))
 
     def __str__(self):
         return f"{self.family} {self.dtype} {self.batch}×{self.rows}×{self.n}"

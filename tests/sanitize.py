@@ -50,6 +50,10 @@ def gradients(A):
     outputs = [*fl.eigh_ex(A)[:2], fl.spectral.log(A), fl.spectral.apply(A, torch.sin)]
     outputs += [fl.cholesky_inverse(L), fl.cholesky_solve(B, L[0]), fl.matmul(A[0], B)]
     outputs += [*fl.inv_quad_logdet(A, B)[:2], fl.solve_triangular(L, B, upper=False)]
+    outputs += [*fl.svd_ex(A[..., ::2])[:3], *fl.svd_ex(A[:, ::2])[:3], fl.svdvals(A)]
+    outputs += [*fl.eigh_ex(A * 0)[:2], fl.solve_triangular(L, B, upper=True, unitriangular=True)]
+    with fl.override_torch(wait=False):
+        outputs += [torch.linalg.cholesky(A - 1), *torch.linalg.svd(L)]
     torch.autograd.grad(outputs, A, [x.detach() for x in outputs])
 
 

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import draws
+import gradient_draws
 import torch
 
 # The references of eigvalsh and polar are slow, so they get a smaller share.
@@ -18,15 +19,16 @@ ROTATION += [draws.eigh, draws.eigh, draws.cholesky, draws.eigvalsh, draws.polar
 def work(options, worker):
     torch.set_num_threads(1)
     device, entries = ("cpu", 2**15) if options.cpu else ("cuda", 2**22)
+    rotation = gradient_draws.CASES if options.gradients else ROTATION
     counts, worst, deadline = Counter(), Counter(), time.monotonic() + options.seconds
     for seed in itertools.count(options.seed + worker, options.workers):
-        case = ROTATION[seed % len(ROTATION)]
+        case = rotation[(seed // options.workers + worker) % len(rotation)]
         draw = draws.Draw(seed, device, options.largest, entries)
         error, name = case(draw), case.__name__
         if not error <= 1:
             print(f"MISS: seed {seed}, {name} {draw}: {error:.2f} times the gate", flush=True)
-        counts[name, "all"] += draw.batch
-        counts[name, "large"] += draw.batch * (max(draw.rows, draw.n) > 32)
+        counts[name, "all"] += draw.judged
+        counts[name, "large"] += draw.judged * (max(draw.rows, draw.n) > 32)
         counts[name, "missed"] += not error <= 1
         worst[name] = max(worst[name], error)
         if time.monotonic() > deadline:
@@ -40,13 +42,14 @@ def main():
     parser.add_argument("--largest", type=int, default=1200, help="the largest n")
     parser.add_argument("--workers", type=int, default=4, help="processes that share the GPU")
     parser.add_argument("--cpu", action="store_true", help="in place of the GPU")
+    parser.add_argument("--gradients", action="store_true", help="on degenerate input")
     options = parser.parse_args()
     if not (options.cpu or torch.cuda.is_available()):
         parser.error("the soak needs a CUDA GPU, or --cpu")
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         results = pool.starmap(work, [(options, worker) for worker in range(options.workers)])
     counts = sum((counts for counts, _ in results), Counter())
-    for name in (case.__name__ for case in draws.CASES):
+    for name in (case.__name__ for case in (gradient_draws if options.gradients else draws).CASES):
         print(
             f"{name}: {counts[name, 'all']} matrices, {counts[name, 'large']} above n = 32, "
             f"{counts[name, 'missed']} batches missed, "

@@ -44,7 +44,13 @@ def functions(lib, extra):
 
 OURS, THEIRS = functions(fl, fl), functions(torch.linalg, torch)
 ALL = OURS | {
-    "eigh_ex": lambda A, B: phase_free(*fl.eigh_ex(hermitian(A))[:2]),
+    "eigh_ex": lambda A, B: fl.eigh_ex(hermitian(A))[:2],
+    "power": lambda A, B: fl.spectral.power(hermitian(A), -0.5),
+    "qr-complete": lambda A, B: (lambda Q, R: (Q * Q[..., :1, :].conj(), R))(
+        *fl.qr(A[..., :2], "complete")
+    ),
+    "svd-complete": lambda A, B: tuple(fl.svd(A[..., :2, :])),
+    "svd-complete-tall": lambda A, B: phase_free(*fl.svd(A[..., :2])[1::-1]),
     "inv_quad_logdet": lambda A, B: fl.inv_quad_logdet(hermitian(A), B)[:2],
     "inv_quad_logdet-shared": lambda A, B: fl.inv_quad_logdet(hermitian(A[0]), B)[:2],
     "inv_quad_logdet-swapped": lambda A, B: fl.inv_quad_logdet(B[0] @ B[0].mH + 1, A)[:2],
@@ -52,7 +58,7 @@ ALL = OURS | {
     "cholesky_inverse": lambda A, B: fl.cholesky_inverse(A),
     "cholesky_inverse-upper": lambda A, B: fl.cholesky_inverse(A, True),
     "qr-r": lambda A, B: fl.qr(A, "r").R,
-    "svd_ex": lambda A, B: singular_parts(*fl.svd_ex(A)[:3]),
+    "svd_ex": lambda A, B: fl.svd_ex(A)[:3],
     "polar": lambda A, B: fl.polar(A)[:2],
     "polar-tall": lambda A, B: fl.polar(A[..., :2])[:2],
     "polar-wide": lambda A, B: fl.polar(A[..., :2, :])[:2],
@@ -83,10 +89,11 @@ def inputs(dtype, device, *batch):
 @pytest.mark.parametrize("case", ALL)
 def test_against_finite_differences(plain, case, dtype):
     arguments = [x.requires_grad_() for x in inputs(dtype, plain)]
-    assert torch.autograd.gradcheck(ALL[case], arguments, check_forward_ad=True, fast_mode=True)
-    assert torch.autograd.gradgradcheck(
-        ALL[case], arguments, check_fwd_over_rev=True, fast_mode=True
-    )
+    options = {"fast_mode": True, "check_batched_grad": True}
+    # torch cannot batch the tangent of a conjugate view.
+    forward = {"check_forward_ad": True, "check_batched_forward_grad": not dtype.is_complex}
+    assert torch.autograd.gradcheck(ALL[case], arguments, **forward, **options)
+    assert torch.autograd.gradgradcheck(ALL[case], arguments, check_fwd_over_rev=True, **options)
 
 
 TRANSFORMS = {

@@ -6,6 +6,7 @@ import pytest
 import torch
 from support import DTYPES, assert_same, name
 from torch import func
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, gates
@@ -296,3 +297,44 @@ def test_many_equal_entries_in_cholesky(cuda, dtype):
     index = torch.arange(1, 4001, device=cuda)
     A = 1.7 * index.minimum(index[:, None]).to(dtype)
     assert gates.cholesky(A, fl.cholesky(A)) <= 1
+
+
+@pytest.mark.parametrize("offset", [0, 9])
+@pytest.mark.parametrize("function", [fl.cholesky, fl.eigh, fl.qr, lambda A: fl.matmul(A, A)])
+def test_freed_storage(device, function, offset):
+    A = torch.tensor([B, B], device=device).view(-1)[offset : offset + 9].view(3, 3)
+    function(A)
+    A.untyped_storage().resize_(0)
+    with pytest.raises(RuntimeError, match="fastlinalg.*its data is not allocated"):
+        function(A)
+
+
+def test_jitter_does_not_hide_a_wrong_model(device):
+    A = 1.54 * torch.eye(3, device=device) - 0.54  # Its least eigenvalue is -0.08.
+    _, jitter, info = fl.cholesky_jittered(A)
+    assert info > 0 and jitter.item() == pytest.approx(1e-3)
+
+
+def test_errors_within_tol_are_no_failure(device):
+    x = torch.linspace(0, 2, 12, device=device)
+    K = (-((x[:, None] - x) ** 2) / 2).exp().round(decimals=3)
+    L, _, _, info = fl.cholesky_pivoted(K, tol=1e-2)
+    assert info == 0 and (L @ L.T - K).abs().max() <= 1e-2
+    assert fl.cholesky_pivoted(K - 0.1 * torch.eye(12, device=device), tol=1e-2).info > 0
+
+
+def test_a_warm_cache_still_checks_types(device):
+    A = torch.tensor(B, device=device)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="max_rank"):
+            fl.cholesky_pivoted(A, 2.0)
+        fl.cholesky_pivoted(A, 2)
+
+
+@pytest.mark.parametrize("n", [3, 40])
+def test_lazy_views_under_a_mode(device, n):
+    L = fl.cholesky(families.make("wishart", 1, n, torch.complex64, device))
+    views = L.mH, torch._neg_view(L)
+    with FlopCounterMode(display=False):
+        found = fl.solve_triangular(*views, upper=True)
+    assert_same(found, fl.solve_triangular(*views, upper=True))

@@ -21,24 +21,26 @@ def test_schemas():
             sorted(str(getattr(torch.ops.fastlinalg, name).default._schema) for name in runners)
         ),
         """\
-fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper) -> Tensor
+fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper, bool as_torch) -> Tensor
 fastlinalg::_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor
 fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L) -> (Tensor, Tensor?)
-fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening) -> Tensor
+fastlinalg::_constant(Tensor x) -> Tensor
+fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening, bool as_torch) -> Tensor
 fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
 fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? inv_quad, Tensor? logdet, bool for_A) -> (Tensor?, Tensor?)
-fastlinalg::_lyapunov(Tensor H, Tensor X) -> Tensor
+fastlinalg::_lyapunov(Tensor H, Tensor X, Tensor? w=None, Tensor? V=None, Tensor? size=None, str equation="skew") -> Tensor
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
 fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B) -> (Tensor?, Tensor?)
 fastlinalg::_matrix_function(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
 fastlinalg::_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
 fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> (Tensor, Tensor w, Tensor V)
 fastlinalg::_refuse(Tensor x) -> Tensor
-fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left, bool unitriangular, bool for_A) -> (Tensor?, Tensor)
+fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left, bool unitriangular, bool for_A, bool as_torch) -> (Tensor?, Tensor)
 fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
 fastlinalg::_spectral_slope(Tensor E, Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
+fastlinalg::_svd_backward(Tensor U, Tensor S, Tensor Vh, Tensor? gU, Tensor? gS, Tensor? gVh, bool as_torch) -> Tensor
 fastlinalg::_svdvals_ex(Tensor A) -> Tensor
 fastlinalg::cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor
 fastlinalg::cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto") -> (Tensor L, Tensor info)

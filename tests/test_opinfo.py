@@ -1,8 +1,33 @@
 from pathlib import Path
 
+import pytest
 from support import run_python
+
+HERE = Path(__file__).parent
 
 
 def test_torchs_own_samples(device, request):
-    script = Path(__file__).with_name("opinfo_samples.py")
+    script = HERE / "opinfo_samples.py"
     assert int(run_python(script, request.node.callspec.params["device"])) > 200
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128", "float32", "complex64"])
+def test_the_override_differs_in_nothing(native, dtype):
+    """The emulator takes fewer samples, and those in single precision in the plain way alone."""
+    place, each = ("cuda", "4") if native == "cuda" else ("emulator", "2")
+    if place == "emulator" and dtype in ("float32", "complex64"):
+        each = "0"
+    *differences, count = run_python(HERE / "differential.py", place, dtype, each).splitlines()
+    assert not differences and int(count) > 1000
+
+
+def test_a_difference_is_noticed():
+    program = """
+import differential, support, torch
+from torch_fastlinalg._ops import registry
+registry.resolved = lambda x: x
+differential.REPLACED, differential.BUILT_ON_THEM = ["linalg.solve_triangular"], []
+with support.emulated(support.GPUS["h100"]):
+    differential.main("cpu", torch.complex64, 4)
+"""
+    assert "in_a_mode: values off" in run_python("-c", program)

@@ -8,16 +8,7 @@ import torch
 from support import assert_same, counted_runs, retargeted
 
 import torch_fastlinalg as fl
-from torch_fastlinalg import _override
 from torch_fastlinalg.bench import families
-
-
-@pytest.fixture
-def launches(native, monkeypatch):
-    """Has an entry for each run of our kernels."""
-    monkeypatch.setattr(_override, "_DISPATCH_KEY", native.upper())
-    with counted_runs(native) as runs:
-        yield runs
 
 
 @pytest.fixture

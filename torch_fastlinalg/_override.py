@@ -86,7 +86,8 @@ def _out_kernel(ours: Replacement, stock: Any, names: list[str]) -> Callable[...
             return stock.call_boxed(keys, *arguments, **options)
         for out, x in zip(outs, values, strict=True):
             if out.shape != x.shape:
-                out.resize_(x.shape).as_strided_(x.shape, x.stride())
+                out.resize_(x.shape)
+                out.as_strided_(x.shape, (x if ours.strides_out else out).stride())
             out.copy_(x)
             out.__dict__.update(x.__dict__)
         return tuple(outs) if names[1:] else outs[0]

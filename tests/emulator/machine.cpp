@@ -7,6 +7,7 @@
 #include <cstring>
 #include <deque>
 #include <memory>
+#include <mutex>
 #include <numeric>
 #include <random>
 
@@ -179,6 +180,8 @@ void run_together(const fl::Launch& shape, const unsigned* indices, size_t count
 }  // namespace
 
 void run(const fl::Launch& shape, const std::function<void()>& kernel) {
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
   const auto& device = settings.device;
   fl::require(shape.threads % kWarp == 0 && shape.threads <= 1024, "invalid block size");
   fl::require(shape.shared_bytes <= size_t(device.shared_bytes), "too much shared memory");

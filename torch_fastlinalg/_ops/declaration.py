@@ -16,6 +16,7 @@ class Replacement(NamedTuple):
     tensors: int = 1
     with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
     picks_signs: bool = False  # Its results differ from torch's by more than rounding.
+    strides_out: bool = True  # An empty `out` gets the result's strides. Else it is contiguous.
 
 
 @dataclass(frozen=True)

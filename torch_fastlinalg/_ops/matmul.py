@@ -1,5 +1,6 @@
 """matmul, which TF32 flags and autocast cannot touch. The derivatives of all ops are made of it."""
 
+import math
 from typing import Any
 
 from torch import Tensor
@@ -31,14 +32,16 @@ def product_unless_failed(a: Tensor, b: Tensor, ok: Tensor, shape: tuple[int, ..
     """a b where `ok`, summed to a shape. The summed dimensions become part of one long product."""
     a, b = a.where(ok, 0), b.where(ok, 0)
     rank = max(a.dim(), b.dim())
-    a, b = (x[(None,) * (rank - x.dim())] for x in (a, b))
+    a, b = (x.expand(*[1] * (rank - x.dim()), *x.shape) for x in (a, b))
     padded = (*[1] * (rank - len(shape)), *shape)
     summed = [d for d in range(rank - 2) if padded[d] == 1 and a.shape[d] == b.shape[d] != 1]
     # A tensor subclass may be sharded along those dimensions, and then cannot merge them.
     if not summed or is_traceable_wrapper_subclass(a):
         return matmul(a, b).sum_to_size(shape)
     a, b = (x.movedim(summed, [*range(-len(summed) - 1, -1)]) for x in (a, b.mT))
-    whole = matmul(a.flatten(-len(summed) - 1), b.flatten(-len(summed) - 1).mT)
+    kept = rank - len(summed) - 1
+    a, b = (x.reshape(*x.shape[:kept], math.prod(x.shape[kept:])) for x in (a, b))
+    whole = matmul(a, b.mT)
     for d in summed:
         whole = whole.unsqueeze(d)
     return whole.sum_to_size(shape)

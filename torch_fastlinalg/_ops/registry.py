@@ -36,9 +36,14 @@ def forget_plans() -> None:
         runner.runs.clear()
 
 
+def _is_wrapped(x: Any) -> bool:
+    batched = isinstance(x, torch.Tensor) and torch._C._functorch.is_legacy_batchedtensor(x)
+    return batched or is_traceable_wrapper_subclass(x)
+
+
 def _fused_or_formula(op: Any, formula: Callable[..., Any], *arguments: Any) -> Any:
     transformed = torch._C._are_functorch_transforms_active()
-    if transformed or any(map(is_traceable_wrapper_subclass, arguments)):
+    if transformed or any(map(_is_wrapped, arguments)):
         return formula(*arguments)
     return op(*arguments)
 

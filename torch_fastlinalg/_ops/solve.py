@@ -189,7 +189,9 @@ cholesky_solve = define(
     aten.cholesky_solve,
     CholeskySolve,
     cpu_limit=SMALL,
-    replaces=Replacement("cholesky_solve", _solve_for_torch, 2, with_derivative=False),
+    replaces=Replacement(
+        "cholesky_solve", _solve_for_torch, 2, with_derivative=False, strides_out=False
+    ),
 )
 cholesky_inverse = define(
     "cholesky_inverse(Tensor L, bool upper=False) -> Tensor",

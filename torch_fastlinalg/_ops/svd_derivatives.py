@@ -15,6 +15,7 @@ from .._backends.native import gaps as native
 from .._tensors import column_major, diagonal, identity_like, split_columns, value_rounding
 from . import ties
 from .autograd import Derivative, save
+from .constant import constant
 from .failures import exposed, succeeded
 from .matmul import matmul
 from .registry import define
@@ -141,7 +142,7 @@ class Svd(Derivative):
         dA, n, spectrum = dA.to(U.dtype).where(ok, 0), s.shape[-1], _spectrum(U, s, V)
         U1, V1 = U.narrow(-1, 0, n), V.narrow(-1, 0, n)
         image = matmul(dA, V1)
-        P, size = matmul(U1.mH, image), dA.detach().abs().amax((-2, -1), keepdim=True)
+        P, size = matmul(U1.mH, image), constant(dA).abs().amax((-2, -1), keepdim=True)
 
         def over(X: Tensor, by: Tensor) -> Tensor:
             """NaN over a divisor that is noise, unless X is too."""

@@ -19,6 +19,7 @@ from torch import Tensor
 from .._tensors import contiguous, hermitian_part, value_rounding
 from . import eigh
 from .autograd import Derivative, save
+from .constant import constant
 from .matmul import matmul
 from .registry import define
 from .ties import QUIET, Spectrum
@@ -40,7 +41,7 @@ class Equations(NamedTuple):
 
     def solve(self, equation: str, X: Tensor, source: Tensor | None = None) -> Tensor:
         """Zero over zero is zero, where X is within the rounding of the `source` it came from."""
-        size = None if source is None else source.detach().abs().amax((-2, -1), keepdim=True)
+        size = None if source is None else constant(source).abs().amax((-2, -1), keepdim=True)
         return _lyapunov(self.H, X, self.w, self.V, size, equation)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._target import is_capturing
 from .._tensors import diagonal, identity_like, widened
+from .constant import constant
 from .eager import is_plain
 
 # A numerator is noise up to this many times the rounding of the values.
@@ -23,12 +24,12 @@ def kink(x: Tensor, where: Tensor) -> Tensor:
     A formula that drops a term at a tie would have a second derivative that is finite but wrong,
     so it passes what it depends on through this.
     """
-    size = (x - x.detach()).abs().nan_to_num(0)
+    size = (x - constant(x)).abs().nan_to_num(0)
     return (size + ~where).sqrt() - (~where).to(size.dtype)
 
 
 def column_sizes(X: Tensor) -> Tensor:
-    return X.detach().abs().amax(-2, keepdim=True)
+    return constant(X).abs().amax(-2, keepdim=True)
 
 
 def exact_ties(w: Tensor) -> Tensor:
@@ -42,7 +43,7 @@ def _largest(x: Tensor, among: Tensor) -> Tensor:
 class Spectrum:
     def __init__(self, w: Tensor, rounding: float, gw: Tensor | None = None) -> None:
         self.w, self.gaps, self.rounding = w, w - w.mT, rounding
-        self._gw = None if gw is None else gw.detach()
+        self._gw = None if gw is None else constant(gw)
         self._norm = w.detach().abs().amax(-1, keepdim=True)
         self._apart = identity_like(self.gaps) == 0
         self._near = self.is_near(self.gaps)
@@ -90,7 +91,7 @@ class Spectrum:
 
     def forward_turns(self, P: Tensor) -> Tensor:
         """P over the gaps. Nothing tells what the loss will read of a tie, so that gives NaN."""
-        still = self._near & self.is_quiet(P, P.detach().abs().amax((-2, -1), keepdim=True))
+        still = self._near & self.is_quiet(P, constant(P).abs().amax((-2, -1), keepdim=True))
         unknown = torch.where(self._apart & self._near & ~still, math.nan, 0).to(self.w.dtype)
         return self._quotients(P, ~self._near) + unknown
 
@@ -101,7 +102,7 @@ class Spectrum:
             return self._quotients(skew, self._apart)
         hermitian, gaps, eps = X - skew, self.gaps.abs(), torch.finfo(X.dtype).eps
         size = torch.stack(list(map(column_sizes, seeds))).sum(0)
-        rate, reach = self._rates(diagonal(X.detach()).real.unsqueeze(-2), size)
+        rate, reach = self._rates(diagonal(constant(X)).real.unsqueeze(-2), size)
         rate, reach, size = rate / 2 + rate.mT / 2, reach.minimum(reach.mT), size + size.mT
         quiet = ties & self.is_quiet(skew, size)
         within = quiet & ~(gaps > reach)
@@ -145,9 +146,10 @@ def phase_tangent(V: Tensor, dV: Tensor) -> Tensor:
 def refuse_phases(ctx: Any, op: str, *pairs: tuple[Tensor, Tensor | None]) -> None:
     """torch has no convention, and raises if a loss reads a phase. So must its stand-in."""
     read = [(V, gV) for V, gV in pairs if gV is not None and gV.is_complex()]
-    if not (ctx.waits and read) or is_capturing(read[0][0]) or not is_plain(sum(read, ())):
+    if not (ctx.waits and read) or is_capturing(read[0][0]):
         return
-    if (torch.stack([phase_turn(*pair) for pair in read]).sum(0).abs() > 1e-2).any():
+    turn = torch.stack([phase_turn(*pair) for pair in read]).sum(0)
+    if is_plain((turn,)) and (turn.abs() > 1e-2).any():
         raise RuntimeError(
             f"{op} in the complex case are specified up to multiplication by e^{{i phi}}. The "
             "specified loss function depends on this quantity, so it is ill-defined."
