@@ -27,8 +27,9 @@ def options(description: str | None, size: int, meaning: str) -> argparse.Namesp
     parser.add_argument("--eager", action="store_true", help="no CUDA graph and no torch.compile")
     parser.add_argument("--steps", type=int, default=60)
     parser.add_argument("--size", type=int, default=size, help=meaning)
-    torch.manual_seed(0)
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    torch.manual_seed(args.seed)
     args.stock = args.linalg.endswith("torch")
     args.eigh = batched_eigh if args.linalg == "batched-torch" else torch.linalg.eigh
     return args
@@ -59,10 +60,10 @@ def train(step: Callable[[], Tensor], steps: int) -> None:
     print(f"loss {losses[0]:.5f} -> {losses[-1]:.5f}, {milliseconds:.2f} ms a step on {DEVICE}")
 
 
-def train_in_a_graph(step: Callable[[], Tensor], args: argparse.Namespace) -> None:
+def graphed(step: Callable[[], Tensor], args: argparse.Namespace) -> Callable[[], Tensor]:
     step()  # Libraries set themselves up on their first call, which a graph cannot record.
     if DEVICE != "cuda" or args.stock or args.eager:  # torch.linalg.eigh waits for the host.
-        return train(step, args.steps)
+        return step
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         loss = step()
@@ -71,4 +72,4 @@ def train_in_a_graph(step: Callable[[], Tensor], args: argparse.Namespace) -> No
         graph.replay()
         return loss
 
-    train(replay, args.steps)
+    return replay

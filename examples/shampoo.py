@@ -1,7 +1,7 @@
 """A Shampoo-style optimizer on a deep network. On a GPU the whole step is one CUDA graph."""
 
 import torch
-from common import DEVICE, digits, options, train_in_a_graph
+from common import DEVICE, digits, graphed, options, train
 from torch import Tensor, nn
 
 import torch_fastlinalg as fl
@@ -44,4 +44,4 @@ def step() -> Tensor:
     return loss.detach()
 
 
-train_in_a_graph(step, args)
+train(graphed(step, args), args.steps)

@@ -323,9 +323,9 @@ def main(device, dtype, each):
             if found := difference(name, stock, ours, tolerance):
                 shapes = [tuple(x.shape) for x in case.given]
                 options = {k: v for k, v in case.sample.kwargs.items() if not torch.is_tensor(v)}
-                print(f"{case.info.full_name} {shapes} {options}, {name}: {found}")
+                print(f"DIFFERS: {case.info.full_name} {shapes} {options}, {name}: {found}")
             count += 1
-    print(count)
+    print(f"Compared {count}")
 
 
 if __name__ == "__main__":

@@ -73,6 +73,14 @@ def rectangles(A):
     assert not fl.polar(A, special=not A.is_complex()).info.cpu().any()
 
 
+def graded(A):
+    scales = torch.logspace(-9, 0, A.shape[-1], device=A.device)
+    with pretending(GPUS["h100"]._replace(multiprocessors=1 + (A.shape[-1] > 32))):
+        eigh(A * scales.sqrt() * scales.sqrt()[:, None])
+    rectangles(A * scales), rectangles(A * scales[:, None])
+    fl.matmul(A.real.abs(), A.real.abs() / 0), fl.solve_triangular(A * 1e-40, A, upper=False)
+
+
 def partial(A):
     fl.eigh_ex(A, subset_by_index=(-1, None))
     for down in (False, True):
@@ -84,6 +92,9 @@ def partial(A):
 
 def qr_panels(dtype):
     A = matrices(90, dtype)[:2]
+    fl.svd_ex(
+        families.rectangular("mixed-rows", (1, 1100, 20), dtype).cuda() * A[0, 0, :20] ** 9, False
+    )
     fl.qr(matrices(131, dtype)[:2, :, :50]), fl.geqrf(A)
     for width, team in ((8, 1), (16, 3)):
         with forced_plans.qr_panels(width, team, 30), forced_plans.reflector_panels(32):
@@ -108,6 +119,7 @@ def every_op(n, dtype):
     products(A)
     gradients(A)
     rectangles(A)
+    graded(A)
     partial(A)
     if n > 4:
         # On a GPU this small, three matrices are a full batch.

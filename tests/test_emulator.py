@@ -22,6 +22,8 @@ def controls():
 def test_removing_any_barrier_breaks_the_result(controls, function, n):
     A = families.make("wishart", 4, n, torch.float32)
     A[3, -1, -1] = -1  # A failure passes barriers of its own.
+    A[2, :, 0] = A[2, 0] = A[2, 0] / 1000  # So does a graded matrix.
+    A[2, 0, 0] /= 1000
     expected = function(A)
     barriers = controls.take_barriers()
     assert barriers

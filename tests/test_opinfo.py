@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,11 @@ def test_the_override_differs_in_nothing(native, dtype):
     place, each = ("cuda", "4") if native == "cuda" else ("emulator", "2")
     if place == "emulator" and dtype in ("float32", "complex64"):
         each = "0"
-    *differences, count = run_python(HERE / "differential.py", place, dtype, each).splitlines()
-    assert not differences and int(count) > 1000
+    printed = run_python(HERE / "differential.py", place, dtype, each)
+    assert (
+        not re.findall("DIFFERS.*", printed)
+        and int(re.search(r"Compared (\d+)", printed)[1]) > 1000
+    )
 
 
 def test_a_difference_is_noticed():

@@ -1,5 +1,6 @@
 """A short soak. No case may miss a gate."""
 
+import graded_draws
 import gradient_draws
 import pytest
 import torch
@@ -14,6 +15,14 @@ def test_random_cases(native, case, part):
     draws = {seed: Draw(seed, native, *limits) for seed in range(part * count, (part + 1) * count)}
     errors = {seed: case(draw) for seed, draw in draws.items()}
     assert not {str(draws[seed]): error for seed, error in errors.items() if not error <= 1}
+
+
+@pytest.mark.parametrize("case", graded_draws.CASES)
+def test_random_graded_matrices(device, request, case):
+    place = request.node.callspec.params["device"]
+    count, *limits = {"cuda": (80, 300, 2**17), "cpu": (100, 32, 2**11)}.get(place, (40, 90, 2**8))
+    draws = [Draw(seed, device, *limits) for seed in range(count)]
+    assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
 
 
 @pytest.mark.parametrize("case", gradient_draws.CASES)

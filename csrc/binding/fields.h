@@ -41,10 +41,12 @@ FL_FIELDS(QrProblem, dtype, batch, rows, columns, a, r, r_rows, q, q_columns, ta
 FL_FIELDS(QrPlan, panel_columns, panels, team, teams, shared_bytes, strips, back)
 FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info)
 FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
+FL_FIELDS(GradedProblem, dtype, batch, rows, columns, b, x, v, blocks)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
 FL_FIELDS(SolveProblem, dtype, batch, n, systems, triangle, b, x, upper, unit, twice)
 FL_FIELDS(ProductProblem, dtype, batch, rows, columns, depth, a, b, out, factor, addend, skip,
           a_part, b_part, result, scale, witness, diagonal, splits, blocks, long_runs)
+FL_FIELDS(Signs, mixed, alike)
 FL_FIELDS(Squares, side)
 FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, seed, columns, scale, weights,
           solved)

@@ -28,11 +28,14 @@ void define(py::module_& module) {
   FL_LAUNCHER(qr_block);
   FL_LAUNCHER(qr_large);
   FL_LAUNCHER(svd_thread);
+  FL_LAUNCHER(svd_graded);
   FL_LAUNCHER(svd_finish);
   FL_LAUNCHER(orient);
   FL_LAUNCHER(product_small);
   FL_LAUNCHER(product_tiles);
   FL_LAUNCHER(product_wide);
+  FL_LAUNCHER(product_of_like_signs);
+  FL_LAUNCHER(mend_extremes);
   FL_LAUNCHER(congruence_by_factor);
   FL_LAUNCHER(congruence_by_vectors);
   FL_LAUNCHER(tabulate);

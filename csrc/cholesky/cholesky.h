@@ -44,12 +44,11 @@ void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, 
 // For huge real matrices, on Hopper.
 void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
 
-// The steps of cholesky_tiles. The first factors columns from which all earlier ones have been
-// subtracted; the second retries the matrices that failed, and fills those that still do with NaN.
+// Factors columns from which all earlier ones have been subtracted. The last ones are given the
+// `original` matrices, to retry those that failed, and fill those that still do with NaN.
 struct Halves;
 void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
-                      Arena arena, Tiling tiling, Stream stream);
-void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
+                      Arena arena, Tiling tiling, Stream stream, const Matrices* original);
 
 // Fills the dense matrices with NaN whose `info` is not 0.
 void fill_failed(Dtype dtype, int64_t batch, int64_t entries, void* matrices, const int* info,

@@ -57,7 +57,8 @@ void factor(const CholeskyProblem& problem, const Halves& halves, Columns column
   }
   CholeskyProblem updated = problem;
   if (columns.first > 0) updated.a = problem.factor;
-  cholesky_columns(updated, halves, columns, arena, tiling, stream);
+  const bool last = columns.first + columns.width == problem.n;
+  cholesky_columns(updated, halves, columns, arena, tiling, stream, last ? &problem.a : nullptr);
 }
 
 }  // namespace
@@ -72,7 +73,6 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
   launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
          {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
   factor(problem, halves, {0, problem.n}, arena, tiling, stream);
-  cholesky_conclude(problem, arena, tiling, stream);
 }
 
 }  // namespace fl

@@ -12,6 +12,10 @@
 // after each part of a tile.
 //
 // In float32 a task may also leave its tile as float16 halves, which the products then read.
+//
+// A second launch retries the matrices that failed, and fills those that still do with NaN. Tensor
+// cores truncate, which can cost a nearly singular matrix its definiteness. So retries multiply
+// plainly, and in single precision the first of them has no jitter.
 #include "cholesky/diagonal.cuh"
 #include "cholesky/handover.cuh"
 #include "core/dataflow.cuh"
@@ -33,7 +37,7 @@ struct Schedule {
   Parcel* slots;
   Halves halves;
 
-  FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 2; }
+  FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 3; }
   FL_HOST_DEVICE int handovers() const { return lesser(across, down - 1); }
   template <class T>
   FL_DEVICE Handover<T> handover(int64_t index, int i, int j) const {
@@ -45,14 +49,16 @@ struct Schedule {
 };
 
 // What the products read.
-enum class Operands { kColumnMajor, kRowMajor, kHalves };
+enum class Operands { kColumnMajor, kRowMajor, kHalves, kRetried };
 
 template <class T, Operands kOperands, bool kOverlap>
 struct Task {
   static constexpr bool kOverlaps = kOverlap, kHalves = kOperands == Operands::kHalves,
-                        kRowMajor = kOperands == Operands::kRowMajor;
-  using Product = std::conditional_t<kHalves, HalvesTile<kOverlap ? 5 : 3>,
-                                     TileProduct<T, kRowMajor, kRowMajor>>;
+                        kRowMajor = kOperands == Operands::kRowMajor,
+                        kRetries = kOperands == Operands::kRetried;
+  using Product = std::conditional_t<
+      kHalves, HalvesTile<kOverlap ? 5 : 3>,
+      TileProduct<T, kRowMajor, kRowMajor, 1024, kRetries ? Sums::kPlain : Sums::kTruncated>>;
   // The columns that one signal stands for.
   static constexpr int kPart = !kOverlap ? kTile : sizeof(T) == 4 ? 32 : 16;
   int index, i, j;
@@ -60,7 +66,7 @@ struct Task {
 
   // Column by column: every matrix's diagonal tile, and then each matrix's tiles below.
   FL_DEVICE Task(const Schedule& schedule, int batch, int ticket)
-      : round(kOverlap ? 0 : ticket / schedule.tasks) {
+      : round(kRetries ? ticket / schedule.tasks : 0) {
     ticket -= round * schedule.tasks;
     const int tiles = ticket / batch;
     j = 0;
@@ -88,8 +94,9 @@ struct MatrixCounters {
 
   FL_DEVICE int* rounds() const { return first; }
   FL_DEVICE int& bad_pivot() const { return first[1]; }
+  FL_DEVICE int* failed_rounds() const { return first + 2; }
   // Row i finishes the parts of i tiles in each round, from left to right, and then tile (i, i).
-  FL_DEVICE int* row(int i) const { return first + 2 + 2 * i; }
+  FL_DEVICE int* row(int i) const { return first + 3 + 2 * i; }
   FL_DEVICE int* diagonal(int i) const { return row(i) + 1; }
 };
 
@@ -162,14 +169,18 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
   sum.subtract(a, rows, columns, task.i == task.j);
   sum.skip_upper_quarter(task.i == task.j);
   if (task.i > task.j && task.i < schedule.across) {
-    const bool row_major = Task::kHalves ? l.row_major() : Task::kRowMajor;
+    const bool row_major = Task::kHalves || Task::kRetries ? l.row_major() : Task::kRowMajor;
     const Matrix<T> mirror = row_major ? l.transposed().from(row, column) : l.from(column, row);
     clear_tile(mirror, row_major ? rows : kTile, row_major ? kTile : rows);
   }
   if constexpr (Task::kHalves) sum.scale();
   // A product fetches ahead, so a wait would hold up columns that have come. Hence with overlap
   // each part of the last tile gets a product of its own.
-  const int depth = task.depth();
+  int depth = task.depth();
+  if (Task::kRetries && sync_block_any(load_relaxed(place.counters.failed_rounds()) > task.round)) {
+    if (depth) await_rows(schedule, task, depth - 1);
+    depth = 0;  // Nothing after a bad pivot matters.
+  }
   int ready = 0;  // The columns that both rows are known to have finished.
 #pragma unroll 1
   for (int begin = 0, end; begin < depth || !Task::kOverlaps; begin = end) {
@@ -241,7 +252,7 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
   auto& solver = *shared_memory<TileSolver<T>>();
   Progress(counters.diagonal(task.j)).await(task.round + 1, task.is_urgent());
   solver.load_triangle(l.from(column, column).adjoint().transposed(), kTile);
-  solver.template solve<true>(
+  solver.template solve<!Task::kRetries>(
       kTile, [](int) {},
       [&](int system, int first, const auto& entries) {
         keep_halves(schedule, task, system, first, entries);
@@ -274,6 +285,7 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
     if (info) info += schedule.columns.first + place.row;
     if (task.i > 0 && place.counters.bad_pivot()) info = place.counters.bad_pivot();
     place.counters.bad_pivot() = info;
+    if (Task::kRetries && info) atomicMax(place.counters.failed_rounds(), task.round + 1);
     if (task.i == schedule.across - 1 &&
         (schedule.columns.first == 0 || problem.info[task.index] == 0)) {
       report(problem, task.index, info, jitter);
@@ -282,20 +294,37 @@ FL_DEVICE void factor_diagonal(const CholeskyProblem& problem, const Schedule& s
   signal(place.counters.diagonal(task.i));
 }
 
+template <class T, class Task>
+FL_DEVICE void fill_tiles(const CholeskyProblem& problem, const Schedule& schedule,
+                          const Task& task) {
+  const Place<T> place(problem, schedule, task);
+  const Matrix<T> l = place.l.row_major() ? place.l.transposed() : place.l;
+  for (int e = thread_index(); e < kTile * kTile; e += kTileThreads) {
+    const int fast = e % kTile, slow = e / kTile, columns = problem.n - place.column;
+    l.store(place.row + fast, place.column + slow, not_a_number<T>(),
+            fast < place.rows && slow < columns);
+    l.store(place.column + fast, place.row + slow, not_a_number<T>(),
+            slow < place.rows && fast < columns);
+  }
+}
+
 template <class T, Operands kOperands, bool kOverlap>
 FL_KERNEL(kTileThreads, kOverlap ? 2 : kTileBlocks<T>)
 cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
-  const bool retrying = !kOverlap && schedule.first_attempt > 0;
+  constexpr bool retrying = kOperands == Operands::kRetried;
   if (retrying) {
     bool failed = false;
     for (int i = thread_index(); i < problem.batch; i += kTileThreads) failed |= problem.info[i];
     if (!sync_block_any(failed)) return;
   }
-  for (int ticket;
-       (ticket = draw_ticket(schedule.counters)) < schedule.attempts * schedule.tasks;) {
+  for (int ticket; (ticket = draw_ticket(schedule.counters)) <
+                   (schedule.attempts + retrying) * schedule.tasks;) {
     const Task<T, kOperands, kOverlap> task(schedule, problem.batch, ticket);
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
-    if (!retrying || sync_block_any(problem.info[task.index])) {
+    const bool needed = !retrying || sync_block_any(problem.info[task.index]);
+    if (needed && retrying && task.round == schedule.attempts) {
+      fill_tiles<T>(problem, schedule, task);
+    } else if (needed) {
       update_tile<T>(problem, schedule, task);
       if (task.i == task.j) {
         factor_diagonal<T>(problem, schedule, task);
@@ -320,30 +349,40 @@ void launch_tasks(const CholeskyProblem& problem, const Schedule& schedule, Tili
          {lesser(schedule.tasks, tiling.blocks), kTileThreads, shared}, stream, problem, schedule);
 }
 
-void launch_attempts(const CholeskyProblem& problem, const Halves& halves, Columns columns,
-                     int first_attempt, int attempts, Arena arena, Tiling tiling, Stream stream) {
-  Schedule schedule{columns,
-                    ceil_div(problem.n - columns.first, kTile),
-                    ceil_div(columns.width, kTile),
-                    0,
-                    first_attempt,
-                    attempts,
-                    nullptr,
-                    nullptr,
-                    halves};
-  const int64_t tasks = problem.batch * schedule.tiles_before(schedule.across);
-  require(tasks * attempts < INT32_MAX - tiling.blocks, "too many tiles for one launch");
+Schedule schedule_of(const CholeskyProblem& problem, Columns columns, int first_attempt,
+                     int attempts, Tiling tiling) {
+  const int down = ceil_div(problem.n - columns.first, kTile),
+            across = ceil_div(columns.width, kTile);
+  Schedule schedule{columns, down, across, 0, first_attempt, attempts, nullptr, nullptr, {}};
+  const int64_t tasks = problem.batch * schedule.tiles_before(across);
+  require(tasks * (attempts + 1) < INT32_MAX - tiling.blocks, "too many tiles for one launch");
   schedule.tasks = tasks;
-  // Slots serve one attempt only. Products from a row-major factor are too rare to overlap.
+  return schedule;
+}
+
+int64_t counters_of(const CholeskyProblem& problem, const Schedule& schedule) {
+  return round_up<int64_t>(problem.batch * schedule.counters_per_matrix(), kTicketCounters);
+}
+
+}  // namespace
+
+void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
+                      Arena arena, Tiling tiling, Stream stream, const Matrices* original) {
+  Schedule schedule = schedule_of(problem, columns, 0, 1, tiling);
+  schedule.halves = halves;
+  // Products from a row-major factor are too rare to overlap.
   const bool row_major = problem.factor.column_stride == 1 && !halves.is_taken();
-  const bool overlap = tiling.overlap && first_attempt == 0 && !row_major;
+  const bool overlap = tiling.overlap && !row_major;
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
+    Schedule retries = schedule_of(problem, {0, problem.n}, !kIsSingle<T>,
+                                   problem.jitter.retries + kIsSingle<T>, tiling);
     constexpr int kWords = sizeof(Parcel) / sizeof(int);
-    const int64_t counters =
-        round_up<int64_t>(problem.batch * schedule.counters_per_matrix(), kTicketCounters);
+    const int64_t counters = counters_of(problem, schedule);
     const int64_t slots = overlap * problem.batch * 2 * schedule.handovers() * Handover<T>::kSlots;
-    schedule.counters = take_counters(true, counters + slots * kWords, arena, stream);
+    const int64_t own = round_up<int64_t>(counters + slots * kWords, kTicketCounters);
+    const int64_t later = original ? kTicketCounters + counters_of(problem, retries) : 0;
+    schedule.counters = take_counters(true, own + later, arena, stream);
     schedule.slots = reinterpret_cast<Parcel*>(schedule.counters + kTicketCounters + counters);
     auto run = row_major ? launch_tasks<T, Operands::kRowMajor, false>
                : overlap ? launch_tasks<T, Operands::kColumnMajor, true>
@@ -354,23 +393,12 @@ void launch_attempts(const CholeskyProblem& problem, const Halves& halves, Colum
                       : launch_tasks<T, Operands::kHalves, false>;
     }
     run(problem, schedule, tiling, stream);
+    if (!original) return;
+    CholeskyProblem whole = problem;
+    whole.a = *original;
+    retries.counters = schedule.counters + kTicketCounters + own;
+    launch_tasks<T, Operands::kRetried, false>(whole, retries, tiling, stream);
   });
-}
-
-}  // namespace
-
-void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
-                      Arena arena, Tiling tiling, Stream stream) {
-  launch_attempts(problem, halves, columns, 0, 1, arena, tiling, stream);
-}
-
-void cholesky_conclude(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
-  if (problem.jitter.retries) {
-    // The halves would need other scales with each jitter.
-    launch_attempts(problem, {}, {0, problem.n}, 1, problem.jitter.retries, arena, tiling, stream);
-  }
-  fill_failed(problem.dtype, problem.batch, int64_t(problem.n) * problem.n, problem.factor.data,
-              problem.info, stream);
 }
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
@@ -378,8 +406,7 @@ void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, 
   const Halves halves = tiling.halves ? Halves::take(problem.a, problem.batch, problem.n,
                                                      tiling.all_lows, arena, stream)
                                       : Halves{};
-  cholesky_columns(problem, halves, {0, problem.n}, arena, tiling, stream);
-  cholesky_conclude(problem, arena, tiling, stream);
+  cholesky_columns(problem, halves, {0, problem.n}, arena, tiling, stream, &problem.a);
 }
 
 }  // namespace fl

@@ -15,22 +15,23 @@ namespace fl {
 // iteration converged.
 template <int G, class R, int kEach, class Turn>
 FL_DEVICE bool implicit_ql(TridiagonalEntry<R> (&mine)[kEach], TridiagonalEntry<R>* snapshot,
-                           Turn turn) {
+                           bool graded, Turn turn) {
   constexpr int N = G * kEach, kRun = 4;
   static_assert(N <= 32 && N % kRun == 0, "a bit for each coupling");
   const int lane = threadIdx.x % G;
   R largest = 0;
 #pragma unroll
   for (int r = 0; r < kEach; ++r) largest = fmax(largest, fmax(fabs(mine[r].d), fabs(mine[r].e)));
-  const R threshold = negligible_coupling(group_max(largest, G));
+  Deflation<R> deflation(group_max(largest, G), graded);
 
   for (int sweeps = 0;; ++sweeps) {
+    if (sweeps == kPatientSweeps * N) deflation.give_way();
     unsigned coupled = 0;
     sync_warp();
 #pragma unroll
     for (int r = 0; r < kEach; ++r) {
       snapshot[lane + G * r] = mine[r];
-      coupled |= group_ballot(fabs(mine[r].e) > threshold, G) << G * r;
+      coupled |= group_ballot(deflation.couples(mine[r]), G) << G * r;
     }
     sync_warp();
     if (!ballot(coupled != 0) || sweeps == 30 * N) return coupled == 0;

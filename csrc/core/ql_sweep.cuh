@@ -16,12 +16,24 @@ struct alignas(2 * sizeof(R)) TridiagonalEntry {
   R d, e;
 };
 
-// Couplings up to this count as zero. A threshold relative to the neighbours can stall on a graded
-// matrix, whose small shifts are lost against its large entries.
+// Which couplings count as zero: those within rounding of the largest entry, or in a graded matrix
+// of their own row. That can stall, where small shifts are lost against large entries, so it gives
+// way to the first rule after so many sweeps for each row.
+constexpr int kPatientSweeps = 6;
+
 template <class R>
-FL_DEVICE R negligible_coupling(R largest_entry) {
-  return fmax(largest_entry * R(kEpsilon<R> / 4), R(kEpsilon<R> * kEpsilon<R>));
-}
+struct Deflation {
+  static constexpr Element<R> kFloor = kIsSingle<R> ? 4 * kEpsilon<R> : kEpsilon<R> * kEpsilon<R>;
+  R largest, least;
+
+  FL_DEVICE Deflation(R largest_entry, bool graded)
+      : largest(largest_entry), least(fmax(graded ? R(0) : largest, R(kFloor))) {}
+
+  FL_DEVICE void give_way() { least = fmax(least, largest); }
+  FL_DEVICE auto couples(TridiagonalEntry<R> entry) const {
+    return fabs(entry.e) > fmax(least, fmin(fabs(entry.d), largest)) * R(kEpsilon<R> / 4);
+  }
+};
 
 template <class R>
 struct QlSweep {

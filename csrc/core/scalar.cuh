@@ -26,10 +26,10 @@ constexpr Element<T> kLargest = std::numeric_limits<Element<T>>::max();
 template <class T>
 constexpr Element<T> kNan = std::numeric_limits<Element<T>>::quiet_NaN();
 
-// In a matrix scaled to entries near 1, a squared norm below this counts as zero. It is far under
-// rounding error, and far enough above underflow that products with it stay normal.
+// In a matrix scaled to entries near 1, a squared norm below this counts as zero. Above it, the
+// squares that matter to the sum are normal numbers.
 template <class T>
-constexpr Element<T> kNegligibleSquare = kEpsilon<T> * kEpsilon<T> * kEpsilon<T>;
+constexpr Element<T> kNegligibleSquare = kSmallestNormal<T> / kEpsilon<T>;
 
 template <class R>
 FL_DEVICE Complex<R> operator+(Complex<R> a, Complex<R> b) {
@@ -206,6 +206,12 @@ FL_DEVICE T reciprocal(T x) {
   } else {
     return 1 / x;
   }
+}
+
+// What an equation is multiplied by, so that its pivot has a finite reciprocal.
+template <class T>
+FL_DEVICE Real<T> pivot_lift(T pivot) {
+  return magnitude(pivot) < kSmallestNormal<T> ? 1 / kEpsilon<T> : 1;
 }
 
 // A reciprocal as the sum of two numbers. A product with it is the correctly rounded quotient in

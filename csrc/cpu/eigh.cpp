@@ -1,12 +1,15 @@
 // eigh with a matrix in each lane: Householder reduction, and implicit QL on its basis.
 //
 // Each lane sweeps a block of its own. Elsewhere its rotations are the identity, so a matrix's
-// result does not depend on its neighbours.
+// result does not depend on its neighbours. Lanes with a graded matrix take Jacobi's method
+// instead.
 #include "core/householder.cuh"
 #include "core/phase.cuh"
 #include "core/ql_sweep.cuh"
 #include "cpu/columns.h"
 #include "cpu/group.h"
+#include "eigh_small/grading.cuh"
+#include "eigh_small/rotation.cuh"
 
 namespace fl {
 namespace {
@@ -16,6 +19,7 @@ class Eigensystems {
   using S = Real<T>;
   using V = Across<T>;
   using R = Lanes<S>;
+  using Mask = typename R::Mask;
 
  public:
   Eigensystems(const EighProblem& problem, Group<T> group, V* scratch)
@@ -23,9 +27,12 @@ class Eigensystems {
 
   void solve(Columns wanted) {
     load();
+    const Mask graded = find_graded();
+    if (graded.any()) set_aside(graded);
     reduce();
     if (problem_.vectors) form_basis();
     iterate();
+    if (graded.any()) rotate_graded(graded);
     store(wanted);
   }
 
@@ -54,6 +61,65 @@ class Eigensystems {
     const LanesScaling<S> scaling(largest);
     up_ = scaling.up, info_ = select(scaling.finite, R(kSolved), R(kNotFinite));
     for_lower([&](V& x) { x = select(scaling.finite, x * scaling.down, V(0)); });
+  }
+
+  Mask find_graded() const {
+    R sizes[kLargestInLanes];
+    Mask graded = Mask();
+    for (int j = 0; j < n_; ++j) sizes[j] = 0;
+    for (int j = 0; j < n_; ++j) {
+      for (int i = j; i < n_; ++i) {
+        const R size = magnitude(column(j)[i]);
+        sizes[i] = fmax(sizes[i], size), sizes[j] = fmax(sizes[j], size);
+      }
+      const Mask large = is_large(magnitude(column(j)[j]), true) | is_large(sizes[j], false);
+      graded = graded | (select(large, R(0), sizes[j]) > 0);
+    }
+    return graded;
+  }
+
+  V& aside(int i, int j) const { return a_[(n_ + j) * n_ + i]; }
+
+  // Moves the graded matrices behind the others. The identity is left as their basis.
+  void set_aside(Mask graded) {
+    for (int j = 0; j < n_; ++j) {
+      for (int i = j; i < n_; ++i) {
+        aside(j, i) = conj(aside(i, j) = select(graded, column(j)[i], V(0)));
+        column(j)[i] = select(graded, V(0), column(j)[i]);
+      }
+    }
+  }
+
+  void rotate_graded(Mask graded) {
+    R d[kLargestInLanes];
+    for (int j = 0; j < n_; ++j) d[j] = real(aside(j, j));
+    Mask unsettled = graded;
+    for (int sweep = 0; sweep < kMaxSweeps && unsettled.any(); ++sweep) {
+      unsettled = Mask();
+      for (int p = 0; p < n_; ++p) {
+        for (int q = p + 1; q < n_; ++q) unsettled = unsettled | rotate(p, q, d);
+      }
+    }
+    for (int j = 0; j < n_; ++j) t_[j].d = select(graded, d[j], t_[j].d);
+    info_ = select(unsettled, R(kInaccurate), info_);
+  }
+
+  // Returns the lanes that needed it.
+  Mask rotate(int p, int q, R* d) {
+    const Mask turns = is_coupled(aside(p, q), d[p], d[q], R(kEpsilon<S>));
+    if (!turns.any()) return turns;
+    const auto found = Rotation<V>::annihilating(d[p], d[q], aside(p, q));
+    const Rotation<V> rotation{select(turns, found.c, R(1)), select(turns, found.s, V(0)),
+                               select(turns, found.shift, R(0))};
+    d[p] = d[p] - rotation.shift, d[q] = d[q] + rotation.shift;
+    aside(q, p) = conj(aside(p, q) = select(turns, V(0), aside(p, q)));
+    for (int i = 0; i < n_; ++i) {
+      if (problem_.vectors) rotation.apply_right(column(p)[i], column(q)[i]);
+      if (i == p || i == q) continue;
+      rotation.apply_right(aside(i, p), aside(i, q));
+      aside(p, i) = conj(aside(i, p)), aside(q, i) = conj(aside(i, q));
+    }
+    return turns;
   }
 
   void reduce() {
@@ -103,13 +169,13 @@ class Eigensystems {
   void iterate() {
     R largest = 0;
     for (int i = 0; i < n_; ++i) largest = fmax(largest, fmax(fabs(t_[i].d), fabs(t_[i].e)));
-    const R threshold = negligible_coupling(largest);
+    const Deflation<R> deflation(largest, false);
     for (int sweeps = 0;; ++sweeps) {
       // Each lane's first block, or -1. The others are the ends of the run of couplings at row i.
       R first = -1, last = -1, second = 1, bottom = 0, run_last = 0, run_bottom = 0;
       TridiagonalEntry<R> top{0, 1};
       for (int i = n_ - 1; i >= 0; --i) {
-        const auto coupled = fabs(t_[i].e) > threshold;
+        const auto coupled = deflation.couples(t_[i]);
         run_last = select(coupled, run_last, R(i)),
         run_bottom = select(coupled, run_bottom, t_[i].d);
         first = select(coupled, R(i), first);

@@ -5,6 +5,7 @@
 #include "cpu/group.h"
 #include "cpu/householder.h"
 #include "eigh_small/rotation.cuh"
+#include "svd/columns.cuh"
 
 namespace fl {
 namespace {
@@ -30,11 +31,11 @@ class SingularSystems {
         right_(scratch + 2 * m_ * m_) {
     group.load(wide_ ? a.adjoint() : a, m_, n_, b_);
     const LanesScaling<S> scaling = normalize(b_, m_ * n_);
-    for (int i = 0; i < m_ * n_; ++i) b_[i] = select(scaling.finite, b_[i], V(0));
+    for (int i = 0; i < m_ * n_; ++i) b_[i] = select(scaling.finite, b_[i] * R(kJacobiLift), V(0));
     for (int i = 0; i < n_ * n_ && vectors; ++i) right_[i] = V(i % (n_ + 1) == 0);
     const Mask unsettled = orthogonalize();
     sort();
-    for (int j = 0; j < n_; ++j) values_[j] = sqrt(values_[j]);
+    for (int j = 0; j < n_; ++j) values_[j] = sqrt(values_[j]) * S(1 / kJacobiLift);
     up_ = scaling.up;
     info_ = select(unsettled | !is_finite(values_[0] * up_), R(kInaccurate), R(kSolved));
     info_ = select(scaling.finite, info_, R(kNotFinite));
@@ -106,12 +107,23 @@ class SingularSystems {
     for (int i = 0; i < n; ++i) visit(x[i], y[i]);
   }
 
+  // The least of the rows' and columns' largest entries that is not zero.
+  R least_line() const {
+    R least = kInfinity<S>;
+    for (int line = 0; line < m_ + n_; ++line) {
+      const int first = line < m_ ? line : (line - m_) * m_, step = line < m_ ? m_ : 1;
+      R largest = 0;
+      for (int k = 0; k < (line < m_ ? n_ : m_); ++k)
+        largest = fmax(largest, magnitude(b_[first + k * step]));
+      least = select(largest > 0, fmin(least, largest), least);
+    }
+    return least;
+  }
+
   // Returns the lanes that might need another sweep.
-  FL_DEVICE Mask rotate(int p, int q, Mask active) {
-    constexpr S kTolerance = kEpsilon<T> * kEpsilon<T>;
+  FL_DEVICE Mask rotate(int p, int q, Mask active, Orthogonality<R> test) {
     const V product = inner_product(b_ + p * m_, b_ + q * m_, 0, m_);
-    const R larger = fmax(values_[p], values_[q]), smaller = fmin(values_[p], values_[q]);
-    const R limit = kTolerance * fmax(larger, kTolerance) * fmax(smaller, S(1) / 16);
+    const R limit = test.limit(values_[p], values_[q]);
     const Mask turns = active & (squared(product) > limit * S(0.25));
     if (!turns.any()) return turns;
     const auto found = Rotation<V>::annihilating(values_[p], values_[q], product);
@@ -124,6 +136,7 @@ class SingularSystems {
 
   // Returns the lanes that did not converge.
   Mask orthogonalize() {
+    const Orthogonality<R> test(least_line());
     Mask unsettled = R(0) == 0;
     for (int sweep = 0;; ++sweep) {
       for (int j = 0; j < n_; ++j) {
@@ -135,7 +148,7 @@ class SingularSystems {
       // The order of the rows' pairs, but with neighbours that share no column, and so overlap.
       for (int sum = 1; sum < 2 * n_ - 2; ++sum) {
         for (int p = greater(0, sum - n_ + 1); 2 * p < sum; ++p) {
-          unsettled = unsettled | rotate(p, sum - p, active);
+          unsettled = unsettled | rotate(p, sum - p, active, test);
         }
       }
     }

@@ -2,13 +2,13 @@
 // finite skips them all, and gets its exact result, or NaN, at the end.
 #include "eigh_large/eigh_large.h"
 
-#include "core/collective.cuh"
+#include "core/group_phase.cuh"
 #include "core/matrix.cuh"
 
 namespace fl {
 namespace {
 
-constexpr int kThreads = 64;
+constexpr int kThreads = 64, kRestored = 4;
 
 // The place of entry j in the ascending order of a diagonal matrix.
 template <class T>
@@ -27,31 +27,62 @@ FL_DEVICE int diagonal_rank(const Matrix<T>& a, int n, int j, Real<T> value) {
   return rank;
 }
 
-// A thread for each eigenvalue, and a warp for the vectors that are still to be written.
+// Undoes the order of a graded matrix's rows in a few of its vectors, by way of `spare`.
+template <class T>
+FL_DEVICE void restore_rows(const EighProblem& problem, const Tridiagonal& t, int64_t index,
+                            int width, int first, T* spare) {
+  const int n = t.n;
+  const int* order = t.order + index * t.pitch;
+  for (int j = first; j < lesser(width, first + kRestored); ++j) {
+    T* vector = static_cast<T*>(problem.vectors) + (index * width + j) * n;
+    T* copy = spare + (index * n + j) * t.pitch;
+#pragma unroll 8
+    for (int i = lane_index(); i < n; i += kWarp) copy[order[i]] = vector[i];
+    sync_warp();
+#pragma unroll 8
+    for (int i = lane_index(); i < n; i += kWarp) vector[i] = copy[i];
+    sync_warp();
+    fix_phase_by_group(vector, n);
+  }
+}
+
+FL_HOST_DEVICE int finishing_warps(const EighProblem& problem, Columns wanted) {
+  return ceil_div(problem.n, kWarp) + (problem.vectors ? ceil_div(wanted.width, kRestored) : 0);
+}
+
+// A thread for each eigenvalue, and a warp for the vectors that are still to be written. Further
+// warps restore the rows.
 template <class T>
 FL_KERNEL(kThreads, 1)
-finish_kernel(EighProblem problem, Tridiagonal t, const Real<T>* all_values, Columns wanted) {
+finish_kernel(EighProblem problem, Tridiagonal t, const Real<T>* all_values, Columns wanted,
+              T* spare) {
   using R = Real<T>;
-  const int n = problem.n, warps = ceil_div(n, kWarp), lane = lane_index();
+  const int n = problem.n, warps = finishing_warps(problem, wanted), lane = lane_index();
   const int64_t index = global_warp_index() / warps;
   if (index >= problem.batch) return;
   const int first = global_warp_index() % warps * kWarp, j = first + lane;
+  if (first >= n && !t.graded[index]) return;
   const Status status = t.status[index];
   const R largest = from_leading_bits<R>(status.largest), up = Scaling(largest).up;
   const R* values = all_values + index * t.pitch;
 
-  int info = kSolved, place = j;
+  int info = is_finite(largest) ? kSolved : kNotFinite, place = j;
+  if (!info && status.coupled &&
+      (status.unconverged || !is_finite(values[0] * up) || !is_finite(values[n - 1] * up))) {
+    info = kInaccurate;
+  }
+  if (first >= n) {
+    const int column = (first / kWarp - ceil_div(n, kWarp)) * kRestored;
+    if (!info && status.coupled) restore_rows(problem, t, index, wanted.width, column, spare);
+    return;
+  }
   R value = kNan<R>;
-  if (!is_finite(largest)) {
-    info = kNotFinite;
-  } else if (!status.coupled) {
+  if (!info && status.coupled) {
+    value = load_global(values + j, j < n) * up;
+  } else if (!info) {
     const Matrix<T> a(problem.a, index);
     value = real(a.load(j, j, j < n));
     place = diagonal_rank(a, n, j, value);
-  } else if (status.unconverged || !is_finite(values[0] * up) || !is_finite(values[n - 1] * up)) {
-    info = kInaccurate;
-  } else {
-    value = load_global(values + j, j < n) * up;
   }
   place -= wanted.first;
   const bool kept = j < n && unsigned(place) < unsigned(wanted.width);
@@ -84,7 +115,9 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
                         arena.take<R>(places),
                         arena.take<R>(places),
                         arena.take<Status>(batch),
-                        arena.take<int>(batch)};
+                        arena.take<int>(batch),
+                        arena.take<int>(batch),
+                        arena.take<int>(places)};
     R* values = arena.take<R>(places);
     T* taus = arena.take<T>(places);
     T* reflectors = problem.vectors ? arena.take<T>(places * n) : nullptr;
@@ -103,8 +136,9 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     } else {
       bisect(t, values, plan.bisection_lanes, stream);
     }
-    launch(finish_kernel<T>, {ceil_div(batch * round_up(n, kWarp), kThreads), kThreads}, stream,
-           problem, t, values, plan.wanted);
+    const int64_t threads = batch * finishing_warps(problem, plan.wanted) * kWarp;
+    launch(finish_kernel<T>, {ceil_div(threads, kThreads), kThreads}, stream, problem, t, values,
+           plan.wanted, reflectors);
   });
 }
 

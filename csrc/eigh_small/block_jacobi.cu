@@ -9,6 +9,7 @@
 #include "core/matrix.cuh"
 #include "core/phase.cuh"
 #include "eigh_small/eigh_small.h"
+#include "eigh_small/grading.cuh"
 #include "eigh_small/rotation.cuh"
 
 namespace fl {
@@ -46,7 +47,7 @@ FL_DEVICE int next_position(int position, int size) {
 
 // Returns whether it converged. The result is in the first buffers.
 template <bool kVectors, class T>
-FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
+FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
   const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
   T *a_places[4], *v_places[4];  // In the first buffers.
 #pragma unroll
@@ -70,7 +71,7 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
 
   Rotation<T> right;
   // Returns whether the thread's piece needs more rounds.
-  const auto round = [&](int from) {
+  const auto round = [&](int from, bool votes) {
     const int to = 1 - from;
     auto& a = storage.a[from];
     const Real<T> p = real(a.piece(0, J, J)), q = real(a.piece(3, J, J));
@@ -80,14 +81,20 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
     for (int k = 0; k < 4; ++k) x[k / 2][k % 2] = a.piece(k, I, J);
     turn_vectors(right, to);
     right = Rotation<T>::annihilating(p, q, g);
-    if (!(squared(g) > tolerance)) right = {};
+    if (!is_coupled(g, p, q, least)) right = {};
     const Rotation<T> left{shuffle(right.c, I), shuffle(right.s, I)};
 #pragma unroll
     for (int k = 0; k < 2; ++k) right.apply_right(x[k][0], x[k][1]);
 #pragma unroll
     for (int k = 0; k < 2; ++k) left.apply_left(x[0][k], x[1][k]);
-    const Real<T> largest =
-        fmax(fmax(squared(x[0][0]), squared(x[0][1])), fmax(squared(x[1][0]), squared(x[1][1])));
+    bool coupled = false;
+    if (votes) {
+      const Real<T> across[2] = {p - right.shift, q + right.shift};
+      const Real<T> down[2] = {shuffle(across[0], I), shuffle(across[1], I)};
+#pragma unroll
+      for (int k = 0; k < 4; ++k)
+        coupled |= is_coupled(x[k / 2][k % 2], down[k / 2], across[k % 2], least);
+    }
     if (I == J) {
       x[0][0] = p - right.shift;
       x[1][1] = q + right.shift;
@@ -95,16 +102,16 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
     }
 #pragma unroll
     for (int k = 0; k < 4; ++k) a_places[k][to * kBuffer] = x[k / 2][k % 2];
-    return I != J && largest > tolerance;
+    return I != J && coupled;
   };
 #pragma unroll 1
   for (int done = 0; done < kMaxSweeps * size; done += kRoundsPerVote) {
 #pragma unroll
     for (int r = 0; r < kRoundsPerVote - 1; ++r) {
-      round(r % 2);
+      round(r % 2, false);
       sync_block();
     }
-    if (sync_block_any(round(1))) continue;
+    if (sync_block_any(round(1, true))) continue;
     turn_vectors(right, 1);
     return true;
   }
@@ -113,14 +120,12 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> tolerance) {
 
 // Without kVectors nothing stores the vectors, and the compiler drops their work.
 template <class T, bool kVectors>
-FL_KERNEL(kMaxPairs* kMaxPairs, 1)
-eigh_jacobi_kernel(EighProblem problem) {
+FL_DEVICE void solve(const EighProblem& problem, int64_t index) {
   using R = Real<T>;
   auto& storage = *shared_memory<Storage<T>>();
   const int n = problem.n, t = thread_index();
   // An odd matrix gains a zero row and column at position 0, which never moves or rotates.
   const int pad = n % 2, size = n + pad;
-  const int64_t index = blockIdx.x;
   const Matrix<T> source(problem.a, index);
 
   T x[4];
@@ -142,11 +147,22 @@ eigh_jacobi_kernel(EighProblem problem) {
     storage.v[0](i, j) = R(i == j);
     storage.v[1](i, j) = R(i == next_position(j, size));  // The same, a round earlier.
   }
+  bool graded = false;
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    const auto makes_large = [&](int c) {
+      return is_large(magnitude(x[2 * r + c]) * scaling.down,
+                      t / kMaxPairs == t % kMaxPairs && c == r);
+    };
+    const bool large = group_ballot(makes_large(0) || makes_large(1), kMaxPairs);
+    graded |= !large && (magnitude(x[2 * r]) > 0 || magnitude(x[2 * r + 1]) > 0);
+  }
+  graded = sync_block_any(graded);
   coupled = sync_block_any(coupled);
 
-  const R tolerance = kEpsilon<T> * kEpsilon<T> / 16;
+  const R least = graded ? kEpsilon<T> : 1;
   const bool solved =
-      uniform(is_finite(largest)) && (!coupled || diagonalize<kVectors>(storage, size, tolerance));
+      uniform(is_finite(largest)) && (!coupled || diagonalize<kVectors>(storage, size, least));
   const R value = solved && t < n ? real(storage.a[0](t + pad, t + pad)) : R(0);
   if (t < n) storage.values[t] = value;
   const bool failed = sync_block_any(!solved || !is_finite(value * scaling.up));
@@ -173,16 +189,40 @@ eigh_jacobi_kernel(EighProblem problem) {
   }
 }
 
-}  // namespace
+// A block has `span` matrices, of which it solves all, or else those that are left to it.
+template <class T, bool kVectors>
+FL_KERNEL(kMaxPairs* kMaxPairs, 1)
+eigh_jacobi_kernel(EighProblem problem, int span, bool all) {
+  const int64_t first = int64_t(blockIdx.x) * span, mine = first + lane_index();
+  const bool present = !all && lane_index() < span && mine < problem.batch;
+  unsigned waiting = all ? 1 : ballot(load_global(problem.info + mine, present) == kLeftToJacobi);
+#pragma unroll 1
+  for (; waiting; waiting &= waiting - 1) {
+    if (!all) sync_block();
+    solve<T, kVectors>(problem, first + __ffs(waiting) - 1);
+  }
+}
 
-void eigh_block_jacobi(const EighProblem& problem, Stream stream) {
+void launch_jacobi(const EighProblem& problem, int span, bool all, Stream stream) {
   require(problem.n <= kMaxSize, "the matrix is too large for block Jacobi");
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int threads = round_up(ceil_div(problem.n, 2) * kMaxPairs, kWarp);
     launch(problem.vectors ? eigh_jacobi_kernel<T, true> : eigh_jacobi_kernel<T, false>,
-           {problem.batch, threads, sizeof(Storage<T>)}, stream, problem);
+           {ceil_div(problem.batch, span), threads, sizeof(Storage<T>)}, stream, problem, span,
+           all);
   });
+}
+
+}  // namespace
+
+void eigh_block_jacobi(const EighProblem& problem, Stream stream) {
+  launch_jacobi(problem, 1, true, stream);
+}
+
+// Few blocks end soon if nothing is left.
+void eigh_remaining(const EighProblem& problem, Stream stream) {
+  launch_jacobi(problem, lesser<int64_t>(kWarp, ceil_div(problem.batch, 2048)), false, stream);
 }
 
 }  // namespace fl

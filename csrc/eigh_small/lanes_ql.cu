@@ -4,11 +4,13 @@
 // QL takes about a tenth of Jacobi's arithmetic, but most of it is one dependent chain that all of
 // a matrix's lanes repeat. So a matrix gets as few lanes as can hold it in registers, up to four
 // rows each. Shared memory keeps the reflectors, and lets a whole warp load and store each matrix.
+// Graded matrices are left to a second launch (grading.cuh).
 #include "core/householder.cuh"
 #include "core/implicit_ql.cuh"
 #include "core/matrix.cuh"
 #include "core/phase.cuh"
 #include "eigh_small/eigh_small.h"
+#include "eigh_small/grading.cuh"
 
 namespace fl {
 namespace {
@@ -35,9 +37,14 @@ class LaneSolver {
   FL_DEVICE void run() {
     load();
     const R largest = take_scaled_rows();
+    if (!ballot(!graded_)) {
+      const int64_t mine = index(threadIdx.x / G);
+      return store_global(problem_.info + mine, kLeftToJacobi, lane() == 0);
+    }
     tridiagonalize();
     if (!problem_.vectors) {
-      report(largest, implicit_ql<G>(entries_, storage().snapshot, [](const QlSweep<R>&, int) {}));
+      report(largest,
+             implicit_ql<G>(entries_, storage().snapshot, false, [](const QlSweep<R>&, int) {}));
       return;
     }
     form_q();
@@ -45,7 +52,7 @@ class LaneSolver {
 #pragma unroll
       for (int r = 0; r < kEach; ++r) sweep.turn(rows_[r][i], rows_[r][i + 1]);
     };
-    store_vectors(report(largest, implicit_ql<G>(entries_, storage().snapshot, turn)));
+    store_vectors(report(largest, implicit_ql<G>(entries_, storage().snapshot, false, turn)));
   }
 
  private:
@@ -53,6 +60,7 @@ class LaneSolver {
   const int n_;
   T rows_[kEach][N];
   TridiagonalEntry<R> entries_[kEach] = {};
+  bool graded_;
 
   FL_DEVICE static int lane() { return threadIdx.x % G; }
   FL_DEVICE static int row(int r) { return lane() + G * r; }
@@ -119,16 +127,24 @@ class LaneSolver {
 
   // Returns the largest magnitude.
   FL_DEVICE R take_scaled_rows() {
-    R largest = 0;
+    R largest = 0, sizes[kEach] = {};
 #pragma unroll
     for (int r = 0; r < kEach; ++r) {
       read_row(storage().a[row(r)], N, [&](int j, T x) {
         rows_[r][j] = x;
-        largest = fmax(largest, magnitude(x));
+        sizes[r] = fmax(sizes[r], magnitude(x));
       });
+      largest = fmax(largest, sizes[r]);
     }
     largest = group_max(largest, G);
     const R down = Scaling<R>(largest).down;
+    bool small = false;
+#pragma unroll
+    for (int r = 0; r < kEach; ++r) {
+      const R diagonal = magnitude(storage().a[row(r)][row(r)]) * down;
+      small |= sizes[r] > 0 && !is_large(diagonal, true) && !is_large(sizes[r] * down, false);
+    }
+    graded_ = group_ballot(small, G) && is_finite(largest);
 #pragma unroll
     for (int e = 0; e < kEach * N; ++e) {
       rows_[e / N][e % N] = is_finite(largest) ? rows_[e / N][e % N] * down : T(0);
@@ -236,7 +252,7 @@ class LaneSolver {
                      : converged && !overflowed ? kSolved
                                                 : kInaccurate;
     const int64_t mine = index(threadIdx.x / G);
-    if (mine < problem_.batch && lane() == 0) problem_.info[mine] = info;
+    if (mine < problem_.batch && lane() == 0) problem_.info[mine] = graded_ ? kLeftToJacobi : info;
 #pragma unroll 1
     for (int i = lane(); i < N; i += G) {
       const int rank = ranks()[i] = info || i >= n_ ? i : rank_of(values, n_, i);
@@ -292,6 +308,7 @@ void eigh_lanes_ql(const EighProblem& problem, Stream stream) {
           stream, problem);
     });
   });
+  eigh_remaining(problem, stream);
 }
 
 }  // namespace fl

@@ -53,6 +53,17 @@ struct Squares {
 void product_small(const ProductProblem& problem, Squares squares, Arena arena, Stream stream);
 void product_tiles(const ProductProblem& problem, Arena arena, Stream stream);
 
+// Forms the float32 products whose operands each seem to have one sign, without the bias of tensor
+// cores: nothing cancels in those, so it would be most of their error. Notes which they are.
+struct Signs {
+  int *mixed, *alike;
+};
+
+void product_of_like_signs(const ProductProblem& problem, Signs signs, Arena arena, Stream stream);
+
+// After a real product without options: forms again what Inf or a huge entry has spoiled.
+void mend_extremes(const ProductProblem& problem, Arena arena, Stream stream);
+
 // The problem of forming the parts of a split product, one result for each matrix and split.
 ProductProblem parts_of(const ProductProblem& problem, Arena& arena);
 void add_parts(const ProductProblem& problem, const Matrices& parts, Stream stream);

@@ -23,7 +23,8 @@ constexpr int kTileBlocks = sizeof(T) == 4   ? 4
 
 // The flags say which operands are contiguous along the summed index. They only affect speed.
 // Sums beyond kLongDepth are compensated (long_sum.cuh) at that interval.
-template <class T, bool kRowMajorA, bool kColumnMajorB, int kLongDepth = 1024>
+template <class T, bool kRowMajorA, bool kColumnMajorB, int kLongDepth = 1024,
+          Sums kSums = Sums::kTruncated>
 class TileProduct {
   using R = Real<T>;
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
@@ -215,7 +216,7 @@ class TileProduct {
   // Both operands give kWidth entries as operand(outer, inner).
   template <int kWidth, class A, class B>
   FL_DEVICE void multiply(const A& left, const B& right, bool conjugate_a, bool conjugate_b) {
-    if (kIsSingle<T> && !has_fast_tf32())
+    if (kIsSingle<T> && (kSums == Sums::kPlain || !has_fast_tf32()))
       return multiply_plainly<kWidth>(left, right, conjugate_a, conjugate_b);
     // The fragments that are multiplied together: a real and an imaginary part, or two of doubles.
     constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
@@ -243,7 +244,7 @@ class TileProduct {
         }
 #pragma unroll
         for (int i = 0; i < 2 * kParts; ++i)
-          add_fragment_products(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
+          add_fragment_products<kSums>(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
       }
     }
   }

@@ -5,12 +5,12 @@
 namespace fl {
 namespace {
 
-template <class T, bool kRowMajorA, bool kColumnMajorB>
+template <class T, bool kRowMajorA, bool kColumnMajorB, Sums kSums>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
 product_tile_kernel(ProductProblem problem) {
   const ProductTask<T, kTile> task(problem, blockIdx.x);
   if (!task.needed) return;
-  TileProduct<T, kRowMajorA, kColumnMajorB> product;
+  TileProduct<T, kRowMajorA, kColumnMajorB, 1024, kSums> product;
   product.accumulate(
       task.a(problem), task.b(problem), problem.rows - task.row, problem.columns - task.column,
       task.depth, false, [](int) {}, task.a_band(problem), task.b_band(problem));
@@ -21,21 +21,53 @@ product_tile_kernel(ProductProblem problem) {
   epilogue.store(task.slot, each);
 }
 
-}  // namespace
-
-void product_tiles(const ProductProblem& whole, Arena arena, Stream stream) {
+template <class T, Sums kSums>
+void launch_tiles(const ProductProblem& whole, Arena arena, Stream stream) {
   in_splits(whole, arena, stream, [&](const ProductProblem& problem) {
-    with_scalar(problem.dtype, [&](auto scalar) {
-      with_layouts(problem.a, problem.b, [&](auto a, auto b) {
-        using T = decltype(scalar);
-        constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-        launch(product_tile_kernel<T, kA, kB>,
-               {ProductTask<T, kTile>::count(problem), kTileThreads,
-                TileProduct<T, kA, kB>::kSharedBytes},
-               stream, problem);
-      });
+    with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+      constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
+      launch(product_tile_kernel<T, kA, kB, kSums>,
+             {ProductTask<T, kTile>::count(problem), kTileThreads,
+              TileProduct<T, kA, kB>::kSharedBytes},
+             stream, problem);
     });
   });
+}
+
+// A warp for each matrix, and an entry of each operand for each lane.
+FL_KERNEL(kTileThreads, 1)
+sample_signs_kernel(ProductProblem problem, Signs signs) {
+  const int64_t index = global_warp_index();
+  if (index >= problem.batch) return;
+  const auto place = [](unsigned salt, int64_t size) {
+    return (lane_index() + 1) * salt % 65536 * size >> 16;
+  };
+  const int64_t k = place(25033, problem.depth);
+  const float a = Matrix<float>(problem.a, index).far_right(k).load(place(40503, problem.rows), 0);
+  const float b = Matrix<float>(problem.b, index)
+                      .transposed()
+                      .far_right(k)
+                      .load(place(49471, problem.columns), 0);
+  const bool mixed = (ballot(a <= 0) && ballot(a >= 0)) || (ballot(b <= 0) && ballot(b >= 0));
+  store_global(signs.mixed + index, int(mixed), lane_index() == 0);
+  store_global(signs.alike + index, int(!mixed), lane_index() == 0);
+}
+
+}  // namespace
+
+void product_tiles(const ProductProblem& problem, Arena arena, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    launch_tiles<decltype(scalar), Sums::kTruncated>(problem, arena, stream);
+  });
+}
+
+void product_of_like_signs(const ProductProblem& whole, Signs signs, Arena arena, Stream stream) {
+  require(whole.dtype == Dtype::kFloat32, "only float32 sums are rounded to odd");
+  launch(sample_signs_kernel, {ceil_div(whole.batch * kWarp, kTileThreads), kTileThreads}, stream,
+         whole, signs);
+  ProductProblem problem = whole;
+  problem.skip = signs.mixed;
+  launch_tiles<float, Sums::kToOdd>(problem, arena, stream);
 }
 
 }  // namespace fl

@@ -30,6 +30,24 @@ FL_DEVICE void form_factor(Storage& shared) {
   }
 }
 
+// Whether one of the lane's rows is so light that halves would lose its digits. It has that many
+// columns, of which none may be zero: chance makes one or two entries small in any matrix.
+FL_DEVICE bool has_light_row(FloatChunk entries, int columns) {
+  constexpr float kLight = kBlockScale / (1 << 14);
+  bool found = false;
+#pragma unroll
+  for (int p = 0; p < 4; ++p) {
+    bool light = FloatChunk::column(0) < columns;
+#pragma unroll
+    for (int c = 0; c < 4; ++c) {
+      const float size = fabs(entries.at(p, c));
+      light &= FloatChunk::column(c) >= columns || (size > 0 && size < kLight);
+    }
+    found |= light;
+  }
+  return found;
+}
+
 template <bool kPacked>
 FL_KERNEL(kWarps* kWarp, 4)
 split_panel_kernel(Reflectors q, SplitPanels out) {
@@ -49,6 +67,7 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
     next.start(v.from(top, first), q.rows - top, columns - first);
   };
   FloatBlock grams[2][2] = {};
+  bool light = false;
   read(2 * panel + warp);
 #pragma unroll 1
   for (int chunk = 2 * panel + warp; chunk < out.chunks; chunk += kWarps) {
@@ -57,6 +76,7 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
     const SplitBlock blocks[2] = {SplitBlock::of(one), SplitBlock::of(other)};
     const RightBlock right[2] = {RightBlock::of(one), RightBlock::of(other)};
     read(chunk + kWarps);
+    if (out.light) light |= has_light_row(entries, q.count);
 #pragma unroll
     for (int a = 0; a < 2; ++a) {
       blocks[a].store(out.vectors(index, panel)[chunk].blocks[a]);
@@ -70,7 +90,9 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
       shared.grams[warp][e / 2 * kBlock + i][e % 2 * kBlock + j] = x / kBlockScale;
     });
   }
-  sync_block();
+  light = sync_block_any(light);
+  store_global(out.light + index * out.panels + panel, int(light),
+               out.light && thread_index() == 0);
   for (int i = warp; i < kSplitWidth; i += kWarps) {
     const auto part = [&](int w) -> float& { return shared.grams[w][i][lane_index()]; };
     part(0) = (part(0) + part(1)) + (part(2) + part(3));
@@ -87,9 +109,10 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
 
 }  // namespace
 
-SplitPanels split_panels(const Reflectors& q, Arena& arena, Stream stream) {
+SplitPanels split_panels(const Reflectors& q, bool notes_light_rows, Arena& arena, Stream stream) {
   SplitPanels out{nullptr, ceil_div(q.count, kSplitWidth), ceil_div(q.rows, kBlock)};
   out.all = arena.take<StoredChunk>(q.batch * out.before(out.panels));
+  if (notes_light_rows) out.light = arena.take<int>(q.batch * out.panels);
   launch(has_packed_runs(q.vectors, q.rows) ? split_panel_kernel<true> : split_panel_kernel<false>,
          {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q, out);
   return out;

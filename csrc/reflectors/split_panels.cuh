@@ -14,6 +14,8 @@ constexpr int kSplitWidth = kChunkColumns;
 struct SplitPanels {
   StoredChunk* all;
   int panels, chunks;  // The latter of a whole column.
+  int* light =
+      nullptr;  // If asked for: whether each panel has a row whose digits halves would lose.
 
   FL_HOST_DEVICE int before(int panel) const { return panel * (chunks + 3 - panel); }
   FL_DEVICE StoredChunk* factor(int64_t index, int panel) const {
@@ -25,6 +27,6 @@ struct SplitPanels {
   }
 };
 
-SplitPanels split_panels(const Reflectors& q, Arena& arena, Stream stream);
+SplitPanels split_panels(const Reflectors& q, bool notes_light_rows, Arena& arena, Stream stream);
 
 }  // namespace fl

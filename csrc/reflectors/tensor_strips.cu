@@ -214,7 +214,7 @@ class TensorStrip {
 
 template <bool kPacked>
 FL_KERNEL(kMostWarps* kWarp, 1)
-tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
+tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels, int* done) {
   const int strips = ceil_div(c.columns, kSplitWidth);
   // Of the identity, the last strips have the most work.
   const int index = blockIdx.x / strips, number = strips - 1 - blockIdx.x % strips;
@@ -224,6 +224,12 @@ tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels) {
   const Matrix<float> target = Matrix<float>(c.matrices, index).from(0, first);
   const int columns = c.columns - first;
 
+  if (panels.light) {
+    const int* notes = panels.light + index * panels.panels;
+    const bool light = ballot(load_global(notes + lane_index(), lane_index() < panels.panels));
+    store_global(done + index, int(!light), number == 0 && thread_index() == 0);
+    if (light) return;
+  }
   TensorStrip strip(panels, index);
   strip.fetch(last_panel);
   if (c.identity) {
@@ -249,12 +255,20 @@ void reflect_tensor_strips(const Reflectors& q, const Reflected& c, Reflecting p
   require(q.dtype == Dtype::kFloat32 && 2 <= plan.warps && plan.warps <= kMostWarps &&
               q.rows <= plan.warps * kSlots * kBlock,
           "invalid plan for strips on tensor cores");
-  const SplitPanels panels = split_panels(q, arena, stream);
+  const SplitPanels panels = split_panels(q, c.identity, arena, stream);
+  int* done = arena.take<int>(q.batch);
   launch(
       has_packed_runs(c.matrices, q.rows) ? tensor_strip_kernel<true> : tensor_strip_kernel<false>,
       {q.batch * ceil_div(c.columns, kSplitWidth), plan.warps * kWarp,
        sizeof(Storage) + plan.warps * sizeof(WarpStorage)},
-      stream, q, c, panels);
+      stream, q, c, panels, done);
+  if (!c.identity) return;
+  // The small entries of Q matter where rows have very different weights.
+  Reflectors rest = q;
+  rest.skip = done;
+  int lanes = 1;
+  while (lanes * kStripLaneBytes < q.rows * int(sizeof(float))) lanes *= 2;
+  reflect_strips(rest, c, {lanes, 256, 0, false, 0, 0, 0}, stream);
 }
 
 }  // namespace fl

@@ -23,6 +23,13 @@ solve_thread_kernel(SolveProblem problem) {
     for (int i = j; i < N; ++i) columns[j][i] = view.lower.load(i, j, i > j || !problem.unit);
   }
 #pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const Real<T> lift = problem.unit || problem.twice ? 1 : pivot_lift(columns[i][i]);
+    x[i] = x[i] * lift;
+#pragma unroll
+    for (int j = 0; j <= i; ++j) columns[j][i] = columns[j][i] * lift;
+  }
+#pragma unroll
   for (int j = 0; j < N; ++j) columns[j][j] = problem.unit ? T(1) : reciprocal(columns[j][j]);
   substitute(columns, problem.twice, x);
 #pragma unroll

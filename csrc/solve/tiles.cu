@@ -73,7 +73,25 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
     solver.x.at[upper && i < rows ? rows - 1 - i : i][j] = i < rows ? -entry : T(0);
   });
   const Matrix<T> diagonal = triangle.from(0, row), out = x.from(row, 0);
-  solver.load_triangle(upper ? diagonal.reversed(rows) : diagonal, rows, problem.unit);
+  const Matrix<T> lower = upper ? diagonal.reversed(rows) : diagonal;
+  solver.load_triangle(lower, rows, problem.unit);
+  const int i = thread_index();
+  const bool overflowed = i < rows && !is_finite(magnitude(solver.coefficient(i, i)));
+  sync_block();
+  if (const T pivot = lower.load(i, i, overflowed); magnitude(pivot) > 0 && pivot_lift(pivot) > 1) {
+    // Tensor cores keep few digits of subnormal numbers, so the known terms are formed again.
+    const Real<T> lift = pivot_lift(pivot);
+    const int own = upper ? rows - 1 - i : i;
+    for (int j = 0; j < lesser(kTile, columns); ++j) {
+      T rest = (problem.b.data ? b.load(own, j) : T(row + own == column + j)) * lift;
+      for (int k = known; k < (upper ? n : row); ++k) {
+        rest = subtract_product(rest, triangle.load(own, k) * lift, x.load(k, j));
+      }
+      solver.x.at[i][j] = rest;
+    }
+    for (int j = 0; j < i; ++j) solver.coefficient(i, j) = solver.coefficient(i, j) * lift;
+    solver.set_inverse(i, reciprocal(pivot * lift));
+  }
   solver.solve(rows);
   solver.x.store((upper ? out.upside_down(rows) : out).transposed(), columns, rows);
   if (counters) signal(finished);

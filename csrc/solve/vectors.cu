@@ -111,6 +111,13 @@ solve_vector_kernel(SolveProblem problem, int* counters) {
     for (int part = 0; part < kSide; ++part)
       sum = sum + storage.sums[part][half * kWarp + lane_index()];
     x[half] = x[half] - sum;
+    if (const int i = half * kWarp + lane_index(); !is_finite(magnitude(storage.diagonal[i][i]))) {
+      const T pivot = diagonal.load(i, i);
+      for (int j = 0; j < i; ++j)
+        storage.diagonal[j][i] = storage.diagonal[j][i] * pivot_lift(pivot);
+      storage.diagonal[i][i] = reciprocal(pivot * pivot_lift(pivot));
+      x[half] = x[half] * pivot_lift(pivot);
+    }
   }
   substitute(storage, x);
 #pragma unroll

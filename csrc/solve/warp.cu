@@ -11,14 +11,22 @@ namespace {
 
 constexpr int kThreads = 64;
 
-// Leaves reciprocals on the diagonal, and the identity beyond the matrix.
+// Leaves reciprocals on the diagonal, and the identity beyond the matrix. Returns what the lane's
+// equation has been multiplied by.
 template <class T, int N>
-FL_DEVICE void stage_triangle(const SolveProblem& problem, const Matrix<T>& lower, int lane,
-                              LaneSquare<T, N>& square) {
+FL_DEVICE Real<T> stage_triangle(const SolveProblem& problem, const Matrix<T>& lower, int lane,
+                                 LaneSquare<T, N>& square) {
   square.stage(lower, {problem.n, problem.n, -problem.unit});
-  T& diagonal = square.columns[lane].at[lane];
-  diagonal = lane < problem.n && !problem.unit ? reciprocal(diagonal) : T(1);
   sync_warp();
+  T& diagonal = square.columns[lane].at[lane];
+  const bool stored = lane < problem.n && !problem.unit;
+  const Real<T> lift = stored && !problem.twice ? pivot_lift(diagonal) : 1;
+#pragma unroll 1
+  for (int j = 0; lift != 1 && j <= lane; ++j)
+    square.columns[j].at[lane] = square.columns[j].at[lane] * lift;
+  diagonal = stored ? reciprocal(diagonal) : T(1);
+  sync_warp();
+  return lift;
 }
 
 template <class T, int N>
@@ -30,7 +38,7 @@ solve_single_kernel(SolveProblem problem) {
   auto& square = shared_memory<LaneSquare<T, N>>()[thread_index() / N];
   const auto& columns = square.columns;
   T x = view.b.load(lane, 0, lane < n);
-  stage_triangle(problem, view.lower, lane, square);
+  x = x * stage_triangle(problem, view.lower, lane, square);
 
   const T inverse = columns[lane][lane];
 #pragma unroll 4
@@ -61,7 +69,11 @@ solve_several_kernel(SolveProblem problem) {
   const Forward<T> view(problem, index);
   auto& [triangle, systems] = shared_memory<LaneSquare<T, N>[2]>()[thread_index() / N];
   systems.stage(view.b.from(0, first), {n, problem.systems - first, N});
-  stage_triangle(problem, view.lower, lane, triangle);
+  const Real<T> lift = stage_triangle(problem, view.lower, lane, triangle);
+#pragma unroll 1
+  for (int j = 0; lift != 1 && j < N; ++j)
+    systems.columns[j].at[lane] = systems.columns[j].at[lane] * lift;
+  sync_warp();
 
   T x[N];
   systems.read_column(x);

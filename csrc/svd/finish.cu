@@ -1,27 +1,11 @@
 // The passes that turn an eigensolver's and a QR's results into an SVD, and an SVD into a rotation.
 #include "core/group_phase.cuh"
-#include "svd/svd.h"
+#include "svd/values.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int kThreads = 128;
-
-// Rounding leaves some of the values that should be zero below it. Cutting those off would make
-// exact zeros and exact ties, so all within twice the lowest are lifted, in their order.
-template <class R>
-FL_DEVICE R lifted(const void* eigenvalues, int64_t place, int64_t last) {
-  const R x = -static_cast<const R*>(eigenvalues)[place];
-  const R deficit = static_cast<const R*>(eigenvalues)[last];
-  return deficit > 0 && x < 2 * deficit ? (x + 2 * deficit) / 2 : fabs(x);
-}
-
-template <class R>
-FL_DEVICE R scaled_value(const SvdParts& parts, int64_t index, int count, int j) {
-  const int64_t place = index * count + j, last = index * count + count - 1;
-  if (parts.squares) return sqrt(lifted<double>(parts.eigenvalues, place, last));
-  return lifted<R>(parts.eigenvalues, place, last);
-}
 
 // A group of lanes for each of `width` columns.
 template <class T>

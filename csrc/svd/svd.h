@@ -4,6 +4,7 @@
 // is not 0, all of that matrix's outputs are NaN.
 #pragma once
 
+#include "core/arena.h"
 #include "core/eigh.h"
 
 namespace fl {
@@ -24,17 +25,32 @@ struct SvdProblem {
   FL_HOST_DEVICE int v_columns() const { return full ? columns : count(); }
 };
 
+// A matrix is graded if its largest entry is this many times that of some row or column.
+constexpr int kGradedLines = 32;
+
 void svd_thread(const SvdProblem& problem, Stream stream);  // Up to 4×4.
 
 // What the eigensolver and QR have found for B, the scaled one of A and Aᴴ that is not wide. `u`
 // and `vh` hold the columns of U and V, yet without their signs.
 struct SvdParts {
-  const int* largest;       // The leading bits of A's largest magnitude.
-  const void* eigenvalues;  // Dense: -s, or with `squares` -s² in double precision.
+  const int* largest;  // The leading bits of A's largest magnitude.
+  void* eigenvalues;   // Dense: -s, or with `squares` -s² in double precision.
   bool squares;
-  const int* solved;     // The eigensolver's info.
+  int* solved;           // The eigensolver's info.
   const void* triangle;  // R of B times its right vectors. Dense and square.
 };
+
+// Makes the columns of X = B V orthogonal to their own rounding, for the matrices that are graded
+// and have small values. Updates X, V and the eigenvalues. Without V, X is B, and is only read.
+struct GradedProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices b, x, v;
+  int blocks;
+};
+
+void svd_graded(const GradedProblem& problem, const SvdParts& parts, Arena arena, Stream stream);
 
 void svd_finish(const SvdProblem& problem, const SvdParts& parts, Stream stream);
 

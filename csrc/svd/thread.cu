@@ -6,7 +6,7 @@
 #include "core/phase.cuh"
 #include "eigh_small/rotation.cuh"
 #include "qr/in_registers.cuh"
-#include "svd/svd.h"
+#include "svd/columns.cuh"
 
 namespace fl {
 namespace {
@@ -27,15 +27,24 @@ struct SmallSvd {
     }
   }
 
-  // Leaves columns alone whose cosine is rounding, or whose product is below that of the matrix.
+  // The least of the rows' and columns' largest entries that is not zero.
+  FL_DEVICE R least_line() {
+    R lines[2 * N] = {}, least = kInfinity<R>;
+    Team<T, N>::for_each(left, [&](int i, int j, T x) {
+      const R size = fmax(fabs(real(x)), fabs(imag(x)));
+      lines[i] = fmax(lines[i], size), lines[N + j] = fmax(lines[N + j], size);
+    });
+#pragma unroll
+    for (int k = 0; k < 2 * N; ++k) least = lines[k] > 0 ? fmin(least, lines[k]) : least;
+    return least;
+  }
+
   // Returns whether another sweep might be needed.
-  FL_DEVICE bool rotate(int p, int q) {
-    constexpr R kTolerance = kEpsilon<T> * kEpsilon<T>;
+  FL_DEVICE bool rotate(int p, int q, Orthogonality<R> test) {
     T product = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) product = add_product(product, conj(left.at[p][i]), left.at[q][i]);
-    const R larger = fmax(squares[p], squares[q]), smaller = fmin(squares[p], squares[q]);
-    const R limit = kTolerance * fmax(larger, kTolerance) * fmax(smaller, R(1) / 16);
+    const R limit = test.limit(squares[p], squares[q]);
     if (squared(product) <= limit / 4) return false;
     const auto rotation = Rotation<T>::annihilating(squares[p], squares[q], product);
     squares[p] -= rotation.shift;
@@ -50,6 +59,7 @@ struct SmallSvd {
 
   FL_DEVICE bool orthogonalize() {
     Team<T, N>::for_each(right, [](int i, int j, T& x) { x = R(i == j); });
+    const Orthogonality<R> test(least_line());
     bool unsettled = true;
 #pragma unroll 1
     for (int sweep = 0;; ++sweep) {
@@ -59,7 +69,7 @@ struct SmallSvd {
 #pragma unroll
       for (int p = 0; p < N; ++p) {
 #pragma unroll
-        for (int q = p + 1; q < N; ++q) unsettled |= rotate(p, q);
+        for (int q = p + 1; q < N; ++q) unsettled |= rotate(p, q, test);
       }
     }
   }
@@ -112,17 +122,19 @@ svd_thread_kernel(SvdProblem problem) {
   R largest = 0;
   team.for_each(svd.left, [&](int, int, T x) { largest = fmax(largest, magnitude(x)); });
   const Scaling<R> scaling(largest);
-  team.for_each(svd.left,
-                [&](int, int, T& x) { x = is_finite(largest) ? x * scaling.down : T(0); });
+  team.for_each(svd.left, [&](int, int, T& x) {
+    x = is_finite(largest) ? x * scaling.down * R(kJacobiLift) : T(0);
+  });
   int info = !svd.orthogonalize() ? kInaccurate : is_finite(largest) ? kSolved : kNotFinite;
   svd.sort();
-  if (info == kSolved && !is_finite(sqrt(svd.squares[0]) * scaling.up)) info = kInaccurate;
+  if (info == kSolved && !is_finite(sqrt(svd.squares[0]) / kJacobiLift * scaling.up))
+    info = kInaccurate;
 
   store_global(problem.info + team.number, info, team.active);
   R* values = static_cast<R*>(problem.values) + team.number * count;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
-    store_global(values + j, info ? kNan<R> : sqrt(svd.squares[j]) * scaling.up,
+    store_global(values + j, info ? kNan<R> : sqrt(svd.squares[j]) / kJacobiLift * scaling.up,
                  team.active && j < count);
   }
   if (!problem.u) return;

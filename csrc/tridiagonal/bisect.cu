@@ -86,6 +86,48 @@ class SturmCounter {
   }
 };
 
+// The same by the pivots of T - shift, which is slower but keeps the digits of small entries.
+template <class R>
+FL_DEVICE int count_pivots_below(const R* d, const R* e, int n, R shift) {
+  constexpr R kLeast = kSmallestNormal<R> / kEpsilon<R> / kEpsilon<R>;
+  R pivot = 1;
+  int count = 0;
+#pragma unroll 8
+  for (int i = 0; i < n; ++i) {
+    const R square = squared(load_global(e + i - 1, i > 0));
+    pivot = fma(-square, fast_reciprocal(pivot), d[i] - shift);
+    pivot = fabs(pivot) < kLeast ? -kLeast : pivot;
+    count += pivot < 0;
+  }
+  return count;
+}
+
+// Cuts the interval by the order of floating-point numbers, so that a small eigenvalue gets all of
+// its digits. A magnitude's bits are its place in that order.
+template <class R>
+FL_DEVICE R bisect_graded(const R* d, const R* e, int n, int j, R radius, int lanes) {
+  using Bits = std::conditional_t<kIsSingle<R>, uint32_t, uint64_t>;
+  Bits zero;
+  memcpy(&zero, &radius, sizeof(R));
+  const auto number = [&](Bits place) {
+    const Bits size = place < zero ? zero - place : place - zero;
+    R x;
+    memcpy(&x, &size, sizeof(R));
+    return place < zero ? -x : x;
+  };
+  Bits low = 0, high = 2 * zero;
+  while (ballot(high - low > 1)) {
+    const Bits step = (high - low + lanes) / (lanes + 1);
+    const auto point = [&](int k) { return low + lesser<Bits>(step * k, high - low); };
+    const int below = count_pivots_below(d, e, n, number(point(lane_index() % lanes + 1)));
+    const int passed = __popc(group_ballot(below <= j, lanes));
+    if (high - low <= 1) continue;
+    const Bits before = point(passed), after = passed < lanes ? point(passed + 1) : high;
+    low = before, high = after;
+  }
+  return number(high);
+}
+
 template <class R>
 FL_KERNEL(kThreads, 1)
 bisect_kernel(Tridiagonal t, R* values, int lanes, int steps) {
@@ -101,6 +143,10 @@ bisect_kernel(Tridiagonal t, R* values, int lanes, int steps) {
     radius = fmax(radius, fabs(d[i]) + (i > 0 ? fabs(e[i - 1]) : 0) + (i < n - 1 ? fabs(e[i]) : 0));
   }
   R high = group_max(radius) * (1 + 4 * kEpsilon<R>), low = -high;
+  if (t.graded[index]) {
+    const R value = bisect_graded(d, e, n, j, high, lanes);
+    return store_global(values + index * t.pitch + j, value, j < n && lane == 0);
+  }
   const SturmCounter<R> counter(d, e, n, Scaling(high).down);
   const R share = R(lane + 1) / (lanes + 1);
   for (int step = 0; step < steps; ++step) {

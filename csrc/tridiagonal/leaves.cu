@@ -36,7 +36,8 @@ class Leaf {
     take(snapshots_), take(couplings_), take(arrays_.values), take(arrays_.poles);
     take(arrays_.rows), take(arrays_.roots), take(arrays_.members), take(arrays_.deflated);
     take(arrays_.ranks), take(arrays_.pole_count), take(vectors_);
-    solve_base(t.diagonal<R>(index) + first, t.coupling<R>(index) + first, first, t.n - first);
+    solve_base(t.diagonal<R>(index) + first, t.coupling<R>(index) + first, first, t.n - first,
+               t.graded[index]);
   }
 
   // Returns whether this thread's iterations converged.
@@ -78,7 +79,7 @@ class Leaf {
   }
 
   // The matrix has `before` rows before the leaf, and `rest` from its first on.
-  FL_DEVICE void solve_base(const R* d, const R* e, int before, int rest) {
+  FL_DEVICE void solve_base(const R* d, const R* e, int before, int rest, bool graded) {
     const int i = thread_index(), lane = i % kBase, first = i - lane;
     const bool ends = lane == kBase - 1 || i == size_ - 1;
     const R coupling = couplings_[i] = load_global(e + i, active() && i < rest - 1);
@@ -88,9 +89,9 @@ class Leaf {
     R row[kBase];
 #pragma unroll
     for (int j = 0; j < kBase; ++j) row[j] = j == lane;
-    converged_ = implicit_ql<kBase>(mine, snapshots_ + first, [&](const QlSweep<R>& sweep, int j) {
-      sweep.turn(row[j], row[j + 1]);
-    });
+    converged_ =
+        implicit_ql<kBase>(mine, snapshots_ + first, graded,
+                           [&](const QlSweep<R>& sweep, int j) { sweep.turn(row[j], row[j + 1]); });
     arrays_.values[i] = mine[0].d;
     sync_warp();
     const int rank =

@@ -6,9 +6,8 @@
 // halves.
 //  1. `place_entry` sorts D.
 //  2. `deflate`: an entry with negligible z is an eigenpair already. Entries with nearly equal d
-//  form
-//     a chain, which rotations turn into one pole and eigenpairs for the rest. The rotations have a
-//     closed form, so they are never applied.
+//     form a chain, which rotations turn into one pole and eigenpairs for the rest. The rotations
+//     have a closed form, so they are never applied.
 //  3. `find_root` solves the secular equation of the poles.
 //  4. `weigh` finds the z for which the rounded roots are exact, which keeps the vectors orthogonal
 //     however close those lie: Gu and Eisenstat, "A stable and efficient algorithm for the rank-one
@@ -92,11 +91,19 @@ FL_DEVICE void place_entry(const Merge<R>& merge, int i, Vectors vectors) {
   merge.ranks[low + i - half] = i;
 }
 
+// A coupling is negligible beside the entries that it couples, and not beside the whole matrix, so
+// that the small end of a graded spectrum is resolved too. The floor keeps squares in range.
+template <class R>
+FL_DEVICE R tolerance_beside(R a, R b) {
+  constexpr R kFloor = kIsSingle<R> ? kEpsilon<R> : kEpsilon<R> * kEpsilon<R>;
+  return 2 * kEpsilon<R> * fmax(fmax(fabs(a), fabs(b)), kFloor);
+}
+
 // Whether the rotation that moves the pole's weight onto the entry leaves a negligible coupling.
 template <class R>
-FL_DEVICE bool joins(Pole<R> pole, Pole<R> entry, R tolerance) {
+FL_DEVICE bool joins(Pole<R> pole, Pole<R> entry) {
   return fabs((entry.d - pole.d) * entry.z * pole.z) <=
-         tolerance * fma(entry.z, entry.z, pole.z * pole.z);
+         tolerance_beside(entry.d, pole.d) * fma(entry.z, entry.z, pole.z * pole.z);
 }
 
 template <class R>
@@ -110,9 +117,6 @@ FL_DEVICE void deflate(const Merge<R>& merge) {
   const Pole<R>* sorted = merge.rows;
   const int size = merge.size, lane = lane_index();
   const R rho = 2 * fabs(merge.coupling());
-  // The whole matrix has a norm of at least 1, which keeps tiny merges away from underflow.
-  const R norm = fmax(fmax(fabs(sorted[0].d), fabs(sorted[size - 1].d)), fmax(rho, R(1)));
-  const R tolerance = 2 * kEpsilon<R> * norm;
 
   Pole<R> pole{};
   int poles = 0;
@@ -120,7 +124,7 @@ FL_DEVICE void deflate(const Merge<R>& merge) {
     const int position = first + lane;
     const Pole<R> mine = position < size ? sorted[position] : Pole<R>{};
     const int member = position < size ? merge.ranks[position] : 0;
-    const bool live = rho * fabs(mine.z) > tolerance;
+    const bool live = rho * fabs(mine.z) > tolerance_beside(mine.d, rho);
     const int earlier_poles = poles;
     R value = mine.d;
     Deflated<R> vector{1, 0, member};
@@ -129,8 +133,7 @@ FL_DEVICE void deflate(const Merge<R>& merge) {
     unsigned waiting = ballot(live), starts = 0;
     const unsigned before = waiting & ((1u << lane) - 1);
     const Pole<R> neighbour = from_lane(mine, 31 - __clz(before | 1));
-    if (waiting &&
-        !ballot(live && (before || poles) && joins(before ? neighbour : pole, mine, tolerance))) {
+    if (waiting && !ballot(live && (before || poles) && joins(before ? neighbour : pole, mine))) {
       if (live) merge.poles[poles + __popc(before)] = mine;
       pole = from_lane(mine, 31 - __clz(waiting));
       poles += __popc(waiting);
@@ -142,7 +145,7 @@ FL_DEVICE void deflate(const Merge<R>& merge) {
       const int from = __ffs(waiting) - 1;
       const auto [d, z] = from_lane(mine, from);
       const R gap = d - pole.d, length_squared = fma(z, z, pole.z * pole.z);
-      if (poles > 0 && joins(pole, {d, z}, tolerance)) {
+      if (poles > 0 && joins(pole, {d, z})) {
         const R inverse = inverse_sqrt(length_squared), sine = pole.z * inverse;
         const R shift = gap * sine * sine;
         if (lane == from) {

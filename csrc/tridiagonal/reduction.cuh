@@ -13,7 +13,7 @@ namespace fl {
 
 struct Reduction {
   Tridiagonal t;
-  Matrices a;
+  Matrices a, sorted;
   void *vectors, *taus;
   // What one stage leaves to the next, scaled, column by column at the pitch of T: the upper
   // triangle from the streamed stage, with zeros to the end of each pack, and the lower one from
@@ -22,7 +22,9 @@ struct Reduction {
 
   template <class T>
   FL_DEVICE Matrix<T> input(int64_t index) const {
-    return Matrix<T>(a, index).reversed(t.n).adjoint();
+    return (t.graded[index] ? Matrix<T>(sorted, index) : Matrix<T>(a, index))
+        .reversed(t.n)
+        .adjoint();
   }
   template <class T>
   FL_HOST_DEVICE T* rest(int64_t index) const {

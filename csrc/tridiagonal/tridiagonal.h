@@ -19,6 +19,8 @@ struct Tridiagonal {
   void *diagonals, *couplings;
   Status* status;
   int* skip;  // Non-zero for a matrix that is diagonal or not finite. It has no T.
+  // Whether its rows differ widely in scale. If so, T comes from its rows and columns in `order`.
+  int *graded, *order;
 
   template <class R>
   FL_HOST_DEVICE R* diagonal(int64_t index) const {
@@ -53,6 +55,9 @@ struct Streaming {
   int blocks;        // They share each matrix in turn, and must all run at the same time.
   int shared_bytes;  // The most that a block may use.
 };
+
+// Fills `graded` and `order`. Returns the lower triangles of the graded matrices in that order.
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, Arena& arena, Stream stream);
 
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
 // first is the identity. `vectors` may be null.

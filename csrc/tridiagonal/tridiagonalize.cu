@@ -108,7 +108,7 @@ void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void
                     Stream stream) {
   require(!stages.empty(), "the plan has no reduction stage");
   const bool streamed = stages[0].size < t.n;
-  Reduction reduction{t, a, vectors, taus, nullptr};
+  Reduction reduction{t, a, sort_graded(a, t, arena, stream), vectors, taus, nullptr};
   if (streamed || stages.size() > 1) {
     reduction.rests = arena.take<char>(t.batch * t.pitch * t.n * size_of(t.dtype));
   }

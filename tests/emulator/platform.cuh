@@ -175,6 +175,7 @@ void await_copies() {
 
 // ---- Arithmetic ----
 
+inline bool sums_as_hopper() { return emulator::settings.device.capability == 90; }
 inline bool has_fast_tf32() { return emulator::settings.device.capability != 86; }
 
 template <class R>
@@ -208,10 +209,10 @@ int folded(Ints x, Combine combine) {
   return combine(x, __builtin_shufflevector(x, x, 1, 0, 3, 2, 5, 4, 7, 6))[0];
 }
 
-// c + Σ a[k] b[k], as a Hopper tensor core adds in float32: each term is cut off 25 bits below the
+// c + Σ a[k] b[k], as a tensor core adds in float32: each term is cut off so many bits below the
 // largest exponent, and then the sum is truncated.
 template <int kTerms>
-float tensor_sum(float c, const float (&a)[kTerms], const float (&b)[kTerms]) {
+float truncated_sum(float c, const float (&a)[kTerms], const float (&b)[kTerms], int bits) {
   const auto larger = [](Ints x, Ints y) { return x > y ? x : y; };
   Floats terms[kTerms / 8];
   Ints exponents = Ints{} + int(__float_as_uint(c) >> 23 & 255), units{};
@@ -229,10 +230,23 @@ float tensor_sum(float c, const float (&a)[kTerms], const float (&b)[kTerms]) {
     for (int k = 0; k < kTerms; ++k) sum += double(a[k]) * b[k];
     return truncated(sum);
   }
-  const float scale = __uint_as_float((254 + 25 - top) << 23);
+  const float scale = __uint_as_float((254 + bits - top) << 23);
   for (const Floats& run : terms) units += __builtin_convertvector(run * scale, Ints);
   const double total = double(folded(units, std::plus())) + int(c * scale);
-  return truncated(total * __uint_as_float((top - 25) << 23));
+  return truncated(total * __uint_as_float((top - bits) << 23));
+}
+
+// Hopper adds all terms at once, with two guard bits. An A100 adds them in two halves, with one.
+template <int kTerms>
+float tensor_sum(float c, const float (&a)[kTerms], const float (&b)[kTerms]) {
+  if (sums_as_hopper()) return truncated_sum(c, a, b, 25);
+  for (int first = 0; first < kTerms; first += kTerms / 2) {
+    float left[kTerms] = {}, right[kTerms] = {};
+    std::memcpy(left, a + first, sizeof(left) / 2);
+    std::memcpy(right, b + first, sizeof(right) / 2);
+    c = truncated_sum(c, left, right, 24);
+  }
+  return c;
 }
 
 template <class R>

@@ -8,12 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._tensors import diagonal, hermitian_from_lower, is_widest, widened
+from .._tensors import hermitian_from_lower, widened
 from . import equal_entries, scaled
 from .aten import stock_kernels
-
-# LAPACK's SVD stops at an error of up to 90 roundings, which misses the gate for small matrices.
-_DILATED = 16
 
 
 @stock_kernels()
@@ -32,41 +29,12 @@ def geqrf(results: list[Tensor], A: Tensor) -> None:
         result.copy_(value)
 
 
-def _by_dilation(A: Tensor, full: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """As in native/svd.py."""
-    if A.shape[-2] < A.shape[-1]:
-        V, S, Uh = _by_dilation(A.mH, full)
-        return Uh.mH, S, V.mH
-    n, factor = A.shape[-1], torch.ops.aten.linalg_qr
-    dilation = torch.nn.functional.pad(factor(A, "r")[1], (0, n, n, 0))
-    w, vectors, _ = torch.ops.fastlinalg.eigh_ex(dilation, "L", "auto", 0.0, 0, n)
-    V = factor(vectors[..., :n, :])[0]
-    U, R = factor(A @ V, "complete" if full else "reduced")
-    U[..., :n] *= torch.where(diagonal(R).real < 0, -1, 1)[..., None, :]
-    lifted = w[..., -1:].clamp(min=0) - w / 2  # As in csrc/svd/finish.cu.
-    return U, lifted.maximum(-w).abs(), V.mH
-
-
-def _by_lapack(A: Tensor, full: bool, vectors: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Overwrites A."""
-    if (needy := equal_entries.in_double(A)) is None:
-        return torch.ops.aten._linalg_svd(widened(A), full, vectors)
-    equal_entries.stir_both_sides(A, needy)
-    U, S, Vh = torch.ops.aten._linalg_svd(A, full, vectors)
-    for basis in (U, Vh.mT) if vectors else ():
-        basis[needy] = equal_entries.stirred(basis[needy])
-    return U, S, Vh
-
-
 @stock_kernels()
 def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
     U, S, Vh, info = results
     A = A.clone(memory_format=torch.contiguous_format)
     power_of_two, not_finite = scaled.normalize(A)
-    if is_widest(A) and min(A.shape[-2:]) <= _DILATED and U is not None:
-        left, values, right = _by_dilation(A, full_matrices)
-    else:
-        left, values, right = _by_lapack(A, full_matrices, U is not None)
+    left, values, right = torch.ops.aten._linalg_svd(widened(A), full_matrices, U is not None)
     S.copy_(values * power_of_two[..., None])
     if U is not None:
         n = S.shape[-1]

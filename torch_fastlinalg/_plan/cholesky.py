@@ -39,8 +39,9 @@ def _has_halves(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
     """They gain 30% at 2x4096, and lose 6% where the diagonal tiles set the pace.
 
     Up to n = 192 they gain little, and their bands of 128 rows can exceed the workspace's bound.
+    They offset the truncation of Hopper's tensor cores, which other GPUs do not share.
     """
-    suits = dtype is torch.float32 and not gpu.is_consumer and n > 192
+    suits = dtype is torch.float32 and gpu.capability == 90 and n > 192
     return suits and _work(dtype, batch, n, n, gpu) > 15
 
 

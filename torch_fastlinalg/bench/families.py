@@ -13,6 +13,7 @@ class Source:
     def __init__(self, batch: int, n: int, dtype: torch.dtype, device: str, seed: int) -> None:
         self.batch, self.n, self.device = batch, n, device
         self.dtype = torch.promote_types(dtype, torch.float64)
+        self.is_double = dtype is self.dtype
         self.generator = torch.Generator(device).manual_seed(seed)
         self.index = torch.arange(n, device=device, dtype=torch.float64)
         self.ramp = self.index / max(n - 1, 1)
@@ -52,6 +53,12 @@ class Source:
         A.div_(rank).diagonal(dim1=-2, dim2=-1).add_(damping)
         return A
 
+    def shuffled(self, count: int, decades: float) -> Tensor:
+        """For each matrix, scales over that many decades, or twice as many in double precision."""
+        shape = self.batch, count
+        order = torch.rand(shape, device=self.device, generator=self.generator).argsort(-1)
+        return 10 ** (-decades * (1 + self.is_double) * order.double() / max(count - 1, 1))
+
     def graded(self, A: Tensor, exponents: Tensor) -> Tensor:
         return A * 10**exponents * 10 ** exponents[:, None]
 
@@ -73,6 +80,11 @@ def _mixed(s: Source) -> Tensor:
         part = A[first :: len(dense)]
         part.copy_(EIGH[name](Source(len(part), s.n, s.dtype, s.device, first)))
     return A
+
+
+def _mixed_units(s: Source) -> Tensor:
+    scales = s.shuffled(s.n, 4)
+    return s.gram(4 * s.n, 0) * scales[:, None] * scales[..., None]
 
 
 def _rbf(s: Source) -> Tensor:
@@ -127,6 +139,7 @@ EIGH: dict[str, Callable[[Source], Tensor]] = {
     "banded": lambda s: s.symmetric() * (s.distance <= 3),
     "graded": lambda s: s.graded(s.symmetric(), -6 * s.ramp),
     "graded-upwards": lambda s: s.graded(s.symmetric(), 6 * s.ramp),
+    "mixed-units": _mixed_units,
     "wilkinson": _glued_wilkinson,
     "zero-rows": _zero_rows,
     "tiny": lambda s: s.symmetric() * 1e-30,
@@ -185,6 +198,8 @@ RECTANGULAR: dict[str, Callable[[Source, Tensor], Tensor]] = {
     "geometric": _geometric,
     "graded-rows": lambda s, G: G * 10 ** (12 * s.ramp[:, None]),
     "graded-columns": lambda s, G: G * 10 ** (-24 * _columns(G).double() / G.shape[-1]),
+    "mixed-rows": lambda s, G: G * s.shuffled(s.n, 10)[..., None],
+    "mixed-columns": lambda s, G: G * s.shuffled(G.shape[-1], 10)[:, None],
     "duplicate-columns": lambda s, G: G[..., _columns(G) // 3],
     "zero-columns": lambda s, G: G * (_columns(G) % 3 == 1),
     "zero-rows": lambda s, G: G * (s.index[:, None] % 5 == 1),

@@ -82,6 +82,18 @@ SUITES["clients"] = [
         (64, 768),
     )
 ]
+SUITES["graded"] = [
+    *(
+        Row("eigh", "float32", batch, n, "mixed-units")
+        for batch, n in ((65536, 8), (4096, 32), (256, 128), (16, 512), (1, 4096))
+    ),
+    *(
+        Row(op, dtype, batch, n, family)
+        for op, dtype in (("qr", "float32"), ("svd", "float32"), ("svd", "float64"))
+        for family in ("mixed-rows", "mixed-columns")
+        for batch, n in ((4096, 32), (64, 512), (1, 1024))
+    ),
+]
 SUITES["jitter"] = [
     Row("cholesky_jittered", "float32", batch, n, "wishart", 1 / 1.3)
     for batch, n in ((4096, 32), (64, 256))

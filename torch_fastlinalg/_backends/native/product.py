@@ -3,8 +3,11 @@
 from enum import IntEnum
 from typing import Any
 
-from ..._plan import plan_product
+import torch
+
+from ..._plan import Plan, plan_product
 from ..._plan.cpu import plan_lanes
+from ..._tensors import contiguous
 from .failures import witness_of
 from .folding import Fold, distinct
 from .recorder import Recorder
@@ -28,16 +31,38 @@ class Result(IntEnum):
 def product(r: Recorder, a: View, b: View, out: View, **options: Any) -> None:
     """out = a b, for operands that broadcast to `out`. The options are those of ProductProblem."""
     with r.scope():
-        fields = {"a": a, "b": b, "out": out} | options
-        for name, view in fields.items():
-            if isinstance(view, View):
-                fields[name] = r.flat(view.over(out.batch))
-        (batch, rows, columns), depth = fields["out"].shape, a.shape[-1]
-        plan = plan_product(out.dtype, batch, rows, columns, depth, r.gpu)
-        shape = {"batch": batch, "rows": rows, "columns": columns, "depth": depth}
-        if not any(name in options for name in ("a_part", "b_part", "result")):
-            shape["blocks"] = r.gpu.multiprocessors
-        r.launch(plan, dtype=out.dtype, **shape, **fields)
+        plan, fields = _planned(r, a, b, out, options)
+        r.launch(plan, **fields)
+
+
+def _planned(
+    r: Recorder, a: View, b: View, out: View, options: dict[str, Any]
+) -> tuple[Plan, dict[str, Any]]:
+    fields = {"a": a, "b": b, "out": out} | options
+    for name, view in fields.items():
+        if isinstance(view, View):
+            fields[name] = r.flat(view.over(out.batch))
+    (batch, rows, columns), depth = fields["out"].shape, a.shape[-1]
+    fields |= {"dtype": out.dtype, "batch": batch, "rows": rows, "columns": columns, "depth": depth}
+    if not any(name in options for name in ("a_part", "b_part", "result")):
+        fields["blocks"] = r.gpu.multiprocessors
+    return plan_product(out.dtype, batch, rows, columns, depth, r.gpu), fields
+
+
+def _product_of_any(r: Recorder, a: View, b: View, out: View) -> None:
+    """For a user's operands, which may have one sign, or hold Inf or the largest numbers."""
+    with r.scope():
+        plan, fields = _planned(r, a, b, out, {})
+        if plan.kernel == "product_small" or out.dtype.is_complex:
+            return r.launch(plan, **fields)
+        alike = None
+        if out.dtype is torch.float32 and not r.gpu.is_consumer:
+            mixed, alike = (
+                r.temporary(contiguous([fields["batch"]], torch.int32)).address for _ in "ab"
+            )
+            r.launch("product_of_like_signs", **fields, **plan.settings, mixed=mixed, alike=alike)
+        r.launch(plan, **fields, skip=alike)
+        r.launch("mend_extremes", **fields)
 
 
 def summed_product(
@@ -64,7 +89,7 @@ def _shared_product(r: Recorder, a: View, b: View, out: View) -> bool:
     if not free and a.shape[-2] * a.shape[-1] < b.shape[-2] * b.shape[-1]:
         return False
     with r.scope(), fold.written(out) as (_, folded):
-        product(r, r.flat(a), fold.read(b), folded)
+        _product_of_any(r, r.flat(a), fold.read(b), folded)
     return True
 
 
@@ -78,7 +103,7 @@ def matmul(r: Recorder, results: list[View], A: View, B: View, *_: bool) -> None
         plan = plan_lanes("product", out.shape[1], out.shape[2], r.target)
         r.launch(plan, **out.as_problem(), depth=a.shape[-1], a=a, b=b, out=out.address)
     elif not (_shared_product(r, A, B, out) or _shared_product(r, B.mT, A.mT, out.mT)):
-        product(r, A, B, out)
+        _product_of_any(r, A, B, out)
 
 
 def _operand_gradient(r: Recorder, other: View, grad: View, out: View) -> None:

@@ -2,7 +2,8 @@
 
 Let B be the one of A and Aᴴ that is not wide. An eigenproblem gives its singular values and right
 vectors V. The columns of B V are then orthogonal up to rounding of ‖B‖, so their QR has a diagonal
-R to the same accuracy, and its Q is a whole basis of left vectors at any rank.
+R to the same accuracy, and its Q is a whole basis of left vectors at any rank. Before that QR, the
+columns of a graded matrix are made orthogonal to their own rounding: see csrc/svd/graded.cu.
 """
 
 import torch
@@ -83,12 +84,17 @@ def _decompose(
     with r.scope():
         (_by_gram if squares else _by_dilation)(r, B, w, right, solved)
     parts = {"largest": largest.address, "eigenvalues": w.address, "solved": solved.address}
-    if left and right:
-        turned, triangle = r.matrices(B.shape, A.dtype), r.matrices(right.shape, A.dtype)
+    parts["squares"], turned = squares, B
+    if right:
+        turned = r.matrices(B.shape, A.dtype)
         product(r, B, right, turned)
+    blocks = 2 * r.gpu.multiprocessors
+    r.launch("svd_graded", **B.as_problem(), **parts, b=B, x=turned, v=right, blocks=blocks)
+    if left and right:
+        triangle = r.matrices(right.shape, A.dtype)
         qr.factor(r, turned, triangle, left)
         parts["triangle"] = triangle.address
-    r.launch("svd_finish", **problem, **parts, squares=squares)
+    r.launch("svd_finish", **problem, **parts)
 
 
 def svd(r: Recorder, results: list[View], A: View, full_matrices: bool) -> None:
