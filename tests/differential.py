@@ -281,6 +281,13 @@ def refused(info, device):
         yield case
 
 
+def reaches_us(runs, case):
+    runs.clear()
+    with fl.override_torch():
+        observed(backward, case)
+    return bool(runs)
+
+
 def comparisons(device, dtype, each, runs):
     """For each op: so many of the samples that reach our kernels, and a quarter for slow ways."""
     for info in (info for info in op_db if info.name in REPLACED + BUILT_ON_THEM):
@@ -288,15 +295,10 @@ def comparisons(device, dtype, each, runs):
             continue
         torch.manual_seed(0)
         cases = [Case(info, x) for x in info.sample_inputs(device, dtype)]
-        reaching = []
-        with fl.override_torch():
-            for case in cases:
-                runs.clear()
-                observed(plainly, case), runs or observed(backward, case)
-                reaching += [case] * bool(runs)
-        assert reaching or info.name not in REPLACED, info.name
         count = each if info.name in REPLACED else -(-each // 3)
-        chosen = [reaching[i] for i in torch.randperm(len(reaching))[:count]]
+        shuffled = (cases[i] for i in torch.randperm(len(cases)).tolist())
+        chosen = list(itertools.islice(filter(partial(reaches_us, runs), shuffled), count))
+        assert chosen or info.name not in REPLACED, info.name
         yield from ((case, "plainly", plainly) for case in cases)
         if dtype is torch.float64 and info.name in REPLACED:
             yield from ((case, "plainly", plainly) for case in refused(info, device))

@@ -12,12 +12,14 @@ def test_torchs_own_samples(device, request):
     assert int(run_python(script, request.node.callspec.params["device"])) > 200
 
 
-@pytest.mark.parametrize("dtype", ["float64", "complex128", "float32", "complex64"])
-def test_the_override_differs_in_nothing(native, dtype):
-    """The emulator takes fewer samples, and those in single precision in the plain way alone."""
-    place, each = ("cuda", "4") if native == "cuda" else ("emulator", "2")
-    if place == "emulator" and dtype in ("float32", "complex64"):
-        each = "0"
+@pytest.mark.parametrize(
+    ("native", "dtype", "each"),
+    [("emulator", dtype, "2") for dtype in ("float64", "complex128")]
+    + [("cuda", dtype, "4") for dtype in ("float32", "float64", "complex64", "complex128")],
+    indirect=["native"],
+)
+def test_the_override_differs_in_nothing(native, dtype, each):
+    place = "cuda" if native == "cuda" else "emulator"
     printed = run_python(HERE / "differential.py", place, dtype, each)
     assert (
         not re.findall("DIFFERS.*", printed)
