@@ -20,9 +20,19 @@ else()
   string(APPEND CMAKE_CUDA_FLAGS " -L${tools}/../lib")
 endif()
 
-# TORCH_CUDA_ARCH_LIST in torch's numeric form, such as "8.0;9.0+PTX".
+# TORCH_CUDA_ARCH_LIST in torch's numeric form, such as "8.0;9.0+PTX", or "all".
 set(requested "$ENV{TORCH_CUDA_ARCH_LIST}")
 if(NOT requested)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE present ERROR_QUIET)
+  string(REGEX MATCHALL "[^\n]+" requested "${present}")
+  list(FILTER requested INCLUDE REGEX "^([89]|[1-9][0-9])\\.[0-9]$")
+  list(REMOVE_DUPLICATES requested)
+  if(requested)
+    message(STATUS "Building for this machine's GPUs (${requested}). Set TORCH_CUDA_ARCH_LIST for others.")
+  endif()
+endif()
+if(NOT requested OR requested STREQUAL "all")
   execute_process(COMMAND ${nvcc} --list-gpu-code OUTPUT_VARIABLE known COMMAND_ERROR_IS_FATAL ANY)
   set(requested "8.0;8.6;9.0+PTX")
   if(known MATCHES "sm_120")

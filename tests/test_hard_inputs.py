@@ -38,8 +38,10 @@ def test_low_rank_with_zero_rows(device, scale):
 
 def test_cusolver_is_caught_on_low_rank(cuda):
     A = torch.stack([low_rank(600, scale, cuda) for scale in (1, 1e-8, 1e-14)])
+    A = torch.cat([A, families.make("random", 1, 600, A.dtype, cuda)])
     w, V, info = fl.eigh_ex(A, backend="cusolver")
-    for i in range(3):
+    assert info[3] == 0
+    for i in range(4):
         assert info[i] == 2 or gates.eigh(A[i], w[i], V[i]) <= 1
 
 

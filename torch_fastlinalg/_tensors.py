@@ -1,5 +1,6 @@
 """Small facts about tensors that ops and backends share."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -68,6 +69,14 @@ def column_major(shape: Sequence[int], dtype: torch.dtype) -> Layout:
 def hermitian_gradient(shape: Sequence[int], dtype: torch.dtype) -> Layout:
     """Kernels write column-major. A real one is row-major as well, as most parameters are."""
     return (column_major if dtype.is_complex else contiguous)(shape, dtype)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """torch's function imports SymPy, which takes a second, so it gets only symbolic sizes."""
+    if not all(type(size) is int for shape in shapes for size in shape):
+        return tuple(torch.broadcast_shapes(*shapes))
+    sizes = [torch.Size(shape) for shape in shapes]
+    return tuple(functools.reduce(torch._C._infer_size, sizes))
 
 
 def per_matrix(x: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ torch._C._dispatch_tls_is_dispatch_key_excluded
 torch._C._dispatch_tls_local_include_set
 torch._C._dynamo.guards._empty_strided_cpu
 torch._C._functorch.is_legacy_batchedtensor
+torch._C._infer_size
 torch._C._is_fwd_grad_enabled
 torch._C._is_torch_function_mode_enabled
 torch._functorch.utils.enable_single_level_autograd_function

@@ -23,8 +23,8 @@ def vmap_rule(
     if not isinstance(result, tuple):
         return result, 0
     results, result_dims = list(result), list[int | None]([0] * len(result))
-    if runner.declaration.name == "qr" and "r" in arguments[1:]:  # Its Q has no batch.
-        result_dims[0] = None
+    for i in runner.declaration.placeholders(*arguments):
+        result_dims[i] = None
     for i in runner.declaration.unbroadcast:
         if i < len(results):
             mapped = 0 if dims[0] is None else slice(None)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._errors import refusal
 from .._target import is_capturing, target_of
-from .._tensors import WORKING_DTYPES, working_dtype
+from .._tensors import WORKING_DTYPES, broadcast_shapes, working_dtype
 
 EIGH_LIMIT = 32768
 LIMIT = 65536
@@ -100,7 +100,7 @@ def common_batch(op: str, names: str, A: Tensor, B: Tensor) -> tuple[int, ...]:
     if A.shape[:-2] == B.shape[:-2]:
         return A.shape[:-2]
     try:
-        return torch.broadcast_shapes(A.shape[:-2], B.shape[:-2])
+        return broadcast_shapes(A.shape[:-2], B.shape[:-2])
     except RuntimeError:
         raise refusal(
             op,

@@ -39,6 +39,8 @@ class Declaration:
     verdict: Callable[..., None] | None = None
     # The results that have the first argument's batch shape, and not the broadcast one.
     unbroadcast: tuple[int, ...] = ()
+    # Given the arguments: the results that are empty placeholders, without a batch.
+    placeholders: Callable[..., tuple[int, ...]] = lambda *_: ()
     # The leading tensors of which an empty one makes all results zero. By default, all.
     deciding: int | None = None
     # The results that are then identity matrices instead.

@@ -154,6 +154,7 @@ qr = define(
     aten_qr.qr,
     Qr,
     bases=(0,),
+    placeholders=lambda A, mode="reduced": (0,) if mode == "r" else (),
     cpu_limit=SMALL,
     replaces=Replacement("linalg_qr", _for_torch, with_derivative=False),
 )

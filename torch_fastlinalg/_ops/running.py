@@ -14,7 +14,15 @@ from .._backends.native.view import View
 from .._errors import refusal
 from .._plan.cpu import cpu_kernels_for
 from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
-from .._tensors import WITHOUT_DOUBLES, WORKING_DTYPES, Layout, column_major, diagonal, promoted
+from .._tensors import (
+    WITHOUT_DOUBLES,
+    WORKING_DTYPES,
+    Layout,
+    broadcast_shapes,
+    column_major,
+    diagonal,
+    promoted,
+)
 from .declaration import Declaration
 
 Run = Callable[..., Any]
@@ -109,7 +117,7 @@ class Runner:
     def _on_the_cpu(self, cpu: Target, layouts: tuple[Any, ...], arguments: tuple[Any, ...]) -> Run:
         """Its kernels copy no operand, so each must have the whole batch in one stride."""
         count = self.tensors
-        batch = torch.broadcast_shapes(*(x.shape[:-2] for x in arguments[:count]))
+        batch = broadcast_shapes(*(x.shape[:-2] for x in arguments[:count]))
         views = [View(0, x.shape, x.stride(), x.dtype).over(batch) for x in arguments[:count]]
         loose = [view for view in views if not view.as_batch()]
         if not loose:

@@ -27,8 +27,8 @@ def _strategies(runner: Runner, *arguments: Any) -> list[_Strategy]:
         whole = Shard(rank + dim) if any(isinstance(p, Shard) for p in inputs) else Replicate()
         first, own = placement(batches[0] or ()), runner.declaration.unbroadcast
         outputs = [first if i in own else whole for i in range(runner.returns)]
-        if runner.declaration.name == "qr" and "r" in arguments[1:]:  # Its Q has no batch.
-            outputs[0] = Replicate()
+        for i in runner.declaration.placeholders(*arguments):
+            outputs[i] = Replicate()
         return outputs, inputs
 
     # No tensor has the first of these dimensions, so that strategy replicates all.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .._backends.native import spectral as native
 from .._eigenvalue_functions import KINDS, Function, Table
-from .._tensors import Layout, column_major, diagonal, hermitian_gradient, widened
+from .._tensors import Layout, broadcast_shapes, column_major, diagonal, hermitian_gradient, widened
 from . import checks, eigh
 from . import spectral_formulas as formulas
 from .autograd import Derivative, save
@@ -23,7 +23,7 @@ _FUNCTION = "str kind, float power, float eps, bool relative, float? low, float?
 
 
 def _broadcast(*tensors: Tensor | None) -> tuple[int, ...]:
-    return torch.broadcast_shapes(*(x.shape for x in tensors if x is not None))
+    return broadcast_shapes(*(x.shape for x in tensors if x is not None))
 
 
 def _changes(V: Tensor, table: Table, tangents: tuple[Tensor | None, ...]) -> list[Tensor | None]:

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .._tensors import contiguous, hermitian_part, value_rounding
+from .._tensors import broadcast_shapes, contiguous, hermitian_part, value_rounding
 from . import eigh
 from .autograd import Derivative, save
 from .constant import constant
@@ -120,7 +120,7 @@ _lyapunov = define(
     "_lyapunov(Tensor H, Tensor X, Tensor? w=None, Tensor? V=None, Tensor? size=None,"
     ' str equation="skew") -> Tensor',
     lambda H, X, *_: (
-        contiguous((*torch.broadcast_shapes(H.shape[:-2], X.shape[:-2]), *X.shape[-2:]), X.dtype),
+        contiguous((*broadcast_shapes(H.shape[:-2], X.shape[:-2]), *X.shape[-2:]), X.dtype),
     ),
     None,
     derivative=Lyapunov,
