@@ -20,6 +20,7 @@ torch.set_float32_matmul_precision("high")  # For the model. No result of ours d
 n, layers = args.size, 4
 batch, length, heads = max(4, n // 48), min(256, n), max(1, n // 64)
 text = torch.tensor(list("".join(topics.values()).encode()), device=DEVICE)
+cursors = torch.randint(len(text), [batch], device=DEVICE)
 
 
 def weight(*shape: int) -> Tensor:
@@ -44,7 +45,7 @@ def loss_on(starts: Tensor) -> Tensor:
 
 
 def gradients() -> tuple[Tensor, tuple[Tensor, ...]]:
-    loss = loss_on(torch.randint(len(text) - length, [batch], device=DEVICE))
+    loss = loss_on(cursors.add_(length).remainder_(len(text) - length))
     return loss.detach(), torch.autograd.grad(loss, [tokens, places, *stacks])
 
 

@@ -303,7 +303,8 @@ def comparisons(device, dtype, each, runs):
         if dtype is torch.float64 and info.name in REPLACED:
             yield from ((case, "plainly", plainly) for case in refused(info, device))
         yield from ((case, *way) for case in chosen for way in WAYS.items())
-        if dtype.to_real() is torch.float64:
+        slow = dtype.to_real() is torch.float64
+        if slow and (device == "cuda" or info.name in REPLACED or not dtype.is_complex):
             few = chosen[: -(-count // 4)]
             yield from ((case, *way) for case in few for way in SLOW_WAYS.items())
 

@@ -24,15 +24,18 @@ class Degenerate(NamedTuple):
     scales: torch.Tensor
     cut: int
 
-    def condition(self, power=1, inner=True):
-        """Of the subspace before the cut, for the singular values to that power.
+    def condition(self, inner=True):
+        """Of the subspace before the cut.
 
         A formula in the vectors also divides rounding errors by each `inner` gap that is no tie.
+        A tie in single precision is none for the reference, whose rounding is 1e-9 times as large.
         """
-        s = torch.linalg.svdvals(wide(self.X * self.scales).cpu()).to(self.X.device) ** power
+        s = torch.linalg.svdvals(wide(self.X * self.scales).cpu()).to(self.X.device)
         gaps = -torch.nn.functional.pad(s, (0, 1)).diff() / s[:, :1]
         is_tie = gaps < value_rounding(max(self.X.shape[-2:]), self.X.dtype) / 2
         least = GATE * gaps.where(~is_tie & inner, 1).amin(-1)
+        split = is_tie & inner & (gaps > value_rounding(max(self.X.shape[-2:]), torch.float64))
+        least = least.minimum(1e9 * gaps.where(split, 1).amin(-1))
         return 1 / gaps[:, self.cut - 1].minimum(least)
 
 
@@ -161,7 +164,7 @@ def eigh(draw):
         return [outer(V[..., -k:] * (w[:, None, -k:] / unit[..., None]).exp(), V[..., -k:])]
 
     draw.family += f" {loss} {k}"
-    return judge(draw, function, [A], data.condition(2))
+    return judge(draw, function, [A], Degenerate(A, 1, k).condition())
 
 
 def spectral(draw):

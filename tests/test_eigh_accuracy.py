@@ -134,7 +134,7 @@ def test_strips_on_tensor_cores(native, n, warps):
 def test_a_batch_in_chunks(native):
     A = families.make("random", 7, 40, torch.complex64, native)
     whole = fl.eigh_ex(A)
-    with forced_plans.workspace_limit(2**21 + 90_000):
+    with forced_plans.workspace_limit(2**21 + 52_000):
         assert fl.explain("eigh", A).chunk == 3
         assert_same(fl.eigh_ex(A), whole)
 

@@ -75,7 +75,7 @@ def test_a_printed_plan():
             """\
 backend:    native
 algorithm:  Householder reduction from 512 in 2x2 blocks, from 384 in one block, from 128 in one block, from 64 in one block; divide and conquer; back-transformation by strips on tensor cores
-workspace:  1386752256 bytes
+workspace:  1388065536 bytes
 capturable: yes""",
         )
 
@@ -122,7 +122,7 @@ h100 cholesky 4096x32: in registers, a row per lane
 h100 cholesky 256x128: in registers, a block per matrix
 h100 cholesky 640x512: 64x64 tiles in dependency order, multiplied from float16 halves
 h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 1024 by 64x64 tiles in dependency order
-a100 cholesky 1x32768: 64x64 tiles in dependency order, multiplied from float16 halves
+a100 cholesky 1x32768: 64x64 tiles in dependency order
 h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
 h100 cholesky_inverse 640x512: 64x64 tiles in dependency order; then 128x128 products
 h100 qr 640x512: Householder QR of strips in registers; Q by strips on tensor cores

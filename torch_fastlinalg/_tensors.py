@@ -73,7 +73,9 @@ def hermitian_gradient(shape: Sequence[int], dtype: torch.dtype) -> Layout:
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     """torch's function imports SymPy, which takes a second, so it gets only symbolic sizes."""
-    if not all(type(size) is int for shape in shapes for size in shape):
+    if torch.compiler.is_compiling() or not all(
+        type(size) is int for shape in shapes for size in shape
+    ):
         return tuple(torch.broadcast_shapes(*shapes))
     sizes = [torch.Size(shape) for shape in shapes]
     return tuple(functools.reduce(torch._C._infer_size, sizes))

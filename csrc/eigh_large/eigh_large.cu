@@ -122,7 +122,9 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     T* taus = arena.take<T>(places);
     T* reflectors = problem.vectors ? arena.take<T>(places * n) : nullptr;
 
-    tridiagonalize(problem.a, t, reflectors, taus, plan.streaming, plan.stages, arena, stream);
+    void* spare = plan.wanted.width == n ? problem.vectors : nullptr;
+    tridiagonalize(problem.a, t, reflectors, taus, spare, plan.streaming, plan.stages, arena,
+                   stream);
     if (problem.vectors) {
       constexpr int kParts = kIsComplex<T> ? 2 : 1;
       const int64_t entries = int64_t(n) * plan.wanted.width;

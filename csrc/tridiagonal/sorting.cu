@@ -85,10 +85,9 @@ permute_kernel(Matrices a, Tridiagonal t, Matrices sorted) {
 
 }  // namespace
 
-Matrices sort_graded(const Matrices& a, const Tridiagonal& t, Arena& arena, Stream stream) {
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, void* room, Stream stream) {
   const int64_t entries = int64_t(t.n) * t.n;
-  const Matrices sorted{arena.take<char>(t.batch * entries * size_of(t.dtype)), entries, 1, t.n,
-                        false};
+  const Matrices sorted{room, entries, 1, t.n, false};
   with_scalar(t.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int threads = lesser(kMostThreads, round_up(t.n, kWarp));

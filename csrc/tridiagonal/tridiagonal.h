@@ -57,11 +57,11 @@ struct Streaming {
 };
 
 // Fills `graded` and `order`. Returns the lower triangles of the graded matrices in that order.
-Matrices sort_graded(const Matrices& a, const Tridiagonal& t, Arena& arena, Stream stream);
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, void* room, Stream stream);
 
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
-// first is the identity. `vectors` may be null.
-void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus,
+// first is the identity. `vectors` may be null, and so may `spare`, which is room for a copy of A.
+void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus, void* spare,
                     Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
                     Stream stream);
 

@@ -103,12 +103,13 @@ void survey(const Reduction& reduction, bool copy, Stream stream) {
 
 }  // namespace
 
-void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus,
+void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus, void* spare,
                     Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
                     Stream stream) {
   require(!stages.empty(), "the plan has no reduction stage");
   const bool streamed = stages[0].size < t.n;
-  Reduction reduction{t, a, sort_graded(a, t, arena, stream), vectors, taus, nullptr};
+  if (!spare) spare = arena.take<char>(t.batch * t.n * t.n * size_of(t.dtype));
+  Reduction reduction{t, a, sort_graded(a, t, spare, stream), vectors, taus, nullptr};
   if (streamed || stages.size() > 1) {
     reduction.rests = arena.take<char>(t.batch * t.pitch * t.n * size_of(t.dtype));
   }
