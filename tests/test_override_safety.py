@@ -132,7 +132,26 @@ def nested(A):
     return [x * 2 for x in checkpoint(vectors, A * 2, use_reentrant=False)]
 
 
+class Recomputing(torch.autograd.Function):
+    """Its `forward` is not given the node."""
+
+    @staticmethod
+    def forward(A):
+        return vectors(A)
+
+    @staticmethod
+    def setup_context(ctx, inputs, _):
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx, *grads):
+        with torch.enable_grad():
+            A = ctx.saved_tensors[0].detach().requires_grad_()
+            return torch.autograd.grad(vectors(A), A, grads)
+
+
 REGIONS = {
+    "function": Recomputing.apply,
     "checkpoint": partial(checkpoint, vectors, use_reentrant=False),
     "reentrant": partial(checkpoint, vectors, use_reentrant=True),
     "nested": partial(checkpoint, nested, use_reentrant=False),

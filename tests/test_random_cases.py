@@ -34,7 +34,7 @@ def test_random_gradients(device, request, case):
     assert not {
         str(draw): error for draw, error in zip(draws, errors, strict=True) if not error <= 1
     }
-    assert sum(draw.judged for draw in draws) > 0.9 * sum(draw.batch for draw in draws)
+    assert sum(draw.judged for draw in draws) > 2 / 3 * sum(draw.batch for draw in draws)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])

@@ -38,8 +38,10 @@ def _wait_for_vectors() -> bool | None:
     wait = _wait
     if again:
         wait = next((_served_regions[x] for x in again if x in _served_regions), None)
-    if wait is not None:
-        for region in first:
+    for region in first:
+        if wait is None:
+            _served_regions.pop(region, None)
+        else:
             _served_regions[region] = wait
     return wait
 
