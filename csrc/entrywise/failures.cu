@@ -13,7 +13,9 @@ struct Group {
   const int lanes, lane = threadIdx.x % lanes;
   const int64_t index = global_thread_index() / lanes;
 
-  static int lanes_for(int64_t entries) { return entries <= 16 ? 1 : entries <= 4096 ? kWarp : kThreads; }
+  static int lanes_for(int64_t entries) {
+    return entries <= 16 ? 1 : entries <= 4096 ? kWarp : kThreads;
+  }
 
   // Whether some entry passes the test. All threads of a block call it together.
   template <class T, class Test>

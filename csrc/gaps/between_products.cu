@@ -23,7 +23,8 @@ struct Column {
     return {ceil_div(columns * lanes, kThreads), kThreads};
   }
 
-  FL_DEVICE Column(int64_t batch, int columns, int width) : lanes(width), lane(threadIdx.x % width) {
+  FL_DEVICE Column(int64_t batch, int columns, int width)
+      : lanes(width), lane(threadIdx.x % width) {
     const int64_t number = global_thread_index() / lanes;
     j = number % columns;
     index = lesser(number / columns, batch - 1);
@@ -60,7 +61,8 @@ note_vectors_kernel(GapProblem problem, int lanes) {
   const int64_t index = column.index;
   const auto plain = [&](int k) {
     VectorNote<R> note = plain_note<R>(problem, index, k);
-    note.along = real(inner_entry<T>(problem.left, index, k, k) + inner_entry<T>(problem.right, index, k, k));
+    note.along = real(inner_entry<T>(problem.left, index, k, k) +
+                      inner_entry<T>(problem.right, index, k, k));
     return note;
   };
   const int j = column.j;
@@ -104,10 +106,12 @@ singular_gaps_kernel(GapProblem problem) {
   const T right = inner_entry<T>(problem.right, index, i, j);
   const T left_mirror = conj(inner_entry<T>(problem.left, index, j, i));
   const T right_mirror = conj(inner_entry<T>(problem.right, index, j, i));
-  T entry = i == j ? T(row.seed) : ties.over_gap(left + right, left_mirror + right_mirror, row, column);
+  T entry =
+      i == j ? T(row.seed) : ties.over_gap(left + right, left_mirror + right_mirror, row, column);
   const T apart = (left - left_mirror) * R(0.5) - (right - right_mirror) * R(0.5);
   const R sum = row.value + column.value;
-  const bool vanishes = ties.vanishes(magnitude(apart), sum, row.size + column.size, row.idle && column.idle);
+  const bool vanishes =
+      ties.vanishes(magnitude(apart), sum, row.size + column.size, row.idle && column.idle);
   if ((i != j || kIsComplex<T>) && !vanishes) entry = entry + ties.divided(apart, sum);
   Matrix<T>(problem.out, index).store(i, j, entry);
 }
@@ -145,7 +149,8 @@ turn_phases_kernel(GapProblem problem, int columns, int lanes) {
     }
     return sum;
   };
-  const R turn = group_sum(turn_of(problem.right, true) + turn_of(problem.left, j < problem.n), lanes);
+  const R turn =
+      group_sum(turn_of(problem.right, true) + turn_of(problem.left, j < problem.n), lanes);
   const Matrix<T> vectors(problem.right.vectors, column.index);
   R mine = -1;
   int place = rows;
@@ -177,7 +182,8 @@ void divide_by_gaps(const GapProblem& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     if (problem.singular) {
-      launch(singular_gaps_kernel<T>, {ceil_div(batch * n * n, kThreads), kThreads}, stream, problem);
+      launch(singular_gaps_kernel<T>, {ceil_div(batch * n * n, kThreads), kThreads}, stream,
+             problem);
     } else {
       launch(hermitian_gaps_kernel<T>, PairedSquares<T>::shape(batch, n), stream, problem);
     }
@@ -196,7 +202,8 @@ void turn_phases(const GapProblem& problem, PhaseColumns turned, Stream stream) 
   const int lanes = Column::lanes_for(greater(problem.left.rows, problem.right.rows));
   const bool single = problem.dtype == Dtype::kComplex64;
   launch(single ? turn_phases_kernel<Complex<float>> : turn_phases_kernel<Complex<double>>,
-         Column::shape(problem.batch * turned.columns, lanes), stream, problem, turned.columns, lanes);
+         Column::shape(problem.batch * turned.columns, lanes), stream, problem, turned.columns,
+         lanes);
 }
 
 }  // namespace fl

@@ -1,9 +1,10 @@
 // The term of a gradient that couples two vectors: the skew part of X = Vᴴ gV, over their gap.
 // _ops/ties.py has the same rules in torch ops, and docs/accuracy.md gives the reasons.
 //
-// Where both are within rounding, the quotient is noise. The term is then a rate times the Hermitian
-// part of X. The rate is zero for a loss on the tied subspace, and f' / 2f for one on V f(w) Vᴴ.
-// The seeds of the tied values tell which it is, and if they fit neither or both, it is NaN.
+// Where both are within rounding, the quotient is noise. The term is then a rate times the
+// Hermitian part of X. The rate is zero for a loss on the tied subspace, and f' / 2f for one on V
+// f(w) Vᴴ. The seeds of the tied values tell which it is, and if they fit neither or both, it is
+// NaN.
 #pragma once
 
 #include "core/matrix.cuh"
@@ -79,7 +80,8 @@ class Ties {
 #pragma unroll(kUnroll)
     for (int k = 0; k < count; ++k) {
       const Note other = at(k);
-      if (within_reach(other) && fabs(other.along) > fabs(along)) along = other.along, seed = other.seed;
+      if (within_reach(other) && fabs(other.along) > fabs(along))
+        along = other.along, seed = other.seed;
     }
     const R rate = seed / along;
 #pragma unroll(kUnroll)
