@@ -73,9 +73,10 @@ def test_noise_is_not_rounded_to_zero(device, dtype):
 
 
 @pytest.mark.parametrize("weight", [1e8, 1e10, 1e12])
-def test_heavily_weighted_rows(device, weight):
+@pytest.mark.parametrize("heavy", [2, 30])
+def test_heavily_weighted_rows(device, weight, heavy):
     A, x = torch.randn(400, 100), torch.randn(100, 1, dtype=torch.float64)
-    A[:30] *= weight
+    A[:heavy] *= weight
     Q, R = (factor.cpu().double() for factor in fl.qr(A.to(device)))
     found = torch.linalg.solve_triangular(R, Q.T @ (A.double() @ x), upper=True)
     assert (found - x).norm() <= 2e-5 * x.norm()

@@ -44,6 +44,12 @@ FL_DEVICE bool has_light_row(FloatChunk entries, int columns) {
       light &= FloatChunk::column(c) >= columns || (size > 0 && size < kLight);
     }
     found |= light;
+    // A few heavy rows show in as few reflectors, so a run of four rows in one column counts too.
+    bool run = true;
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      run &= fabs(entries.at(i, p)) > 0 && fabs(entries.at(i, p)) < kLight;
+    found |= run;
   }
   return found;
 }
