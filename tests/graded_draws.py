@@ -83,7 +83,7 @@ def graded_eigh(draw):
         lambda w: (w[part].cpu() / exact - 1).abs(),
         ours,
         lambda: torch.linalg.eigh(A[part])[0],
-        draw.n > 32,
+        draw.n > 32 and (draw.dtype is not torch.float32 or draw.n > 512),
     )
 
 

@@ -3,7 +3,7 @@
 #include "eigh_large/eigh_large.h"
 
 #include "core/group_phase.cuh"
-#include "core/matrix.cuh"
+#include "eigh_large/graded.cuh"
 
 namespace fl {
 namespace {
@@ -55,7 +55,7 @@ FL_HOST_DEVICE int finishing_warps(const EighProblem& problem, Columns wanted) {
 template <class T>
 FL_KERNEL(kThreads, 1)
 finish_kernel(EighProblem problem, Tridiagonal t, const Real<T>* all_values, Columns wanted,
-              T* spare) {
+              T* spare, jacobi::Work again) {
   using R = Real<T>;
   const int n = problem.n, warps = finishing_warps(problem, wanted), lane = lane_index();
   const int64_t index = global_warp_index() / warps;
@@ -79,6 +79,10 @@ finish_kernel(EighProblem problem, Tridiagonal t, const Real<T>* all_values, Col
   R value = kNan<R>;
   if (!info && status.coupled) {
     value = load_global(values + j, j < n) * up;
+    if constexpr (std::is_same_v<T, float>) {
+      const bool doubted = again.counters && j < n && t.graded[index];
+      if (doubted && has_leaked(t, index, j, Scaling(largest).down)) again.enlist(index);
+    }
   } else if (!info) {
     const Matrix<T> a(problem.a, index);
     value = real(a.load(j, j, j < n));
@@ -108,6 +112,7 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     using R = Real<T>;
     const int n = problem.n, pitch = round_up(n, 4);
     const int64_t batch = problem.batch, places = batch * pitch;
+    const auto again = plan.jacobi_blocks ? jacobi::Work(batch, n, n, true, 1, arena) : jacobi::Work{};
     const Tridiagonal t{problem.dtype,
                         batch,
                         n,
@@ -117,7 +122,8 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
                         arena.take<Status>(batch),
                         arena.take<int>(batch),
                         arena.take<int>(batch),
-                        arena.take<int>(places)};
+                        arena.take<int>(places), arena.take<R>(places), again.counters, again.counter_count};
+    const Arena afterwards = arena;
     R* values = arena.take<R>(places);
     T* taus = arena.take<T>(places);
     T* reflectors = problem.vectors ? arena.take<T>(places * n) : nullptr;
@@ -140,7 +146,11 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     }
     const int64_t threads = batch * finishing_warps(problem, plan.wanted) * kWarp;
     launch(finish_kernel<T>, {ceil_div(threads, kThreads), kThreads}, stream, problem, t, values,
-           plan.wanted, reflectors);
+           plan.wanted, reflectors, again);
+    if (plan.jacobi_blocks) {
+      require(std::is_same_v<T, float>, "Jacobi follows the reduction in float32 only");
+      refine_eigenpairs(problem, t, plan.wanted, again, plan.jacobi_blocks, afterwards, stream);
+    }
   });
 }
 

@@ -14,6 +14,7 @@ struct EighPlan {
   int bisection_lanes;  // For each eigenvalue: a power of two up to 32.
   Merging merging;
   Reflecting back;
+  int jacobi_blocks;  // That mend what the reduction has lost of graded matrices. 0 for none.
 };
 
 void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, Stream stream);

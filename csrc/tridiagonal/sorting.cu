@@ -10,6 +10,8 @@ namespace {
 constexpr int kMostThreads = 1024, kCopyThreads = 256;
 // Rows within this ratio lose less than the accuracy gate allows in any order.
 constexpr int kGraded = 256;
+// Up to this size, the block that has sorted a matrix's rows also copies them.
+constexpr int kOneLaunch = 512;
 
 // Whether a row that is coupled to others has no entry of the given size beside its diagonal.
 template <class T>
@@ -27,14 +29,27 @@ FL_DEVICE bool is_small_row(const Matrix<T>& a, int n, int i, Real<T> limit) {
   return ballot(largest > 0);
 }
 
+// The lower triangle's columns from `first` to `end`, with a warp for each in turn.
+template <class T>
+FL_DEVICE void permute(const Matrix<T>& source, const int* order, int n, int first, int end, const Matrix<T>& target) {
+  for (int j = first + warp_index(); j < end; j += block_threads() / kWarp) {
+#pragma unroll 4
+    for (int i = j + lane_index(); i < n; i += kWarp) {
+      target.store(i, j, source.load_hermitian(order[i], order[j]));
+    }
+  }
+}
+
 // A block for each matrix. In D B D, both a(i, i) and a(i, p)² / a(p, p) are about d(i)².
 template <class T>
 FL_KERNEL(kMostThreads, 1)
-order_kernel(Matrices all, Tridiagonal t) {
+order_kernel(Matrices all, Tridiagonal t, bool surveyed, Matrices sorted) {
   using R = Real<T>;
   const int n = t.n, threads = block_threads();
   const int64_t index = blockIdx.x;
   const Matrix<T> a(all, index);
+  for (int64_t i = global_thread_index(); i < t.cleared_count; i += t.batch * threads) t.cleared[i] = 0;
+  if (surveyed && !t.status[index].coupled) return void(t.graded[index] = false);
   const auto diagonal = [&](int i) { return magnitude(real(a.load(i, i, i < n))); };
   R top = 0;
   for (int i = thread_index(); i < n; i += threads) top = fmax(top, diagonal(i));
@@ -55,43 +70,38 @@ order_kernel(Matrices all, Tridiagonal t) {
   R place = 0;
   for (int i = thread_index(); i < n; i += threads) place = diagonal(i) == top ? R(i) : place;
   const int p = block_max(place, shared_memory<R>());
-  R* scales = t.diagonal<R>(index);
+  R* scales = t.scale<R>(index);
   for (int i = thread_index(); i < n; i += threads) {
     const R entry = magnitude(a.load_hermitian(i, p));
     scales[i] = fmax(diagonal(i), entry * (entry / top));
   }
   sync_block();
-  for (int i = thread_index(); i < n; i += threads) {
-    t.order[index * t.pitch + n - 1 - rank_of(scales, n, i)] = i;
-  }
+  int* order = t.order + index * t.pitch;
+  for (int i = thread_index(); i < n; i += threads) order[n - 1 - rank_of(scales, n, i)] = i;
+  if (n > kOneLaunch) return;
+  sync_block();
+  permute(a, order, n, 0, n, Matrix<T>(sorted, index));
 }
 
-// A warp for each of a block's columns in turn.
 template <class T>
 FL_KERNEL(kCopyThreads, 1)
 permute_kernel(Matrices a, Tridiagonal t, Matrices sorted) {
   const int n = t.n, strips = ceil_div(n, kWarp), first = blockIdx.x % strips * kWarp;
   const int64_t index = blockIdx.x / strips;
   if (!t.graded[index]) return;
-  const int* order = t.order + index * t.pitch;
-  const Matrix<T> source(a, index), target(sorted, index);
-  for (int j = first + warp_index(); j < lesser(n, first + kWarp); j += kCopyThreads / kWarp) {
-#pragma unroll 4
-    for (int i = j + lane_index(); i < n; i += kWarp) {
-      target.store(i, j, source.load_hermitian(order[i], order[j]));
-    }
-  }
+  permute(Matrix<T>(a, index), t.order + index * t.pitch, n, first, lesser(n, first + kWarp), Matrix<T>(sorted, index));
 }
 
 }  // namespace
 
-Matrices sort_graded(const Matrices& a, const Tridiagonal& t, void* room, Stream stream) {
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room, Stream stream) {
   const int64_t entries = int64_t(t.n) * t.n;
   const Matrices sorted{room, entries, 1, t.n, false};
   with_scalar(t.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int threads = lesser(kMostThreads, round_up(t.n, kWarp));
-    launch(order_kernel<T>, {t.batch, threads, kWarp * sizeof(double)}, stream, a, t);
+    launch(order_kernel<T>, {t.batch, threads, kWarp * sizeof(double)}, stream, a, t, surveyed, sorted);
+    if (t.n <= kOneLaunch) return;
     launch(permute_kernel<T>, {t.batch * ceil_div(t.n, kWarp), kCopyThreads}, stream, a, t, sorted);
   });
   return sorted;

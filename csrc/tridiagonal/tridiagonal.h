@@ -21,7 +21,15 @@ struct Tridiagonal {
   int* skip;  // Non-zero for a matrix that is diagonal or not finite. It has no T.
   // Whether its rows differ widely in scale. If so, T comes from its rows and columns in `order`.
   int *graded, *order;
+  void* scales;  // Of a graded matrix's rows, as they were given.
+  // The first launch clears these, which spares a later phase a launch of its own.
+  int* cleared;
+  int64_t cleared_count;
 
+  template <class R>
+  FL_HOST_DEVICE R* scale(int64_t index) const {
+    return static_cast<R*>(scales) + index * pitch;
+  }
   template <class R>
   FL_HOST_DEVICE R* diagonal(int64_t index) const {
     return static_cast<R*>(diagonals) + index * pitch;
@@ -56,8 +64,9 @@ struct Streaming {
   int shared_bytes;  // The most that a block may use.
 };
 
-// Fills `graded` and `order`. Returns the lower triangles of the graded matrices in that order.
-Matrices sort_graded(const Matrices& a, const Tridiagonal& t, void* room, Stream stream);
+// Fills `graded`, `scales` and `order`. Returns the lower triangles of the graded matrices in that
+// order. With `surveyed`, the status tells which matrices are diagonal.
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room, Stream stream);
 
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
 // first is the identity. `vectors` may be null, and so may `spare`, which is room for a copy of A.

@@ -42,19 +42,19 @@ struct Square {
 
 template <class T>
 FL_KERNEL(kThreads, 1)
-survey_kernel(Reduction reduction) {
-  const Square square(reduction.t.n);
+survey_kernel(Matrices a, Tridiagonal t) {
+  const Square square(t.n);
   Real<T> largest = 0;
   bool coupled = false;
-  square.read(reduction.input<T>(square.index), reduction.t.n, [&](int i, int j, T x) {
+  square.read(Matrix<T>(a, square.index), t.n, [&](int i, int j, T x) {
     largest = fmax(largest, magnitude(x));
     coupled |= square.row + i != square.column + j && magnitude(x) != 0;
   });
   largest = block_max(largest, shared_memory<Real<T>>());
   coupled = sync_block_any(coupled);
   if (thread_index() == 0) {
-    atomicMax(&reduction.t.status[square.index].largest, leading_bits(largest));
-    if (coupled) atomicMax(&reduction.t.status[square.index].coupled, 1);
+    atomicMax(&t.status[square.index].largest, leading_bits(largest));
+    if (coupled) atomicMax(&t.status[square.index].coupled, 1);
   }
 }
 
@@ -90,14 +90,22 @@ scale_kernel(Reduction reduction) {
   }
 }
 
-void survey(const Reduction& reduction, bool copy, Stream stream) {
-  const Tridiagonal& t = reduction.t;
+template <class T>
+Launch over_squares(const Tridiagonal& t) {
+  return {t.batch * Square::count(t.n), kThreads, kWarp * (kWarp + 1) * sizeof(T)};
+}
+
+void survey(const Matrices& a, const Tridiagonal& t, Stream stream) {
   clear_async(t.status, t.batch * sizeof(Status), stream);
   with_scalar(t.dtype, [&](auto scalar) {
+    launch(survey_kernel<decltype(scalar)>, over_squares<decltype(scalar)>(t), stream, a, t);
+  });
+}
+
+void copy_scaled(const Reduction& reduction, Stream stream) {
+  with_scalar(reduction.t.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    const Launch shape{t.batch * Square::count(t.n), kThreads, kWarp * (kWarp + 1) * sizeof(T)};
-    launch(survey_kernel<T>, shape, stream, reduction);
-    if (copy) launch(scale_kernel<T>, shape, stream, reduction);
+    launch(scale_kernel<T>, over_squares<T>(reduction.t), stream, reduction);
   });
 }
 
@@ -107,14 +115,17 @@ void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void
                     Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
                     Stream stream) {
   require(!stages.empty(), "the plan has no reduction stage");
-  const bool streamed = stages[0].size < t.n;
+  const bool streamed = stages[0].size < t.n, surveyed = streamed || stages[0].side > 1;
+  if (surveyed) survey(a, t, stream);
   if (!spare) spare = arena.take<char>(t.batch * t.n * t.n * size_of(t.dtype));
-  Reduction reduction{t, a, sort_graded(a, t, spare, stream), vectors, taus, nullptr};
+  Reduction reduction{t, a, sort_graded(a, t, surveyed, spare, stream), vectors, taus, nullptr};
   if (streamed || stages.size() > 1) {
     reduction.rests = arena.take<char>(t.batch * t.pitch * t.n * size_of(t.dtype));
   }
-  if (streamed || stages[0].side > 1) survey(reduction, streamed, stream);
-  if (streamed) reduce_streamed(reduction, stages[0].size, streaming, arena, stream);
+  if (streamed) {
+copy_scaled(reduction, stream);
+reduce_streamed(reduction, stages[0].size, streaming, arena, stream);
+}
   for (size_t s = 0; s < stages.size(); ++s) {
     const int stop = s + 1 < stages.size() ? stages[s + 1].size : 1;
     reduce_on_chip(reduction, stages[s], stop, streamed && s == 0, arena, stream);

@@ -47,6 +47,11 @@ def _bisection_lanes(batch: int, n: int, gpu: Gpu) -> int:
     return min(32, 1 << max(0, (256 * gpu.multiprocessors // (batch * n)).bit_length() - 1))
 
 
+def _jacobi_blocks(dtype: torch.dtype, n: int, gpu: Gpu) -> int:
+    """Where torch runs Jacobi's method. Elsewhere it reduces too, and Jacobi would be slower."""
+    return 2 * gpu.multiprocessors if dtype is torch.float32 and n <= 512 else 0
+
+
 def _plan_chunk(
     dtype: torch.dtype, chunk: int, n: int, target: Target, vectors: bool, wanted: range
 ) -> Plan:
@@ -62,6 +67,7 @@ def _plan_chunk(
         "bisection_lanes": _bisection_lanes(chunk, n, target.gpu),
         "merging": _merging(dtype, chunk, n, target.gpu),
         "back": back._asdict(),
+        "jacobi_blocks": _jacobi_blocks(dtype, n, target.gpu),
     }
     problem = {"dtype": DTYPE_CODES[dtype], "batch": chunk, "n": n, "vectors": int(vectors)}
     size = workspace_query(target, "eigh_large", **problem, **settings)

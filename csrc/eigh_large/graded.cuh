@@ -1,0 +1,30 @@
+// Which float32 matrices the reduction has served badly, so that graded.cu solves them again.
+//
+// The reduction is Lanczos's process, whose vectors leak from the large rows of a graded matrix into
+// the small ones at a geometric rate. Where the scales fall gradually that does no harm. After a
+// plateau, T has large entries in rows that should be small, and their rounding buries the small
+// eigenvalues.
+#pragma once
+
+#include "core/eigh.h"
+#include "jacobi/block_sweeps.cuh"
+#include "tridiagonal/tridiagonal.h"
+
+namespace fl {
+
+// Scales below this fraction of the largest entry are not worth resolving.
+constexpr float kLeastScale = kEpsilon<float> * kEpsilon<float> * kEpsilon<float>;
+
+// Whether row j of T is so far above its scale that its rounding could exceed 8 n eps of that.
+FL_DEVICE bool has_leaked(const Tridiagonal& t, int64_t index, int j, float down) {
+  const float scale = t.scale<float>(index)[t.order[index * t.pitch + j]] * down;
+  const float coupling = load_global(t.coupling<float>(index) + j, j + 1 < t.n);
+  const float size = fmax(fabs(t.diagonal<float>(index)[j]), fabs(coupling));
+  return scale > 0 && size > 8 * t.n * fmax(scale, kLeastScale);
+}
+
+// Replaces the results of the listed matrices.
+void refine_eigenpairs(const EighProblem& problem, const Tridiagonal& t, Columns wanted,
+                       jacobi::Work work, int blocks, Arena arena, Stream stream);
+
+}  // namespace fl
