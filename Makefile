@@ -30,7 +30,7 @@ sanitize: .venv/installed
 	$(BIN)/python tests/sanitize.py $(ARGS)
 
 wheel: build/wheel/built
-	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --exclude libgomp.so.1 --wheel-dir dist build/wheel/*.whl
 
 installs: wheel
 	tests/check_installs.sh

@@ -73,8 +73,6 @@ pybind11_add_module(_fastlinalg_cuda NO_EXTRAS csrc/binding/module.cpp ${kernels
 list(JOIN requested " " listed)
 set_source_files_properties(csrc/binding/module.cpp PROPERTIES COMPILE_DEFINITIONS
   "FL_MODULE=_fastlinalg_cuda;FL_BUILD=\"for ${listed}, by nvcc ${CMAKE_CUDA_COMPILER_VERSION}\"")
-# The longest file by far. Its architectures compile side by side.
-set_source_files_properties(csrc/tridiagonal/reduce_on_chip.cu PROPERTIES COMPILE_OPTIONS --threads=0)
 target_include_directories(_fastlinalg_cuda PRIVATE csrc csrc/cuda)
 target_include_directories(_fastlinalg_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 # The assembler reports each kernel that spills registers. That is no error.

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from torch import Tensor
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench.peers import batched_eigh
+from torch_fastlinalg.bench.baselines import batched_eigh
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -1,4 +1,4 @@
-"""Seeded draws of dtype, size, batch, strides, triangle and family, and each op's gate on them."""
+"""Seeded draws of dtype, size, batch, strides, triangle and family, and each op's tolerance on them."""
 
 import random
 
@@ -6,7 +6,7 @@ import torch
 from support import DTYPES, layouts, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 class Draw(random.Random):
@@ -50,69 +50,71 @@ class Draw(random.Random):
 def eigh(draw):
     A = draw.matrices(families.EIGH)
     w, V, _ = fl.eigh_ex(draw.disguised(A), "LU"[draw.upper])
-    return gates.eigh(A, w, V)
+    return tolerances.eigh(A, w, V)
 
 
 def eigvalsh(draw):
     A = draw.matrices(families.EIGH)
-    return gates.eigvalsh(A, fl.eigvalsh(draw.disguised(A), "LU"[draw.upper]))
+    return tolerances.eigvalsh(A, fl.eigvalsh(draw.disguised(A), "LU"[draw.upper]))
 
 
 def cholesky(draw):
     A = draw.matrices(families.CHOLESKY)
     function = draw.choice([fl.cholesky_ex, fl.cholesky_jittered])
     L = function(draw.disguised(A), upper=draw.upper).L
-    return gates.cholesky(A, L.mH if draw.upper else L)
+    return tolerances.cholesky(A, L.mH if draw.upper else L)
 
 
 def solve(draw):
-    L = torch.linalg.cholesky(gates.wide(draw.matrices(families.CHOLESKY))).to(draw.dtype)
+    L = torch.linalg.cholesky(tolerances.wide(draw.matrices(families.CHOLESKY))).to(draw.dtype)
     source = families.Source(draw.batch, draw.n, draw.dtype, draw.device, draw.getrandbits(31))
     B, T = source.gaussian(int(100 ** draw.random())).to(L), L.mH if draw.upper else L
     if draw.random() < 0.5:
         X = fl.cholesky_solve(B, draw.disguised(T), draw.upper)
-        return gates.cholesky_solve(L, B, X, torch.cholesky_solve(B, L))
+        return tolerances.cholesky_solve(L, B, X, torch.cholesky_solve(B, L))
     X = fl.solve_triangular(draw.disguised(T), B, upper=draw.upper)
-    return gates.solve(T, B, X, torch.linalg.solve_triangular(T, B, upper=draw.upper))
+    return tolerances.solve(T, B, X, torch.linalg.solve_triangular(T, B, upper=draw.upper))
 
 
 def subset(draw):
     A, lo = draw.matrices(families.EIGH), draw.randrange(draw.n)
     ends = lo, lo + int((draw.n - lo + 1) ** draw.random())
-    return gates.eigh(A, *fl.eigh_ex(draw.disguised(A), "LU"[draw.upper], subset_by_index=ends)[:2])
+    return tolerances.eigh(
+        A, *fl.eigh_ex(draw.disguised(A), "LU"[draw.upper], subset_by_index=ends)[:2]
+    )
 
 
 def qr(draw):
     A = draw.rectangles()
-    return gates.qr(A, *fl.qr(A, draw.choice(["reduced", "complete"])))
+    return tolerances.qr(A, *fl.qr(A, draw.choice(["reduced", "complete"])))
 
 
 def svd(draw):
     A = draw.rectangles()
-    return gates.svd(A, *fl.svd_ex(A, draw.random() < 0.5)[:3])
+    return tolerances.svd(A, *fl.svd_ex(A, draw.random() < 0.5)[:3])
 
 
 def polar(draw):
     A = draw.rectangles()
     special = draw.upper and draw.rows == draw.n and not A.is_complex()
-    return gates.polar(A, *fl.polar(A, special=special)[:2], special)
+    return tolerances.polar(A, *fl.polar(A, special=special)[:2], special)
 
 
 def update(draw):
-    L = torch.linalg.cholesky(gates.wide(draw.matrices(["wishart"]))).to(draw.dtype)
+    L = torch.linalg.cholesky(tolerances.wide(draw.matrices(["wishart"]))).to(draw.dtype)
     source = families.Source(draw.batch, draw.n, draw.dtype, draw.device, draw.getrandbits(31))
     V, sign = source.gaussian(draw.randint(1, 4)).to(L), draw.choice([1, -1])
     if sign < 0:
         V = L @ V / (1.5 * torch.linalg.matrix_norm(V, keepdim=True))
     given = draw.disguised(L.mH if draw.upper else L)
     updated = fl.cholesky_update(given, V, downdate=sign < 0, upper=draw.upper).L
-    return gates.cholesky_update(L, V, updated.mH if draw.upper else updated, sign)
+    return tolerances.cholesky_update(L, V, updated.mH if draw.upper else updated, sign)
 
 
 def pivoted(draw):
     A, draw.upper = draw.matrices(families.CHOLESKY), False
     L, pivots, *_ = fl.cholesky_pivoted(draw.disguised(A), int((draw.n + 1) ** draw.random()))
-    return gates.cholesky_pivoted(A, L, pivots)
+    return tolerances.cholesky_pivoted(A, L, pivots)
 
 
 CASES = [eigh, eigvalsh, cholesky, solve, subset, qr, svd, polar, update, pivoted]

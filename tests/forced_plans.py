@@ -11,7 +11,7 @@ from torch_fastlinalg._plan import cholesky, eigh, products, qr, reflectors
 from torch_fastlinalg._plan.reduction import Stage
 from torch_fastlinalg._plan.reflectors import Reflecting
 
-STAGE_KINDS = ("overflowing", "teams", "streamed", "crowded")
+STAGE_KINDS = ("overflowing", "groups", "streamed", "crowded")
 
 
 def stages_of(kind, dtype):
@@ -22,7 +22,7 @@ def stages_of(kind, dtype):
     n = {4: 170, 8: 126, 16: 78}[dtype.itemsize]
     return {
         "overflowing": (n, [(n, 64, 1, 1, 60000), (60, 256, 1, 1, 0), (30, 64, 1, 1, 0)]),
-        "teams": (
+        "groups": (
             70,
             [(70, 256, 5, 1, 0), (67, 256, 3, 1, 0), (64, 256, 2, 2, 0), (60, 256, 1, 1, 0)],
         ),
@@ -55,18 +55,18 @@ def workspace_limit(limit):
     return replanned(eigh, workspace_limit=lambda *_: limit)
 
 
-def wide_products():
-    def wide(dtype, batch, rows, columns, depth, gpu):
-        return products.has_wide_tiles(dtype, gpu)
+def sm90_gemms():
+    def sm90(dtype, batch, rows, columns, size_k, gpu):
+        return products.has_sm90_gemm(dtype, gpu)
 
-    return replanned(products, _is_wide=wide)
+    return replanned(products, _takes_sm90=sm90)
 
 
 @contextlib.contextmanager
 def reflector_panels(width=96):
     def plan(dtype, batch, rows, columns, gpu):
-        wide = products.has_wide_tiles(dtype, gpu)
-        return Reflecting(width=width, wide=wide, blocks=8, least_share=40)
+        sm90 = products.has_sm90_gemm(dtype, gpu)
+        return Reflecting(width=width, sm90=sm90, blocks=8, least_share=40)
 
     with replanned(eigh, plan_reflecting=plan), replanned(qr, plan_reflecting=plan):
         yield
@@ -76,8 +76,8 @@ def tensor_strips(warps):
     return replanned(reflectors, _tensor_warps=lambda *_: warps)
 
 
-def qr_panels(width, team, strip_rows):
-    paneling = qr._Paneling(0, width, team)
+def qr_panels(width, group_size, strip_rows):
+    paneling = qr._Paneling(0, width, group_size)
     return replanned(
         qr,
         _paneling=lambda *_: paneling,
@@ -86,14 +86,14 @@ def qr_panels(width, team, strip_rows):
     )
 
 
-def pivoting_team(team):
-    return replanned(cholesky, _pivoting_team=lambda *_: team)
+def pivoting_group(group_size):
+    return replanned(cholesky, _pivoting_group=lambda *_: group_size)
 
 
-def merges(root_lanes, wide_from=0, unstored_to=0):
+def merges(root_lanes, sm90_from=0, unstored_to=0):
     def plan(dtype, batch, n, gpu):
-        wide = products.has_wide_tiles(dtype.to_real(), gpu)
-        sizes = {"unstored_to": unstored_to, "wide_from": wide_from * wide}
+        sm90 = products.has_sm90_gemm(dtype.to_real(), gpu)
+        sizes = {"unstored_to": unstored_to, "sm90_from": sm90_from * sm90}
         return {"leaf": 32, "root_lanes": root_lanes, "blocks": 2, **sizes}
 
     return replanned(eigh, _merging=plan)
@@ -103,16 +103,16 @@ def small_leaves():
     return replanned(inverse, inverse_leaf=lambda *_: 64)
 
 
-def tile_tasks(overlap, halves):
+def tile_tasks(overlap, split_fp16):
     return replanned(
         cholesky,
         _overlaps=lambda *_: overlap,
-        _has_halves=lambda dtype, *_: halves and dtype is torch.float32,
+        _has_split_fp16=lambda dtype, *_: split_fp16 and dtype is torch.float32,
     )
 
 
 def narrow_panels():
     return replanned(
         cholesky,
-        _panel_width=lambda dtype, batch, n, gpu: 256 * products.has_wide_tiles(dtype, gpu),
+        _panel_width=lambda dtype, batch, n, gpu: 256 * products.has_sm90_gemm(dtype, gpu),
     )

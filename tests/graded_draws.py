@@ -9,7 +9,7 @@ import torch
 from gradient_draws import gaussian, orthonormal
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench.gates import wide
+from torch_fastlinalg.bench.tolerances import wide
 
 ORDERS = ["descending", "ascending", "shuffled", "two-levels"]
 

@@ -10,11 +10,11 @@ import torch
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._tensors import value_rounding
-from torch_fastlinalg.bench.gates import wide
+from torch_fastlinalg.bench.tolerances import wide
 
 FAMILIES = ["low-rank", "centred", "ties", "exact-ties", "zero-padded", "scaled-columns"]
 # Of the condition number times the rounding of an eigenvalue.
-GATE = 20
+TOLERANCE = 20
 
 
 class Degenerate(NamedTuple):
@@ -33,7 +33,7 @@ class Degenerate(NamedTuple):
         s = torch.linalg.svdvals(wide(self.X * self.scales).cpu()).to(self.X.device)
         gaps = -torch.nn.functional.pad(s, (0, 1)).diff() / s[:, :1]
         is_tie = gaps < value_rounding(max(self.X.shape[-2:]), self.X.dtype) / 2
-        least = GATE * gaps.where(~is_tie & inner, 1).amin(-1)
+        least = TOLERANCE * gaps.where(~is_tie & inner, 1).amin(-1)
         split = is_tie & inner & (gaps > value_rounding(max(self.X.shape[-2:]), torch.float64))
         least = least.minimum(1e9 * gaps.where(split, 1).amin(-1))
         return 1 / gaps[:, self.cut - 1].minimum(least)
@@ -88,7 +88,7 @@ def norms(tensors):
 
 
 def judge(draw, function, leaves, condition):
-    """The worst error over its gate. `function` takes a way to spoil an operand, and the leaves."""
+    """The worst error over its tolerance. `function` takes a way to spoil an operand, and the leaves."""
     condition = torch.ones(draw.batch, device=draw.device) * condition
     spoiled = torch.arange(draw.batch, device=draw.device) % 3 == draw.choice([0, -1])
     row, column, operand = draw.getrandbits(20), draw.getrandbits(20), draw.getrandbits(1)
@@ -122,7 +122,7 @@ def judge(draw, function, leaves, condition):
     with torch.no_grad():
         size = norms(exact).maximum(norms(outputs) / norms(leaves))
         rounding = (8 + 4 * max(draw.rows, draw.n) ** 0.5) * torch.finfo(draw.dtype).eps
-        allowed = GATE * rounding * condition
+        allowed = TOLERANCE * rounding * condition
         excused = spoiled[:, None, None]
         misses = [
             (g - e).where(g.isfinite() | ~excused, 0) for g, e in zip(found, exact, strict=True)

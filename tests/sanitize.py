@@ -39,9 +39,9 @@ def products(A):
     for X in (A, A.mT):
         for Y in (A, A.mT):
             fl.matmul(X, Y)
-        for systems in (1, A.shape[-1]):
-            fl.cholesky_solve(A[..., :systems], X)
-            fl.solve_triangular(X, A[:, :systems], upper=True, left=False)
+        for nrhs in (1, A.shape[-1]):
+            fl.cholesky_solve(A[..., :nrhs], X)
+            fl.solve_triangular(X, A[:, :nrhs], upper=True, left=False)
 
 
 def gradients(A):
@@ -61,7 +61,7 @@ def long_products(dtype):
     for side in (3, 40):
         A = torch.randn(side, 1100, dtype=dtype).cuda()
         fl.matmul(A, A.mH)
-    with forced_plans.wide_products(), forced_plans.small_leaves(), forced_plans.reflector_panels():
+    with forced_plans.sm90_gemms(), forced_plans.small_leaves(), forced_plans.reflector_panels():
         eigh(matrices(140, dtype))
         fl.matmul(A, A.mH)
         fl.cholesky_inverse(matrices(140, dtype)[:1])
@@ -85,8 +85,8 @@ def partial(A):
     fl.eigh_ex(A, subset_by_index=(-1, None))
     for down in (False, True):
         fl.cholesky_update(A, A[..., :2] / 2, downdate=down, upper=down)
-    for team in (1, 2):
-        with forced_plans.pivoting_team(team):
+    for group_size in (1, 2):
+        with forced_plans.pivoting_group(group_size):
             fl.cholesky_pivoted(A, 9)
 
 
@@ -96,14 +96,14 @@ def qr_panels(dtype):
         families.rectangular("mixed-rows", (1, 1100, 20), dtype).cuda() * A[0, 0, :20] ** 9, False
     )
     fl.qr(matrices(131, dtype)[:2, :, :50]), fl.geqrf(A)
-    for width, team in ((8, 1), (16, 3)):
-        with forced_plans.qr_panels(width, team, 30), forced_plans.reflector_panels(32):
+    for width, group_size in ((8, 1), (16, 3)):
+        with forced_plans.qr_panels(width, group_size, 30), forced_plans.reflector_panels(32):
             fl.qr(A[..., :70]), fl.geqrf(A[:, :40])
 
 
 def merges(dtype):
     for lanes in (1, 32):
-        with forced_plans.merges(lanes, wide_from=32):
+        with forced_plans.merges(lanes, sm90_from=32):
             eigh(matrices(75, dtype))
         with forced_plans.merges(lanes, unstored_to=64):
             eigh(matrices(75 + lanes, dtype))
@@ -133,8 +133,8 @@ def reduction(kind, dtype):
 
 
 def tile_tasks(dtype):
-    for overlap, halves in itertools.product((False, True), {False, dtype is torch.float32}):
-        with forced_plans.tile_tasks(overlap, halves):
+    for overlap, split_fp16 in itertools.product((False, True), {False, dtype is torch.float32}):
+        with forced_plans.tile_tasks(overlap, split_fp16):
             cholesky(matrices(200, dtype))
 
 

@@ -1,4 +1,4 @@
-"""Holds seeded random problems to the accuracy gates, for a given time."""
+"""Holds seeded random problems to the accuracy tolerances, for a given time."""
 
 import argparse
 import itertools
@@ -15,7 +15,7 @@ import torch
 # The references of eigvalsh and polar are slow, so they get a smaller share.
 ROTATION = [case for case in draws.CASES * 2 if case not in (draws.eigvalsh, draws.polar)]
 ROTATION += [draws.eigh, draws.eigh, draws.cholesky, draws.eigvalsh, draws.polar]
-KINDS = {"gates": ROTATION, "graded": graded_draws.CASES, "gradients": gradient_draws.CASES}
+KINDS = {"tolerances": ROTATION, "graded": graded_draws.CASES, "gradients": gradient_draws.CASES}
 
 
 def work(options, worker):
@@ -28,7 +28,7 @@ def work(options, worker):
         draw = draws.Draw(seed, device, options.largest, entries)
         error, name = case(draw), case.__name__
         if not error <= 1:
-            print(f"MISS: seed {seed}, {name} {draw}: {error:.2f} times the gate", flush=True)
+            print(f"MISS: seed {seed}, {name} {draw}: {error:.2f} times the tolerance", flush=True)
         counts[name, "all"] += draw.judged
         counts[name, "large"] += draw.judged * (max(draw.rows, draw.n) > 32)
         counts[name, "missed"] += not error <= 1
@@ -44,7 +44,7 @@ def main():
     parser.add_argument("--largest", type=int, default=1200, help="the largest n")
     parser.add_argument("--workers", type=int, default=4, help="processes that share the GPU")
     parser.add_argument("--cpu", action="store_true", help="in place of the GPU")
-    parser.add_argument("--kind", default="gates", choices=KINDS, help="of the draws")
+    parser.add_argument("--kind", default="tolerances", choices=KINDS, help="of the draws")
     options = parser.parse_args()
     if not (options.cpu or torch.cuda.is_available()):
         parser.error("the soak needs a CUDA GPU, or --cpu")
@@ -55,7 +55,7 @@ def main():
         print(
             f"{name}: {counts[name, 'all']} matrices, {counts[name, 'large']} above n = 32, "
             f"{counts[name, 'missed']} batches missed, "
-            f"worst {max(worst[name] for _, worst in results):.2f} of the gate"
+            f"worst {max(worst[name] for _, worst in results):.2f} of the tolerance"
         )
     return any(kind == "missed" for _, kind in counts)
 

@@ -1,4 +1,4 @@
-"""The accuracy gate of Cholesky, and `info`, over every family, kernel and dtype."""
+"""The accuracy tolerance of Cholesky, and `info`, over every family, kernel and dtype."""
 
 import forced_plans
 import pytest
@@ -6,7 +6,7 @@ import torch
 from support import DTYPES, assert_same, gaussian_terms, name, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates, peers
+from torch_fastlinalg.bench import baselines, families, tolerances
 
 
 def check(n, dtype, device, **options):
@@ -16,7 +16,7 @@ def check(n, dtype, device, **options):
         L = factor.mH if upper else factor
         assert not info.any()
         assert_same(L, L.tril())
-        assert gates.cholesky(A, L) <= 1
+        assert tolerances.cholesky(A, L) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -35,16 +35,18 @@ def test_tiles(native, dtype):
 
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize(
-    ("dtype", "halves"), [(torch.float32, True), *((dtype, False) for dtype in DTYPES)], ids=name
+    ("dtype", "split_fp16"),
+    [(torch.float32, True), *((dtype, False) for dtype in DTYPES)],
+    ids=name,
 )
-def test_every_kind_of_tile_task(native, dtype, halves, overlap):
-    n = 700 if native == "cuda" else 261 if halves else 150
+def test_every_kind_of_tile_task(native, dtype, split_fp16, overlap):
+    n = 700 if native == "cuda" else 261 if split_fp16 else 150
     A = families.make("scaled-rows", 2, n, dtype, native)
     A[1, 140, 140] = -1
-    with forced_plans.tile_tasks(overlap, halves):
+    with forced_plans.tile_tasks(overlap, split_fp16):
         L, info = fl.cholesky_ex(A)
         assert info.tolist() == [0, 141] and L[1].isnan().all()
-        assert gates.cholesky(A[:1], L[:1]) <= 1
+        assert tolerances.cholesky(A[:1], L[:1]) <= 1
         if native == "cuda":
             check(n, dtype, native)
 
@@ -62,17 +64,19 @@ def ridged(batch, n, rank, device):
 def determinant_errors(A, terms):
     """Errors that all lean one way add up in these two, though the residual stays small."""
     B = torch.randn(*A.shape[:-1], 16, device=A.device)
-    exact = peers.inv_quad_logdet(A.double(), B.double())
-    return list(map(gates.beside_exact, terms(A, B)[:2], peers.inv_quad_logdet(A, B), exact))
+    exact = baselines.inv_quad_logdet(A.double(), B.double())
+    return list(
+        map(tolerances.beside_exact, terms(A, B)[:2], baselines.inv_quad_logdet(A, B), exact)
+    )
 
 
 def check_determinants(A, terms=fl.inv_quad_logdet):
     assert max(determinant_errors(A, terms)) <= 1
 
 
-@pytest.mark.parametrize("halves", [False, True])
-def test_tile_tasks_are_unbiased(native, halves):
-    with forced_plans.tile_tasks(False, halves):
+@pytest.mark.parametrize("split_fp16", [False, True])
+def test_tile_tasks_are_unbiased(native, split_fp16):
+    with forced_plans.tile_tasks(False, split_fp16):
         check_determinants(families.make("wishart", 2, 384, torch.float32, native))
         A = ridged(2, 384, 150, native)
         check_determinants(A)
@@ -81,8 +85,8 @@ def test_tile_tasks_are_unbiased(native, halves):
 
 @pytest.mark.parametrize("panels", [False, True])
 @pytest.mark.parametrize("kind", ["brownian", "offset"])
-def test_rows_with_equal_low_halves(native, kind, panels):
-    """Without the products of low halves, a pivot's mean error is up to 47 and 107 eps."""
+def test_rows_with_equal_low_parts(native, kind, panels):
+    """Without the products of low parts, a pivot's mean error is up to 47 and 107 eps."""
     n, entry = 1024, 1 + 0.95 * 2**-11  # Its low half is nearly as large as they come.
     index = torch.arange(1.0, n + 1, device=native)
     if kind == "brownian":
@@ -96,7 +100,7 @@ def test_rows_with_equal_low_halves(native, kind, panels):
 
 def test_equal_updates_in_one_block(native):
     A = families.make("brownian", 30, 128, torch.float32, native)
-    assert gates.cholesky_residual(A, fl.cholesky(A)).max() <= 4 * torch.finfo(A.dtype).eps
+    assert tolerances.cholesky_residual(A, fl.cholesky(A)).max() <= 4 * torch.finfo(A.dtype).eps
 
 
 @pytest.fixture
@@ -112,7 +116,7 @@ def test_panels(narrow_panels, family):
     A = families.make(family, 1, 801 if family == "wishart" else 390, torch.float32, narrow_panels)
     upper = family in ("low-rank", "scaled-rows")
     L = fl.cholesky(poison(A, upper), upper=upper)
-    assert gates.cholesky(A, L.mH if upper else L) <= 1
+    assert tolerances.cholesky(A, L.mH if upper else L) <= 1
 
 
 @pytest.mark.parametrize("family", families.CHOLESKY)
@@ -120,7 +124,7 @@ def test_panels_in_double_precision(narrow_panels, family):
     A = families.make(family, 1, 800 if family == "brownian" else 530, torch.float64, narrow_panels)
     upper = family in ("low-rank", "block-correlated")
     L = fl.cholesky(poison(A, upper), upper=upper)
-    assert gates.cholesky(A, L.mH if upper else L) <= 1
+    assert tolerances.cholesky(A, L.mH if upper else L) <= 1
 
 
 def test_panels_are_unbiased(narrow_panels):
@@ -129,7 +133,7 @@ def test_panels_are_unbiased(narrow_panels):
 
 
 @pytest.mark.parametrize("terms", [fl.inv_quad_logdet, terms_from_factor], ids=["op", "factor"])
-def test_panels_from_halves_are_unbiased(narrow_panels, terms):
+def test_panels_from_split_fp16_are_unbiased(narrow_panels, terms):
     with forced_plans.tile_tasks(False, True):
         check_determinants(ridged(1, 640, 150, narrow_panels), terms)
         check_determinants(families.make("wishart", 1, 512, torch.float32, narrow_panels), terms)
@@ -164,7 +168,7 @@ def test_failures_and_jitter_with_panels(narrow_panels):
     assert info.tolist() == [71, 0, 259] and L[::2].isnan().all()
     L, jitter, info = fl.cholesky_jittered(A, jitter=0.1, max_tries=2)
     assert info.tolist() == [0, 0, 259] and jitter[0] > 0 and jitter[1] == 0
-    assert gates.cholesky(A[:2] + jitter[:2, None, None] * torch.eye(259).to(A), L[:2]) <= 1
+    assert tolerances.cholesky(A[:2] + jitter[:2, None, None] * torch.eye(259).to(A), L[:2]) <= 1
 
 
 @pytest.mark.parametrize("family", families.CHOLESKY)
@@ -172,8 +176,8 @@ def test_failures_and_jitter_with_panels(narrow_panels):
 @pytest.mark.xdist_group("memory")
 def test_huge_matrices(cuda, batch, n, family):
     A = families.make(family, batch, n, torch.float32, cuda)
-    assert gates.cholesky(A, fl.cholesky(A)) <= 1
-    assert gates.cholesky(A, fl.cholesky(A, upper=True).mH) <= 1
+    assert tolerances.cholesky(A, fl.cholesky(A)) <= 1
+    assert tolerances.cholesky(A, fl.cholesky(A, upper=True).mH) <= 1
     del A
 
 
@@ -183,7 +187,7 @@ def test_equal_entries_at_every_size(cuda, dtype):
     for family in ("brownian", "equicorrelated", "block-correlated"):
         for n in (128, 512, 1088, 2100, 8192):
             A = families.make(family, max(1, 2**22 // n**2), n, dtype, cuda)
-            assert gates.cholesky(A, fl.cholesky(A)) <= 1, (family, n)
+            assert tolerances.cholesky(A, fl.cholesky(A)) <= 1, (family, n)
 
 
 @pytest.mark.xdist_group("memory")

@@ -5,7 +5,7 @@ import torch
 from support import DTYPES, GPUS, assert_same, layouts, name, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 # One size for each kind of kernel.
 SIZES = [3, 11, 40, 146]
@@ -25,7 +25,7 @@ def op(request):
 @pytest.mark.parametrize("n", SIZES)
 def test_layout_and_unread_triangle_change_nothing(device, op, n, upper, dtype):
     if n > 100 and device != "cuda" and dtype.is_complex and op is OPS["eigh"]:
-        n = 70  # A team of blocks is slow to emulate.
+        n = 70  # A group of blocks is slow to emulate.
     A = families.make("wishart", 2, n, dtype, device)
     expected = op(A, upper)
     for view in layouts(poison(A, upper)):
@@ -40,7 +40,7 @@ def test_layout_and_unread_triangle_change_nothing(device, op, n, upper, dtype):
 def test_upper_triangle_of_complex_eigh(device, n):
     A = families.make("random", 2, n, torch.complex64, device)
     with_imaginary_diagonal = A + 1j * torch.eye(n, device=device)
-    assert gates.eigh(A, *fl.eigh(poison(with_imaginary_diagonal, True), "U")) <= 1
+    assert tolerances.eigh(A, *fl.eigh(poison(with_imaginary_diagonal, True), "U")) <= 1
 
 
 @pytest.mark.parametrize("batch", [(), (1,), (2, 3), (0,), (2, 0)])

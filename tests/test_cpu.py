@@ -1,6 +1,7 @@
 """The CPU's kernels in each instruction set and on several threads, and LAPACK above their sizes."""
 
 import itertools
+import platform
 from unittest import mock
 
 import pytest
@@ -12,10 +13,10 @@ import torch_fastlinalg as fl
 from torch_fastlinalg._ops.registry import forget_plans
 from torch_fastlinalg._plan import cpu
 from torch_fastlinalg._target import cpu_target
-from torch_fastlinalg.bench import families, gates, steps
+from torch_fastlinalg.bench import families, steps, tolerances
 
 
-@pytest.fixture(params=[16, 32, 64])
+@pytest.fixture(params=[32, 64] if platform.machine() == "x86_64" else [16])
 def vector_bytes(request):
     target = cpu_target()
     if request.param > target.vector_bytes:
@@ -44,8 +45,8 @@ def test_random_cases_by_columns(vector_bytes, case):
 @pytest.mark.parametrize("make", [steps.cholesky, steps.inverse, steps.matmul, steps.shared_solve])
 def test_gradients_inverses_and_products_in_lanes(vector_bytes, make, dtype):
     for n in (1, 3, 14, 32):
-        contest = make(families.make("wishart", 19, n, dtype) + torch.eye(n), 2)
-        assert contest.error(contest.ours()) <= 1
+        case = make(families.make("wishart", 19, n, dtype) + torch.eye(n), 2)
+        assert case.error(case.ours()) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -60,7 +61,7 @@ def test_each_shape_and_layout_reaches_the_lanes_whole(vector_bytes, dtype):
 def test_equal_entries_in_lanes(dtype):
     for family in families.EQUAL_ENTRIES:
         A = families.make(family, 100, 32, dtype) * (1 + torch.rand(100, 1, 1))
-        assert max(gates.eigh(A, *fl.eigh(A)), gates.eigvalsh(A, fl.eigvalsh(A))) <= 1
+        assert max(tolerances.eigh(A, *fl.eigh(A)), tolerances.eigvalsh(A, fl.eigvalsh(A))) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -68,7 +69,7 @@ def test_equal_entries_in_lanes(dtype):
 def test_every_family_above_the_lanes(n, dtype):
     A = torch.cat([families.make(family, 2, n, dtype) for family in families.EIGH])
     A[1::2] *= 1.7
-    assert gates.eigh(A, *fl.eigh(A)) <= 1
+    assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
@@ -76,13 +77,13 @@ def test_every_family_above_the_lanes(n, dtype):
 def test_rectangles_of_equal_entries_above_the_lanes(shape, dtype):
     A = families.rectangular("constant", shape, dtype) * (1 + torch.rand(5, 1, 1))
     A[0], A[1] = torch.randn_like(A[0]), A[1] + torch.eye(*shape[1:])
-    assert gates.qr(A, *fl.qr(A)) <= 1
+    assert tolerances.qr(A, *fl.qr(A)) <= 1
     torch.testing.assert_close(fl.svd(A, False).S, torch.linalg.svd(A, False).S)
 
 
 def test_eigenvalues_of_equal_entries_above_the_lanes():
     A = families.make("complete-graph", 1, 1000, torch.complex128) * 1.7
-    assert gates.eigvalsh(A, fl.eigvalsh(A)) <= 1
+    assert tolerances.eigvalsh(A, fl.eigvalsh(A)) <= 1
 
 
 @pytest.mark.parametrize(
@@ -109,4 +110,4 @@ def test_only_awkward_matrices_are_widened():
     A = torch.cat([families.make(f, 1, 60, torch.float32) for f in ("random", "zero-rows")])
     w = fl.eigh(A).eigenvalues
     assert_same(w[0], torch.linalg.eigh(A[0]).eigenvalues)
-    assert gates.eigvalsh(A[1], w[1]) <= 0.1
+    assert tolerances.eigvalsh(A[1], w[1]) <= 0.1

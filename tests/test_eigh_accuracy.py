@@ -1,4 +1,4 @@
-"""The accuracy gates of eigh, over every family, kernel and dtype."""
+"""The accuracy tolerances of eigh, over every family, kernel and dtype."""
 
 import forced_plans
 import pytest
@@ -6,7 +6,7 @@ import torch
 from support import DTYPES, GPUS, assert_same, name, pretending
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 def every_family(n, dtype, device, each=1):
@@ -17,8 +17,8 @@ def every_family(n, dtype, device, each=1):
 def check(A, **options):
     w, V, info = fl.eigh_ex(A, **options)
     assert not info.any()
-    assert gates.eigh(A, w, V) <= 1
-    assert gates.eigvalsh(A, fl.eigvalsh(A, **options)) <= 1
+    assert tolerances.eigh(A, w, V) <= 1
+    assert tolerances.eigvalsh(A, fl.eigvalsh(A, **options)) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -47,9 +47,9 @@ def test_one_block_and_one_level_above(native, n, dtype):
 @pytest.mark.parametrize(("lanes", "n"), [(1, 75), (32, 50)])
 def test_merges_in_global_memory(native, lanes, n, dtype):
     A = every_family(n, dtype, native)[DTYPES.index(dtype) :: 1 if native == "cuda" else 4]
-    with forced_plans.merges(lanes, wide_from=32):
+    with forced_plans.merges(lanes, sm90_from=32):
         assert fl.explain("eigh", A).settings["merging"]["root_lanes"] == lanes
-        assert gates.eigh(A, *fl.eigh(A)) <= 1
+        assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_merges_that_do_not_store_their_vectors(native, lanes, n, dtype):
     A = every_family(n, dtype, native)
     with forced_plans.merges(lanes, unstored_to=64):
         w, V = fl.eigh(A)
-        assert gates.eigh(A, w, V) <= 1
+        assert tolerances.eigh(A, w, V) <= 1
         assert_same(fl.eigh(A[:2], subset_by_index=(9, 45)), (w[:2, 9:45], V[:2, :, 9:45]))
 
 
@@ -74,7 +74,7 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
         first = forced_plans.stages_of(kind, dtype)[1][0]
         assert tuple(fl.explain("eigh", A).settings["stages"][0].values()) == first
         if brief:
-            assert gates.eigvalsh(A, fl.eigvalsh(A)) <= 1
+            assert tolerances.eigvalsh(A, fl.eigvalsh(A)) <= 1
         else:
             check(A)
 
@@ -110,7 +110,7 @@ def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
     values, order = entries.sort(stable=True)
     assert_same((w[1], V[1]), (values, torch.eye(50, dtype=dtype, device=native)[:, order]))
     assert_same(fl.eigvalsh(A)[1], values)
-    assert gates.eigh(A, w, V) <= 1
+    assert tolerances.eigh(A, w, V) <= 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
 def test_reflector_panels_and_split_projections(native, n, dtype):
     A = torch.cat([families.make(f, 1, n, dtype, native) for f in ("random", "diagonal", "wheel")])
     with forced_plans.reflector_panels():
-        assert gates.eigh(A, *fl.eigh(A)) <= 1
+        assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 
 @pytest.mark.parametrize(("n", "warps"), [(33, 2), (66, 8), (132, 3), (255, 2)])
@@ -152,7 +152,7 @@ def test_cusolver_passes_or_says_so(cuda, n, dtype):
     w, V, info = fl.eigh_ex(A, backend="cusolver")
     good = info == 0
     assert good.sum() >= len(A) - 2
-    assert gates.eigh(A[good], w[good], V[good]) <= 1
+    assert tolerances.eigh(A[good], w[good], V[good]) <= 1
     assert V[~good].isnan().all()
 
 
@@ -173,7 +173,7 @@ def test_the_error_on_equal_entries_does_not_grow(cuda, dtype):
         made = (
             families.make(f, max(1, 2**18 // n**2), n, dtype, cuda) for f in families.EQUAL_ENTRIES
         )
-        return max(gates.eigh(A, *fl.eigh(A)) for A in made)
+        return max(tolerances.eigh(A, *fl.eigh(A)) for A in made)
 
     errors = [worst(n) for n in (43, 128, 512, 2100, 8192)]
     print(dtype, errors)

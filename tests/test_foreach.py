@@ -4,7 +4,7 @@ import torch
 from support import assert_same, captured
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 def ragged(device, sizes=(5, 40, 5, 1, 40, 12), seed=0):
@@ -20,7 +20,7 @@ def test_results_come_in_order_and_fail_alone(device):
     *results, failed = fl.foreach_eigh(matrices)
     for A, (w, V, info) in zip(matrices, results, strict=False):
         assert (V.shape, V.dtype, V.stride()[-2], info.shape) == (A.shape, A.dtype, 1, A.shape[:-2])
-        assert gates.eigh(A, w, V) <= 1 and not info.any()
+        assert tolerances.eigh(A, w, V) <= 1 and not info.any()
     assert failed.info == 1
     assert fl.foreach_eigh([]) == []
 

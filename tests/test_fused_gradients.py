@@ -5,7 +5,7 @@ import torch
 from support import DTYPES, assert_same, counted_runs, gaussian_terms, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates, steps
+from torch_fastlinalg.bench import families, steps, tolerances
 
 
 def of_eigenvalues(f):
@@ -69,10 +69,10 @@ BROADCASTING = {
 }
 
 
-def problem(batch, n, dtype, device, other_batch, systems):
+def problem(batch, n, dtype, device, other_batch, nrhs):
     count = torch.Size(batch).numel()
     A = families.make("wishart", count, n, dtype, device) + 2 * torch.eye(n, device=device)
-    return A.view(*batch, n, n), torch.randn(*other_batch, n, systems, dtype=dtype, device=device)
+    return A.view(*batch, n, n), torch.randn(*other_batch, n, nrhs, dtype=dtype, device=device)
 
 
 def results(function, A, B):
@@ -88,18 +88,20 @@ def results(function, A, B):
 
 
 def check(case, A, B):
-    if case == "eigh":  # Eigenvectors have gates of their own, so the gradient starts from ours.
-        contest = steps.eigh(A, 0)
-        assert contest.error(contest.ours()) <= 1
+    if (
+        case == "eigh"
+    ):  # Eigenvectors have tolerances of their own, so the gradient starts from ours.
+        step = steps.eigh(A, 0)
+        assert step.error(step.ours()) <= 1
         return
     ours, theirs = (CASES | BROADCASTING)[case]
-    if case in ("power", "apply") and A.dtype is gates.wide(A).dtype:
+    if case in ("power", "apply") and A.dtype is tolerances.wide(A).dtype:
         # torch's formula loses digits to close eigenvalues, so it is no reference for the last few.
         torch.testing.assert_close(results(ours, A, B), results(theirs, A, B), rtol=0, atol=1e-9)
         return
-    references = (results(theirs, f(A), f(B)) for f in (gates.narrow, gates.wide))
+    references = (results(theirs, f(A), f(B)) for f in (tolerances.narrow, tolerances.wide))
     for found in zip(results(ours, A, B), *references, strict=True):
-        assert gates.beside_exact(*found) <= 1
+        assert tolerances.beside_exact(*found) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -108,9 +110,9 @@ def test_each_kernel(native, case, dtype):
     sizes = [(1, 2), (3, 1), (4, 5), (7, 3), (13, 13), (32, 1), (45, 2), (70, 66)]
     if native == "cuda":
         sizes += [(128, 1), (200, 40), (515, 515)]
-    for n, systems in sizes:
+    for n, nrhs in sizes:
         batch = (37,) if n < 10 or native == "cuda" and n < 130 else (5,) if n <= 32 else (2,)
-        check(case, *problem(batch, n, dtype, native, batch, systems))
+        check(case, *problem(batch, n, dtype, native, batch, nrhs))
 
 
 @pytest.mark.parametrize(
@@ -119,8 +121,8 @@ def test_each_kernel(native, case, dtype):
 )
 @pytest.mark.parametrize("case", BROADCASTING)
 def test_broadcasting(device, case, batch, other_batch):
-    for n, systems in [(3, 1), (6, 2), (34, 1), (34, 9)]:
-        check(case, *problem(batch, n, torch.complex128, device, other_batch, systems))
+    for n, nrhs in [(3, 1), (6, 2), (34, 1), (34, 9)]:
+        check(case, *problem(batch, n, torch.complex128, device, other_batch, nrhs))
 
 
 @pytest.mark.parametrize("n", [3, 20, 40])
@@ -183,12 +185,12 @@ def test_gradients_are_hermitian_to_the_bit(device, case, n):
 
 @pytest.mark.parametrize("case", ["solve", "cholesky_solve", "gaussian", "matmul"])
 @pytest.mark.parametrize(
-    ("batch", "other_batch", "n", "systems"),
+    ("batch", "other_batch", "n", "nrhs"),
     [((), (0,), 3, 2), ((0,), (), 3, 2), ((2,), (2,), 3, 0), ((2,), (2,), 0, 2), ((), (), 40, 0)],
 )
-def test_empty_operands(device, case, batch, other_batch, n, systems):
+def test_empty_operands(device, case, batch, other_batch, n, nrhs):
     A = 2 * torch.eye(n, device=device).expand(*batch, n, n)
-    B = torch.ones(*other_batch, n, systems, device=device)
+    B = torch.ones(*other_batch, n, nrhs, device=device)
     torch.testing.assert_close(*(results(function, A, B) for function in BROADCASTING[case]))
 
 

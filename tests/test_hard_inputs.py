@@ -9,7 +9,7 @@ from torch import func
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 B = [[2.0, 1, 0], [1, 3, 1], [0, 1, 5]]
 NAN = torch.nan
@@ -20,7 +20,7 @@ NAN = torch.nan
 def test_rank_one_with_zero_rows(device, n, period, dtype):
     v = (torch.arange(n, device=device) % period == 0).to(dtype)
     A = torch.outer(v, v)
-    assert gates.eigh(A, *fl.eigh(A)) <= 1
+    assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 
 def low_rank(n, scale, device):
@@ -33,7 +33,7 @@ def low_rank(n, scale, device):
 def test_low_rank_with_zero_rows(device, scale):
     for n in (32, 600 if device == "cuda" else 90):
         A = low_rank(n, scale, device)
-        assert gates.eigh(A, *fl.eigh(A)) <= 1
+        assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 
 def test_cusolver_is_caught_on_low_rank(cuda):
@@ -42,7 +42,7 @@ def test_cusolver_is_caught_on_low_rank(cuda):
     w, V, info = fl.eigh_ex(A, backend="cusolver")
     assert info[3] == 0
     for i in range(4):
-        assert info[i] == 2 or gates.eigh(A[i], w[i], V[i]) <= 1
+        assert info[i] == 2 or tolerances.eigh(A[i], w[i], V[i]) <= 1
 
 
 def test_nan_input(device):
@@ -91,7 +91,7 @@ def test_huge_batch_in_little_memory(cuda, function, batch):
 
 def test_cusolver_takes_a_huge_batch_in_chunks(cuda):
     A = torch.tensor(B, device=cuda).expand(70_000, 3, 3)
-    assert gates.eigh(A, *fl.eigh(A, backend="cusolver")) <= 1
+    assert tolerances.eigh(A, *fl.eigh(A, backend="cusolver")) <= 1
 
 
 @pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_ex])
@@ -155,10 +155,10 @@ def test_first_use_from_two_threads(cuda):
         with torch.cuda.stream(torch.cuda.Stream()):
             start.wait()
             results = fl.eigh(A), fl.eigh(A, backend="cusolver"), fl.cholesky(A)
-            errors.extend(gates.eigh(A, *r) for r in results[:2])
-            errors.append(gates.cholesky(A, results[2]))
+            errors.extend(tolerances.eigh(A, *r) for r in results[:2])
+            errors.append(tolerances.cholesky(A, results[2]))
 
-    gates.cholesky(A, torch.linalg.cholesky(A))  # torch's own lazy set-up is not thread-safe.
+    tolerances.cholesky(A, torch.linalg.cholesky(A))  # torch's own lazy set-up is not thread-safe.
     threads = [threading.Thread(target=work) for _ in range(2)]
     for thread in threads:
         thread.start()
@@ -291,14 +291,14 @@ def test_a_long_sum_keeps_its_digits(device):
 )
 def test_many_equal_entries(cuda, family, n, dtype):
     A = families.make(family, 1, n, dtype, cuda)
-    assert gates.eigh(A, *fl.eigh(A)) <= 1
+    assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_many_equal_entries_in_cholesky(cuda, dtype):
     index = torch.arange(1, 4001, device=cuda)
     A = 1.7 * index.minimum(index[:, None]).to(dtype)
-    assert gates.cholesky(A, fl.cholesky(A)) <= 1
+    assert tolerances.cholesky(A, fl.cholesky(A)) <= 1
 
 
 @pytest.mark.parametrize("offset", [0, 9])

@@ -120,8 +120,8 @@ consumer eigh 8x2048: Householder reduction from 2048 in global memory, from 153
 h100 cholesky 1000000x3: in registers, a thread per matrix
 h100 cholesky 4096x32: in registers, a row per lane
 h100 cholesky 256x128: in registers, a block per matrix
-h100 cholesky 640x512: 64x64 tiles in dependency order, multiplied from float16 halves
-h100 cholesky 1x32768: recursive, with updates from float16 halves; panels of 1024 by 64x64 tiles in dependency order
+h100 cholesky 640x512: 64x64 tiles in dependency order, multiplied from split fp16
+h100 cholesky 1x32768: recursive, with updates from split fp16; panels of 1024 by 64x64 tiles in dependency order
 a100 cholesky 1x32768: 64x64 tiles in dependency order
 h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
 h100 cholesky_inverse 640x512: 64x64 tiles in dependency order; then 128x128 products

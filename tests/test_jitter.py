@@ -5,7 +5,7 @@ import torch
 from support import assert_same, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
@@ -28,7 +28,7 @@ def test_each_matrix_gets_the_first_amount_that_works(device, n, relative, dtype
     steps = torch.tensor([0, 1, 10, 0], device=device)
     torch.testing.assert_close(jitter[:4], steps * first * (mean if relative else mean**0)[:4])
     assert not info[:4].any() and info[4] > 0 and L[4].isnan().all()
-    assert gates.cholesky(A[:4] + jitter[:4, None, None] * eye, L[:4]) <= 1
+    assert tolerances.cholesky(A[:4] + jitter[:4, None, None] * eye, L[:4]) <= 1
 
 
 def test_without_failures_it_is_cholesky(device):

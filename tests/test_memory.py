@@ -7,7 +7,7 @@ import torch
 from support import DTYPES, GPUS, assert_same, captured, emulated, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, peers
+from torch_fastlinalg.bench import baselines, families
 
 MIB = 2**20
 
@@ -138,4 +138,4 @@ def test_a_spectral_step_needs_no_more_than_the_textbook(cuda, batch, n):
     def step(power):
         return peak_bytes(cuda, lambda: torch.autograd.grad(power(A, -0.25), A, A.detach()))
 
-    assert step(fl.spectral.power) <= step(peers.power)
+    assert step(fl.spectral.power) <= step(baselines.power)

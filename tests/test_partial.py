@@ -7,7 +7,7 @@ import torch
 from support import DTYPES, assert_same, layouts, name, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -17,16 +17,16 @@ def test_subsets_that_cut_through_clusters(device, n, dtype):
     A = torch.cat([families.make(f, 1, n, dtype, device) for f in kinds])
     for subset in [(-2, None), (0, 1), (1, -1)]:
         w, V = fl.eigh(A, subset_by_index=subset)
-        assert gates.eigh(A, w, V) <= 1
+        assert tolerances.eigh(A, w, V) <= 1
         for values in (w, fl.eigvalsh(A, subset_by_index=subset)):
-            assert gates.eigvalsh(A, values, slice(*subset)) <= 1
+            assert tolerances.eigvalsh(A, values, slice(*subset)) <= 1
 
 
-@pytest.mark.parametrize("wide_from", [0, 32])
-def test_a_subset_is_scipys(native, wide_from):
+@pytest.mark.parametrize("sm90_from", [0, 32])
+def test_a_subset_is_scipys(native, sm90_from):
     A = families.make("random", 1, 75, torch.float64)[0]
     theirs = scipy.linalg.eigh(A.numpy(), subset_by_index=(30, 49))
-    with forced_plans.merges(32, wide_from), forced_plans.reflector_panels(32):
+    with forced_plans.merges(32, sm90_from), forced_plans.reflector_panels(32):
         for dtype, error in ((torch.float32, 1e-4), (torch.float64, 1e-12)):
             w, V = fl.eigh(A.to(native, dtype), subset_by_index=(30, 50))
             for ours, exact in zip((w, V.abs()), (theirs[0], abs(theirs[1])), strict=True):
@@ -38,8 +38,8 @@ def test_subsets_of_large_matrices(cuda, family):
     for batch, n, subset in [(20, 512, (-16, None)), (1, 2100, (600, 900)), (1, 2100, (-3, None))]:
         A = families.make(family, batch, n, torch.float32, cuda)
         w, V = fl.eigh(A, subset_by_index=subset)
-        assert gates.eigh(A, w, V) <= 1
-        assert gates.eigvalsh(A[:2], w[:2], slice(*subset)) <= 1
+        assert tolerances.eigh(A, w, V) <= 1
+        assert tolerances.eigvalsh(A[:2], w[:2], slice(*subset)) <= 1
 
 
 def test_ties_outside_the_subset_do_no_harm(device):
@@ -58,7 +58,7 @@ def test_a_subset_fails_per_matrix(device, n):
     A[0, 1, 0] = torch.nan
     w, V, info = fl.eigh_ex(A, subset_by_index=(1, 3))
     assert info.tolist() == [1, 0] and w[0].isnan().all() and V[0].isnan().all()
-    assert gates.eigh(A[1], w[1], V[1]) <= 1
+    assert tolerances.eigh(A[1], w[1], V[1]) <= 1
 
 
 def factor_and_vectors(batch, n, vectors, dtype, device):
@@ -79,7 +79,7 @@ def test_updates_and_downdates(device, upper, dtype):
             given = poison(L.mH if upper else L, upper)
             updated, info = fl.cholesky_update(given, V, downdate=sign < 0, upper=upper)
             assert not info.any()
-            assert gates.cholesky_update(L, V, updated.mH if upper else updated, sign) <= 1
+            assert tolerances.cholesky_update(L, V, updated.mH if upper else updated, sign) <= 1
 
 
 def test_an_update_broadcasts_and_takes_any_layout(device):
@@ -160,17 +160,17 @@ def test_the_pivoted_factor_finds_the_rank(device, dtype):
         L, pivots, found, info = fl.cholesky_pivoted(poison(A, False), min(n, 100))
         assert found.tolist() == [rank] * 2 and not info.any()
         assert not L[..., rank:].any() and (pivots[:, rank:] == -1).all()
-        assert gates.cholesky_pivoted(A, L, pivots) <= 1
+        assert tolerances.cholesky_pivoted(A, L, pivots) <= 1
         assert (L @ L.mH - A).abs().max() <= 2 * n * torch.finfo(dtype).eps * A.abs().max()
 
 
 @pytest.mark.parametrize("family", families.CHOLESKY)
-@pytest.mark.parametrize("team", [1, 3])
-def test_the_pivoted_factor_on_every_family(native, family, team):
+@pytest.mark.parametrize("group_size", [1, 3])
+def test_the_pivoted_factor_on_every_family(native, family, group_size):
     A = families.make(family, 2, 100, torch.float32, native)
-    with forced_plans.pivoting_team(team):
+    with forced_plans.pivoting_group(group_size):
         L, pivots, _, info = fl.cholesky_pivoted(A, 40)
-    assert not info.any() and gates.cholesky_pivoted(A, L, pivots) <= 1
+    assert not info.any() and tolerances.cholesky_pivoted(A, L, pivots) <= 1
 
 
 def test_the_pivoted_factor_is_lapacks(device):

@@ -8,23 +8,23 @@ import torch
 from support import DTYPES, GPUS, assert_same, emulated, layouts, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 # (rows, depth, columns): each size of square, skinny results, tiles, and split depths for both.
 SHAPES = [(1, 1, 1), (3, 3, 3), (4, 2, 3), (7, 9, 5), (16, 3, 11), (32, 40, 29), (70, 3, 2)]
 SHAPES += [(6, 70, 40), (3, 5000, 2), (20, 700, 20), (64, 64, 64), (67, 35, 130), (40, 1100, 33)]
 
 
-def operands(rows, depth, columns, dtype, device, batch=3):
+def operands(rows, size_k, columns, dtype, device, batch=3):
     return [
         torch.randn(batch, *s, dtype=dtype, device=device)
-        for s in ((rows, depth), (depth, columns))
+        for s in ((rows, size_k), (size_k, columns))
     ]
 
 
 def error(A, B, found):
     """As a fraction of 4 times torch's error, or of 4 eps."""
-    errors = [gates.residual(A, B, C).norm() for C in (found, A @ B)]
+    errors = [tolerances.residual(A, B, C).norm() for C in (found, A @ B)]
     return errors[0] / (4 * errors[1].clamp(min=torch.finfo(A.dtype).eps * found.norm()))
 
 
@@ -39,16 +39,16 @@ def test_each_kernel_in_each_order(device, dtype):
 
 @pytest.mark.parametrize("shape", [(128, 32, 128), (130, 100, 257), (40, 1100, 33), (33, 1, 33)])
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
-def test_wide_products(native, pretend, shape, dtype):
+def test_sm90_gemm(native, pretend, shape, dtype):
     A, B = operands(*shape, dtype, native, 2)
     # On so small a GPU, a block has several tiles.
-    with forced_plans.wide_products(), pretend(GPUS["h100"]._replace(multiprocessors=5)):
+    with forced_plans.sm90_gemms(), pretend(GPUS["h100"]._replace(multiprocessors=5)):
         for X, Y in itertools.product((A, A.mT.contiguous().mT), (B, B.mT.contiguous().mT)):
             assert error(A, B, fl.matmul(X, Y)) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
-def test_wide_products_of_triangles(native, dtype):
+def test_sm90_gemm_of_triangles(native, dtype):
     L = (torch.randn(2, 260, 260) / 30 + torch.eye(260)).tril().to(native, dtype)
 
     def results():
@@ -56,17 +56,17 @@ def test_wide_products_of_triangles(native, dtype):
         return fl.cholesky_inverse(L), torch.autograd.grad(fl.cholesky(A), A, L.cos())
 
     expected = results()
-    with forced_plans.wide_products():
+    with forced_plans.sm90_gemms():
         torch.testing.assert_close(results(), expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
 @pytest.mark.parametrize("side", [2, 20, 40])
 def test_the_error_of_equal_terms_does_not_grow(native, side, dtype):
-    for depth in (1000, 2**20 if native == "cuda" else 8000):
-        A = (1 + torch.rand(side, 1, dtype=dtype, device=native)).expand(side, depth)
+    for size_k in (1000, 2**20 if native == "cuda" else 8000):
+        A = (1 + torch.rand(side, 1, dtype=dtype, device=native)).expand(side, size_k)
         found = fl.matmul(A, A.mT)
-        worst = (gates.residual(A, A.mT, found) / found).abs().max()
+        worst = (tolerances.residual(A, A.mT, found) / found).abs().max()
         assert worst <= 40 * torch.finfo(dtype).eps
 
 
@@ -109,4 +109,4 @@ def test_a_consumer_card_multiplies_in_plain_arithmetic(dtype):
         for X, Y in zip(layouts(A), reversed([*layouts(B)]), strict=True):
             found = fl.matmul(X, Y)
             assert error(A, B, found) <= 1 and not found.equal(by_tensor_cores)
-        assert gates.cholesky(C, fl.cholesky(C)) <= 1
+        assert tolerances.cholesky(C, fl.cholesky(C)) <= 1

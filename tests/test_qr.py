@@ -1,4 +1,4 @@
-"""QR: the gate on every family, kernel and shape, and LAPACK's signs and packed form."""
+"""QR: the tolerance on every family, kernel and shape, and LAPACK's signs and packed form."""
 
 import contextlib
 
@@ -8,13 +8,13 @@ import torch
 from support import DTYPES, GPUS, assert_same, every_rectangle, layouts, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 def check(A, modes=("reduced", "complete")):
     for mode in modes:
         Q, R = fl.qr(A, mode)
-        assert gates.qr(A, Q, R) <= 1, mode
+        assert tolerances.qr(A, Q, R) <= 1, mode
     assert_same(fl.qr(A, "r").R, R[..., : min(A.shape[-2:]), :])
 
 
@@ -73,14 +73,14 @@ def test_q_on_tensor_cores(native, shape, warps):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize(
-    ("shape", "width", "team", "strip_rows"),
+    ("shape", "width", "group_size", "strip_rows"),
     [((50, 50), 8, 1, 20), ((101, 23), 16, 3, 16), ((41, 70), 32, 2, 0), ((90, 9), 4, 9, 0)],
     ids=str,
 )
-def test_panels(native, shape, width, team, strip_rows, dtype):
-    with forced_plans.qr_panels(width, team, strip_rows), forced_plans.reflector_panels(32):
+def test_panels(native, shape, width, group_size, strip_rows, dtype):
+    with forced_plans.qr_panels(width, group_size, strip_rows), forced_plans.reflector_panels(32):
         A = every_rectangle(shape, dtype, native, share=5)
-        assert fl.explain("qr", A).settings["team"] == team
+        assert fl.explain("qr", A).settings["group_size"] == group_size
         check(A)
 
 

@@ -1,4 +1,4 @@
-"""A short soak. No case may miss a gate."""
+"""A short soak. No case may miss a tolerance."""
 
 import graded_draws
 import gradient_draws

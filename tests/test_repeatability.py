@@ -13,7 +13,7 @@ from torch_fastlinalg.bench import families
 def everything(A):
     L = fl.cholesky_ex(A).L
     shifted = A - 0.05 * torch.eye(A.shape[-1], device=A.device)
-    more = [fl.cholesky_solve(A[..., :systems], L) for systems in (1, 70)]
+    more = [fl.cholesky_solve(A[..., :nrhs], L) for nrhs in (1, 70)]
     more += [*fl.qr(A), *fl.geqrf(A[..., ::3]), *fl.svd_ex(A[:, :1200:4]), *fl.polar(A[:, :9, :9])]
     more += [*fl.cholesky_update(L, A[..., :2]), *fl.cholesky_pivoted(A, 7)]
     return *fl.eigh_ex(A), fl.eigvalsh(A), L, *fl.cholesky_jittered(shifted), *more

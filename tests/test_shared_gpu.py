@@ -6,37 +6,39 @@ from support import DTYPES
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._target import target_of
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 def check(A):
     pairs, L = fl.eigh_ex(A)[:2], fl.cholesky_ex(A).L
     X, factors, pivoted = fl.cholesky_inverse(L), fl.qr(A), fl.cholesky_pivoted(A, 9)
     return lambda: max(
-        gates.eigh(A, *pairs),
-        gates.cholesky(A, L),
-        gates.qr(A, *factors),
-        gates.cholesky_pivoted(A, *pivoted[:2]),
-        gates.beside_exact(X, *(torch.cholesky_inverse(f(L)) for f in (gates.narrow, gates.wide))),
+        tolerances.eigh(A, *pairs),
+        tolerances.cholesky(A, L),
+        tolerances.qr(A, *factors),
+        tolerances.cholesky_pivoted(A, *pivoted[:2]),
+        tolerances.beside_exact(
+            X, *(torch.cholesky_inverse(f(L)) for f in (tolerances.narrow, tolerances.wide))
+        ),
     )
 
 
-def widest_team(A):
+def widest_group(A):
     return max(stage["side"] ** 2 for stage in fl.explain("eigh", A).settings["stages"])
 
 
 def test_reserved_multiprocessors_are_left_out(native, monkeypatch):
     shape = torch.empty((), device=native).expand(1, 3000, 3000)
-    whole = widest_team(shape)
+    whole = widest_group(shape)
     monkeypatch.setenv("FASTLINALG_RESERVED_SMS", str(target_of(shape).gpu.multiprocessors - 5))
-    assert widest_team(shape) == 4 < whole
+    assert widest_group(shape) == 4 < whole
     assert (
         check(families.make("wishart", 1, 900 if native == "cuda" else 230, DTYPES[1], native))()
         <= 1
     )
     monkeypatch.setenv("FASTLINALG_RESERVED_SMS", "-1")
     with pytest.raises(ValueError, match="FASTLINALG_RESERVED_SMS must be a whole number"):
-        widest_team(shape)
+        widest_group(shape)
 
 
 @pytest.mark.parametrize("count", [8, 48])
@@ -49,7 +51,7 @@ def test_a_stream_that_owns_part_of_the_gpu(cuda, count):
     torch.cuda.synchronize()
     stream = context.Stream()
     with torch.cuda.stream(stream):
-        assert widest_team(inputs[1]) <= count
+        assert widest_group(inputs[1]) <= count
         errors = list(map(check, inputs))
     stream.synchronize()
     assert max(error() for error in errors) <= 1

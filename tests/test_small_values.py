@@ -9,7 +9,7 @@ from support import DTYPES, GPUS, assert_same, emulated, name, retargeted
 from test_cholesky_accuracy import check_determinants, ridged, terms_from_factor
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 def relative_error(found, exact):
@@ -30,7 +30,7 @@ def test_covariances_in_mixed_units(native, pretend, n, crowd, decades):
         with setting:
             w, V = fl.eigh(A.to(place))
             assert max(relative_error(x, exact) for x in (w, fl.eigvalsh(A.to(place)))) <= 1e-4
-        assert gates.eigh(A, w.cpu(), V.cpu()) <= 1
+        assert tolerances.eigh(A, w.cpu(), V.cpu()) <= 1
 
 
 def test_larger_covariances(native):
@@ -39,7 +39,10 @@ def test_larger_covariances(native):
     w, V = fl.eigh(A)
     assert max(relative_error(x, exact) for x in (w, fl.eigvalsh(A))) <= 1e-4
     assert_same(fl.eigh(A, subset_by_index=(0, 5))[0], w[:, :5])
-    assert gates.eigh(A, *fl.eigh(A, subset_by_index=(0, 5))) <= 1 and gates.eigh(A, w, V) <= 1
+    assert (
+        tolerances.eigh(A, *fl.eigh(A, subset_by_index=(0, 5))) <= 1
+        and tolerances.eigh(A, w, V) <= 1
+    )
 
 
 def test_columns_in_mixed_units(device):
@@ -61,7 +64,7 @@ def test_a_fit_in_mixed_units(native, launches):
 def test_graded_matrices_in_several_blocks(native, shape, dtype):
     A = families.rectangular("mixed-columns", shape, dtype, native)
     U, S, Vh = fl.svd(A, False)
-    assert gates.svd(A, U, S, Vh) <= 1
+    assert tolerances.svd(A, U, S, Vh) <= 1
     assert relative_error(S, graded_draws.exact_singular_values(A)) <= 2000 * torch.finfo(dtype).eps
 
 
@@ -110,7 +113,7 @@ def test_cholesky_needs_no_more_jitter_than_torchs(native):
 def test_the_log_determinant_as_an_a100_rounds():
     with emulated(GPUS["a100"]._replace(multiprocessors=2)):
         A = families.make("wishart", 2, 384, torch.float32)
-        assert "halves" not in fl.explain("cholesky", A).algorithm
+        assert "split fp16" not in fl.explain("cholesky", A).algorithm
         check_determinants(A, terms_from_factor)
         check_determinants(ridged(2, 384, 150, "cpu"))
 
@@ -131,17 +134,17 @@ def test_extreme_entries_in_a_product(native, kind, wide, dtype):
     A[1, 7, 3] = B[1, 5, 0] = {"least": torch.finfo(dtype).min, "infinite": torch.inf}.get(
         kind, torch.nan
     )
-    with forced_plans.wide_products() if wide else torch.no_grad():
+    with forced_plans.sm90_gemms() if wide else torch.no_grad():
         found = fl.matmul(A.to(native), B.to(native)).cpu()
     torch.testing.assert_close(found, (A.double() @ B.double()).to(dtype), equal_nan=True)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize(("n", "systems"), [(3, 2), (20, 1), (20, 5), (70, 1), (70, 40)])
-def test_subnormal_pivots(device, n, systems, dtype):
+@pytest.mark.parametrize(("n", "nrhs"), [(3, 2), (20, 1), (20, 5), (70, 1), (70, 40)])
+def test_subnormal_pivots(device, n, nrhs, dtype):
     T, X = (
         (torch.eye(n) + torch.rand(n, n).tril() / n).to(dtype),
-        torch.ones(n, systems, dtype=dtype),
+        torch.ones(n, nrhs, dtype=dtype),
     )
     T[-2] *= torch.finfo(dtype).tiny / 64
     if device == "cpu" and fl.explain("solve_triangular", T).backend == "aten":

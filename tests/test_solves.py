@@ -9,22 +9,22 @@ import torch
 from support import DTYPES, assert_same, layouts, name, poison
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 # (n, systems): each thread and warp kernel, then vectors and tiles with whole and partial tiles.
 SHAPES = [(1, 9), (2, 5), (3, 3), (4, 2), (7, 9), (16, 1), (29, 35), (64, 1), (150, 2), (131, 66)]
 
 
-def problem(n, systems, dtype, device, family="wishart"):
+def problem(n, nrhs, dtype, device, family="wishart"):
     batch = 40 if n <= 32 else 2
     L = torch.linalg.cholesky(families.make(family, batch, n, dtype, device))
-    return L, torch.randn(batch, n, systems, dtype=dtype, device=device)
+    return L, torch.randn(batch, n, nrhs, dtype=dtype, device=device)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize(("n", "systems"), SHAPES)
-def test_solve_triangular(native, n, systems, dtype):
-    L, B = problem(n, systems, dtype, native)
+@pytest.mark.parametrize(("n", "nrhs"), SHAPES)
+def test_solve_triangular(native, n, nrhs, dtype):
+    L, B = problem(n, nrhs, dtype, native)
     for upper, left, unit in itertools.product((False, True), repeat=3):
         T = L / L.diagonal(dim1=-2, dim2=-1)[..., None, :] if unit else L
         T, rhs = T.mH if upper else T, B if left else B.mT
@@ -35,7 +35,7 @@ def test_solve_triangular(native, n, systems, dtype):
         options = {"upper": upper, "left": left, "unitriangular": unit}
         X = fl.solve_triangular(given, rhs, **options)
         system = (T, rhs, X, torch.linalg.solve_triangular(T, rhs, **options))
-        assert gates.solve(*(x if left else x.mT for x in system)) <= 1
+        assert tolerances.solve(*(x if left else x.mT for x in system)) <= 1
 
 
 def check_cholesky_solve(L, B):
@@ -44,19 +44,19 @@ def check_cholesky_solve(L, B):
         fl.cholesky_solve(B, poison(L, False)),
         fl.cholesky_solve(B, poison(L.mH, True), True),
     ):
-        assert gates.cholesky_solve(L, B, X, theirs) <= 1
+        assert tolerances.cholesky_solve(L, B, X, theirs) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize(("n", "systems"), SHAPES)
-def test_cholesky_solve(native, n, systems, dtype):
-    check_cholesky_solve(*problem(n, systems, dtype, native))
+@pytest.mark.parametrize(("n", "nrhs"), SHAPES)
+def test_cholesky_solve(native, n, nrhs, dtype):
+    check_cholesky_solve(*problem(n, nrhs, dtype, native))
 
 
 @pytest.mark.parametrize("family", families.CHOLESKY)
-@pytest.mark.parametrize("systems", [1, 200])
-def test_large_systems(cuda, family, systems):
-    check_cholesky_solve(*problem(2050, systems, torch.float32, cuda, family))
+@pytest.mark.parametrize("nrhs", [1, 200])
+def test_large_systems(cuda, family, nrhs):
+    check_cholesky_solve(*problem(2050, nrhs, torch.float32, cuda, family))
 
 
 @pytest.mark.parametrize("n", [3, 20, 70])
@@ -73,12 +73,15 @@ def test_an_inverse_in_blocks(native, family):
         L = torch.linalg.cholesky(families.make(family, batch, n, dtype, native))
         with forced_plans.small_leaves() if n < 1000 else contextlib.nullcontext():
             found = fl.cholesky_inverse(poison(L, False))
-        assert gates.beside_exact(found, *map(torch.cholesky_inverse, (L, gates.wide(L)))) <= 1
+        assert (
+            tolerances.beside_exact(found, *map(torch.cholesky_inverse, (L, tolerances.wide(L))))
+            <= 1
+        )
 
 
-@pytest.mark.parametrize(("n", "systems"), [(3, 3), (20, 20), (70, 2), (70, 70)])
-def test_layouts_change_nothing(native, n, systems):
-    L, B = problem(n, systems, torch.complex64, native)
+@pytest.mark.parametrize(("n", "nrhs"), [(3, 3), (20, 20), (70, 2), (70, 70)])
+def test_layouts_change_nothing(native, n, nrhs):
+    L, B = problem(n, nrhs, torch.complex64, native)
     expected = fl.cholesky_solve(B, L)
     for view in layouts(L):
         assert_same(fl.cholesky_solve(B, view), expected)

@@ -1,4 +1,4 @@
-"""The SVD and the polar decomposition: gates, signs, failure, and gradients at ties."""
+"""The SVD and the polar decomposition: tolerances, signs, failure, and gradients at ties."""
 
 import pytest
 import scipy.linalg
@@ -6,17 +6,17 @@ import torch
 from support import DTYPES, GPUS, assert_same, every_rectangle, layouts, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import families, gates
+from torch_fastlinalg.bench import families, tolerances
 
 
 def check(A, forms=(False, True)):
     for full in forms:
         U, S, Vh, info = fl.svd_ex(A, full)
         assert not info.any()
-        assert gates.svd(A, U, S, Vh) <= 1
+        assert tolerances.svd(A, U, S, Vh) <= 1
         peaks = Vh.real.where(Vh == Vh.real, 0).amax(-1, keepdim=True)
         assert (peaks >= Vh.abs() * (1 - 4 * torch.finfo(A.dtype).eps)).all()
-    assert gates.svdvals(A, S) <= 1 and gates.svdvals(A, fl.svdvals(A)) <= 1
+    assert tolerances.svdvals(A, S) <= 1 and tolerances.svdvals(A, fl.svdvals(A)) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
@@ -44,7 +44,7 @@ def test_a_consumer_card_stays_in_single_precision(native, pretend, dtype):
 def test_large_shapes(cuda, shape, dtype):
     A = every_rectangle(shape, dtype, cuda)
     check(A, [False])
-    assert gates.polar(A[:, :300, :300], *fl.polar(A[:, :300, :300])[:2]) <= 1
+    assert tolerances.polar(A[:, :300, :300], *fl.polar(A[:, :300, :300])[:2]) <= 1
 
 
 @pytest.mark.parametrize("family", ["gaussian", "geometric", "duplicate-columns", "constant"])
@@ -52,7 +52,7 @@ def test_large_shapes(cuda, shape, dtype):
 def test_huge_shapes(cuda, family):
     for shape in [(1, 3000, 3000), (1, 262144, 128)]:
         A = families.rectangular(family, shape, torch.float32, cuda)
-        assert gates.svd(A, *fl.svd(A, False)) <= 1
+        assert tolerances.svd(A, *fl.svd(A, False)) <= 1
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
@@ -90,7 +90,7 @@ def test_shapes_are_torchs(device, shape, full):
 def test_polar(device, shape, dtype):
     A = every_rectangle(shape, dtype, device)
     U, H, info = fl.polar(A)
-    assert not info.any() and gates.polar(A, U, H) <= 1
+    assert not info.any() and tolerances.polar(A, U, H) <= 1
     if dtype in DTYPES[1::2]:
         theirs = map(torch.from_numpy, scipy.linalg.polar(A[0].cpu().numpy()))
         torch.testing.assert_close([U[0].cpu(), H[0].cpu()], list(theirs))
@@ -101,7 +101,7 @@ def test_polar(device, shape, dtype):
 def test_the_nearest_rotation(device, n, dtype):
     A = every_rectangle((n, n), dtype, device, each=4 if n < 7 else 1)
     A = torch.cat([A, A.flip(-1), -A])
-    assert gates.polar(A, *fl.polar(A, special=True)[:2], special=True) <= 1
+    assert tolerances.polar(A, *fl.polar(A, special=True)[:2], special=True) <= 1
 
 
 @pytest.mark.parametrize("special", [False, True])

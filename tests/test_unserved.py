@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_fastlinalg as fl
 from torch_fastlinalg import _target, _tensors, _torch_interfaces
-from torch_fastlinalg.bench import families, gates, steps
+from torch_fastlinalg.bench import families, steps, tolerances
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def A(plain):
     A = families.make("wishart", 30, 9, torch.float32, plain)
     with (
         retargeted(A.device, None),
-        mock.patch.dict(_target.obstacles, {A.device: "it is too old"}),
+        mock.patch.dict(_target.unsupported_reasons, {A.device: "it is too old"}),
         mock.patch.object(_target, "_warned", set()),
     ):
         yield A
@@ -29,11 +29,11 @@ def A(plain):
 def test_auto_warns_once_and_is_accurate(A):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        assert gates.eigh(A, *fl.eigh(A)) <= 1
+        assert tolerances.eigh(A, *fl.eigh(A)) <= 1
         for make in (steps.cholesky, steps.gaussian, steps.power, steps.solve, steps.matmul):
-            contest = make(A, 2)
-            assert contest.error(contest.ours()) <= 1
-        assert max(gates.qr(A, *fl.qr(A)), gates.svd(A, *fl.svd(A))) <= 1
+            case = make(A, 2)
+            assert case.error(case.ours()) <= 1
+        assert max(tolerances.qr(A, *fl.qr(A)), tolerances.svd(A, *fl.svd(A))) <= 1
         A[1, 0, 0] = torch.nan
         partial = fl.cholesky_update(A, A), fl.cholesky_pivoted(A)
         for *results, info in (
@@ -67,11 +67,11 @@ def test_other_makers_devices_have_an_obstacle(kind, hip):
     elsewhere = mock.Mock(device=torch.device(kind, 0))
     with (
         mock.patch.dict(_target.targets, clear=True),
-        mock.patch.dict(_target.obstacles),
+        mock.patch.dict(_target.unsupported_reasons),
         mock.patch("torch.version.hip", hip),
     ):
         assert _target.target_of(elsewhere) is None
-        assert _target.obstacles[elsewhere.device] == "the kernels are for NVIDIA GPUs"
+        assert _target.unsupported_reasons[elsewhere.device] == "the kernels are for NVIDIA GPUs"
 
 
 class NoDoubles(TorchDispatchMode):

@@ -13,8 +13,8 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from ._target import cpu_target, gpu_of, obstacles
-from .bench import families, gates
+from ._target import cpu_target, gpu_of, unsupported_reasons
+from .bench import families, tolerances
 
 
 def _milliseconds(function: Callable[[Tensor], Any], A: Tensor) -> float:
@@ -28,7 +28,7 @@ def _milliseconds(function: Callable[[Tensor], Any], A: Tensor) -> float:
     return statistics.median(times)
 
 
-def _show(name: str, A: Tensor, ours: Any, theirs: Any, gate: Any) -> bool:
+def _show(name: str, A: Tensor, ours: Any, theirs: Any, tolerance: Any) -> bool:
     """Both functions return a tuple, whose first tensor the loss reads."""
 
     def gradient(function: Any) -> Callable[[Tensor], Tensor]:
@@ -39,12 +39,14 @@ def _show(name: str, A: Tensor, ours: Any, theirs: Any, gate: Any) -> bool:
         return step
 
     print(f"\n{name} of {tuple(A.shape)} {A.dtype} on {A.device}\n{fl.explain(name, A)}\n")
-    print(f"{'':9}{'forward':>12}{'+ backward':>13}{'residual / gate':>17}{'gradient error':>16}")
+    print(
+        f"{'':9}{'forward':>12}{'+ backward':>13}{'residual / tolerance':>17}{'gradient error':>16}"
+    )
     exact = gradient(theirs)(A.double())
     accurate = True
     variants = {"eager": ours, "compiled": torch.compile(ours, fullgraph=True), "torch": theirs}
     for label, function in variants.items():
-        residual = gate(A, *function(A))
+        residual = tolerance(A, *function(A))
         error = float((gradient(function)(A) - exact).norm() / exact.norm())
         forward, both = _milliseconds(function, A), _milliseconds(gradient(function), A)
         print(f"{label:9}{forward:9.3f} ms{both:10.3f} ms{residual:17.2f}{error:16.1e}")
@@ -73,7 +75,7 @@ def _report(A: Tensor) -> str:
         f"torch_fastlinalg {fl.__version__} on torch {torch.__version__}\n"
         f"built:   {_built()}\n"
         f"device:  {device}\n"
-        f"runs:    {runs}. {obstacles.get(A.device, '')}"
+        f"runs:    {runs}. {unsupported_reasons.get(A.device, '')}"
     )
 
 
@@ -82,13 +84,13 @@ def main() -> int:
     device, batch = ("cuda", 4096) if torch.cuda.is_available() else ("cpu", 256)
     A = families.make("wishart", batch, 32, torch.float32, device)
     print(_report(A))
-    accurate = _show("eigh", A, lambda X: fl.eigh_ex(X)[:2], torch.linalg.eigh, gates.eigh)
+    accurate = _show("eigh", A, lambda X: fl.eigh_ex(X)[:2], torch.linalg.eigh, tolerances.eigh)
     accurate &= _show(
         "cholesky",
         A,
         lambda X: fl.cholesky_ex(X)[:1],
         lambda X: torch.linalg.cholesky_ex(X)[:1],
-        gates.cholesky,
+        tolerances.cholesky,
     )
     return int(not accurate)
 

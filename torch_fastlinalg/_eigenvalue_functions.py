@@ -1,4 +1,4 @@
-"""The named functions of eigenvalues. csrc/congruence/notes.cuh has the same rules for the GPU."""
+"""The named functions of eigenvalues. csrc/congruence/eigenvalue_terms.cuh has the same rules for the GPU."""
 
 from typing import NamedTuple
 

@@ -8,7 +8,7 @@ class Unsupported(RuntimeError):
     """A bad argument, or a device that a backend lacks. `override_torch` then asks torch."""
 
 
-def refusal(op: str, cause: str) -> Unsupported:
+def argument_error(op: str, cause: str) -> Unsupported:
     return Unsupported(f"fastlinalg.{op}: {cause}")
 
 

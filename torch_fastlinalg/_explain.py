@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._errors import refusal
+from ._errors import argument_error
 from ._ops import checks
 from ._ops.registry import runners
 from ._plan import Plan
 from ._plan.cpu import cpu_kernels_for
 from ._plan.eigh import plan_cusolver_eigh
-from ._target import narrowed, report_obstacle, target_of
+from ._target import narrowed, report_unsupported, target_of
 from ._tensors import working_dtype
 
 _EIGH = ("eigh", "eigh_ex", "eigvalsh")
@@ -65,12 +65,12 @@ def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
         if op_name in _EIGH:
             return plan_cusolver_eigh(dtype, math.prod(A.shape[:-2]), A.shape[-1])
         if op_name not in ("cholesky", "cholesky_ex"):
-            raise refusal("explain", f"{op_name} has no backend 'cusolver'")
+            raise argument_error("explain", f"{op_name} has no backend 'cusolver'")
         return Plan("cusolver", "", "cuSOLVER, through ATen", A.numel() * dtype.itemsize)
     runner, target = runners[op_name], target_of(A)
     target = narrowed(target) if target else cpu_kernels_for(runner.declaration.cpu_limit, A)
     if not target:
-        report_obstacle("explain", A.device, backend == "native")
+        report_unsupported("explain", A.device, backend == "native")
         return Plan("aten", "", "LAPACK and BLAS, through ATen", capturable=False)
     r = runner.record(target, _arguments(op_name, A))
     plans = r.plans[:1] if op_name in _EIGH else r.plans

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ._errors import refusal
+from ._errors import argument_error
 from ._ops import cholesky as _cholesky
 from ._ops import eigh as _eigh
 from ._ops import gaussian as _gaussian
@@ -89,7 +89,7 @@ def _ends(op: str, subset: Subset) -> tuple[int, int | None]:
         lo, hi = subset
         if hasattr(lo, "__index__") and (hi is None or hasattr(hi, "__index__")):
             return int(lo), hi if hi is None else int(hi)
-    raise refusal(op, f"subset_by_index must be a pair (lo, hi) of integers, got {subset!r}")
+    raise argument_error(op, f"subset_by_index must be a pair (lo, hi) of integers, got {subset!r}")
 
 
 # The default broadening is an int, which torch.compile keeps constant. A float would compile twice.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ._eigenvalue_functions import Table
-from ._errors import refusal
+from ._errors import argument_error
 from ._recomputation import lifted_hooks
 from ._tensors import widened
 
@@ -17,7 +17,7 @@ _Function = Callable[[Tensor], Tensor]
 def _with_slopes(f: _Function, w: Tensor) -> tuple[Tensor, Tensor]:
     values, pull_back = torch.func.vjp(f, w)[:2]
     if values.shape != w.shape or values.is_complex():
-        raise refusal(
+        raise argument_error(
             "spectral.apply",
             f"f must give one real number for each eigenvalue, but it turned shape "
             f"{tuple(w.shape)} into {values.dtype} {tuple(values.shape)}",

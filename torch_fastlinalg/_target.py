@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ._errors import Unsupported, refusal
+from ._errors import Unsupported, argument_error
 
 
 class Gpu(NamedTuple):
@@ -41,7 +41,7 @@ class Target(NamedTuple):
 # None sends a device to ATen. The tests put the emulator here, under the CPU.
 targets: dict[torch.device, Target | None] = {}
 # Why an accelerator has no target.
-obstacles: dict[torch.device, str] = {}
+unsupported_reasons: dict[torch.device, str] = {}
 _warned: set[torch.device] = set()
 
 
@@ -91,20 +91,22 @@ def target_of(A: Tensor) -> Target | None:
         try:
             targets[device] = None if device.type in ("cpu", "meta") else _open(device)
         except Unsupported as error:
-            obstacles[device], targets[device] = str(error), None
+            unsupported_reasons[device], targets[device] = str(error), None
     return targets[device]
 
 
-def report_obstacle(op: str, device: torch.device, insists: bool) -> None:
+def report_unsupported(op: str, device: torch.device, insists: bool) -> None:
     """Says why an op is about to go through ATen on an accelerator: once, unless it may not."""
-    if device not in obstacles:
+    if device not in unsupported_reasons:
         return
     if insists:
-        raise refusal(op, f"backend 'native' cannot serve {device}: {obstacles[device]}")
+        raise argument_error(
+            op, f"backend 'native' cannot serve {device}: {unsupported_reasons[device]}"
+        )
     if device not in _warned:
         _warned.add(device)
         message = f"fastlinalg goes through ATen on {device}, with no gain in speed"
-        warnings.warn(f"{message}: {obstacles[device]}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{message}: {unsupported_reasons[device]}", RuntimeWarning, stacklevel=2)
 
 
 def usable_multiprocessors(target: Target) -> int:

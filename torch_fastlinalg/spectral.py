@@ -12,7 +12,7 @@ from typing import Any
 
 from torch import Tensor
 
-from ._errors import refusal
+from ._errors import argument_error
 from ._foreach import in_batches
 from ._ops import checks, eigh
 from ._ops import spectral as ops
@@ -29,14 +29,16 @@ def _parameter(op: str, name: str, value: Any) -> Any:
         return value.reshape(())
     if value.shape[-1] != 1 or name == "p":
         allowed = "a number" + ", or a tensor of shape (*batch, 1)" * (name != "p")
-        raise refusal(f"spectral.{op}", f"{name} must be {allowed}, got shape {tuple(value.shape)}")
+        raise argument_error(
+            f"spectral.{op}", f"{name} must be {allowed}, got shape {tuple(value.shape)}"
+        )
     return value[..., None]
 
 
 def _shifted(kind: str, A: Tensor, p: float, eps: float, relative: bool, backend: str) -> Tensor:
     p, eps = _parameter(kind, "p", p), _parameter(kind, "eps", eps)
     if relative and isinstance(eps, Tensor):
-        raise refusal(f"spectral.{kind}", "a relative eps must be a number, not a tensor")
+        raise argument_error(f"spectral.{kind}", "a relative eps must be a number, not a tensor")
     return ops.named(A, backend, kind, p, eps, relative, None, None)
 
 
@@ -67,7 +69,7 @@ def clamp(
 ) -> Tensor:
     """`A` with its eigenvalues clamped, as by `torch.clamp`."""
     if min is None and max is None:
-        raise refusal("spectral.clamp", "give min, max or both")
+        raise argument_error("spectral.clamp", "give min, max or both")
     low, high = _parameter("clamp", "min", min), _parameter("clamp", "max", max)
     return ops.named(A, backend, "clamp", 0.0, 0.0, False, low, high)
 
@@ -99,11 +101,11 @@ def foreach_power(
         cause = (
             f"p must be one number, or one for each of {len(matrices)} matrices, got {len(given)}"
         )
-        raise refusal(f"spectral.{op}", cause)
+        raise argument_error(f"spectral.{op}", cause)
     for i, A in enumerate(matrices):
         checks.eigenproblem(f"spectral.{op}", f"matrices[{i}]", A, backend)
     if any(isinstance(x, Tensor) for x in (*given, eps)):
-        raise refusal(f"spectral.{op}", "p and eps must be numbers, not tensors")
+        raise argument_error(f"spectral.{op}", "p and eps must be numbers, not tensors")
 
     def of_batch(A: Tensor, option: float) -> tuple[Tensor]:
         return (power(A, option, eps=eps, relative=relative, backend=backend),)

@@ -24,27 +24,27 @@ void define(py::module_& module) {
   FL_LAUNCHER(eigh_lanes_ql);
   FL_LAUNCHER(eigh_block_jacobi);
   FL_LAUNCHER(eigh_large);
-  FL_LAUNCHER(qr_team);
+  FL_LAUNCHER(qr_lane_group);
   FL_LAUNCHER(qr_block);
   FL_LAUNCHER(qr_large);
   FL_LAUNCHER(svd_thread);
   FL_LAUNCHER(svd_graded);
   FL_LAUNCHER(svd_finish);
   FL_LAUNCHER(orient);
-  FL_LAUNCHER(product_small);
-  FL_LAUNCHER(product_tiles);
-  FL_LAUNCHER(product_wide);
-  FL_LAUNCHER(product_of_like_signs);
+  FL_LAUNCHER(gemm_small);
+  FL_LAUNCHER(gemm_tiles);
+  FL_LAUNCHER(gemm_sm90);
+  FL_LAUNCHER(gemm_of_like_signs);
   FL_LAUNCHER(mend_extremes);
   FL_LAUNCHER(congruence_by_factor);
   FL_LAUNCHER(congruence_by_vectors);
   FL_LAUNCHER(tabulate);
   FL_LAUNCHER(weigh_pairs);
   FL_LAUNCHER(eigh_gradient);
-  FL_LAUNCHER(note_vectors);
+  FL_LAUNCHER(find_vector_terms);
   FL_LAUNCHER(divide_by_gaps);
   FL_LAUNCHER(add_outside);
-  FL_LAUNCHER(turn_phases);
+  FL_LAUNCHER(rotate_phases);
   FL_LAUNCHER(find_failures);
   FL_LAUNCHER(expose_failures);
   FL_LAUNCHER(copy);
@@ -64,14 +64,14 @@ void define(py::module_& module) {
     const DeviceGuard guard(device);
     return stream_multiprocessors(reinterpret_cast<Stream>(stream));
   });
-  module.def("stage_shape", [](int dtype, int size, int threads, int side, int teams, int shared) {
-    const StageShape found = stage_shape(Dtype(dtype), {size, threads, side, teams, shared});
+  module.def("stage_shape", [](int dtype, int size, int threads, int side, int groups, int shared) {
+    const StageShape found = stage_shape(Dtype(dtype), {size, threads, side, groups, shared});
     return std::tuple(found.most_rows, found.register_rows, found.shared_bytes);
   });
   module.attr("BUILD") = FL_BUILD;
   module.attr("MOST_DIMENSIONS") = kMostDimensions;
-  module.attr("NOTE_BYTES") = kNoteBytes;
-  module.attr("VECTOR_NOTE_BYTES") = kVectorNoteBytes;
+  module.attr("VALUE_TERMS_BYTES") = kValueTermsBytes;
+  module.attr("VECTOR_TERMS_BYTES") = kVectorTermsBytes;
   module.attr("STREAMED_PANEL") = kStreamedPanel;
 }
 

@@ -2,14 +2,15 @@
 // once, and then runs it with a single call that passes nothing but addresses.
 //
 // While it is built, an address is symbolic: the number of a buffer, counted from 1, times 2⁴⁸,
-// plus an offset in bytes. Buffer 1 is the workspace.
+// plus an offset in bytes. Buffer 1 is the workspace. A double may be symbolic too, so that one
+// program serves all of its values: the run then has that value in place of a buffer's address.
 #pragma once
 
 #include <pybind11/pybind11.h>
 
+#include <cstring>
 #include <functional>
-#include <sstream>
-#include <string>
+#include <string_view>
 #include <tuple>
 
 #include "binding/fields.h"
@@ -19,6 +20,17 @@ namespace fl {
 namespace py = pybind11;
 
 constexpr int kOffsetBits = 48, kMostBuffers = 16;
+
+// A symbolic double is this NaN, plus the number of its buffer.
+constexpr uint64_t kSymbolicNan = 0x7ffc'0000'0000'0000;
+
+template <class To, class From>
+To same_bits(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof(to));
+  return to;
+}
 
 template <class T>
 struct IsVector : std::false_type {};
@@ -54,13 +66,12 @@ template <class T>
 size_t read_fields([[maybe_unused]] const py::dict& given, [[maybe_unused]] T& all) {
   size_t found = 0;
   if constexpr (!std::is_same_v<T, Arena> && !std::is_same_v<T, Stream>) {
-    fields(all, [&](const char* list, auto&... members) {
-      std::istringstream names(list);
+    fields(all, [&](std::string_view names, auto&... members) {
       const auto read_next = [&](auto& member) {
-        std::string name;
-        std::getline(names >> std::ws, name, ',');
+        const py::str name = names.substr(0, names.find(','));
+        names.remove_prefix(lesser(names.size(), py::len(name) + std::strlen(", ")));
         if (!given.contains(name)) return;
-        read(given[name.c_str()], member);
+        read(given[name], member);
         ++found;
       };
       (read_next(members), ...);
@@ -73,7 +84,7 @@ size_t read_fields([[maybe_unused]] const py::dict& given, [[maybe_unused]] T& a
 struct Run {
   uintptr_t buffers[kMostBuffers + 1];  // Entry 0 is zero, which keeps a null address null.
   Stream stream;
-  uintptr_t reach;
+  uintptr_t high_water;
 
   uintptr_t address(uintptr_t symbolic) const {
     return buffers[symbolic >> kOffsetBits] + symbolic % (uintptr_t(1) << kOffsetBits);
@@ -83,6 +94,9 @@ struct Run {
   void relocate([[maybe_unused]] T& value) const {
     if constexpr (std::is_pointer_v<T>) {
       value = reinterpret_cast<T>(address(reinterpret_cast<uintptr_t>(value)));
+    } else if constexpr (std::is_same_v<T, double>) {
+      const uint64_t buffer = same_bits<uint64_t>(value) - kSymbolicNan;
+      if (buffer <= kMostBuffers) value = same_bits<double>(buffers[buffer]);
     } else if constexpr (std::is_class_v<T> && !IsVector<T>::value) {
       fields(value, [&](const char*, auto&... members) { (relocate(members), ...); });
     }
@@ -91,7 +105,7 @@ struct Run {
   template <class T>
   T argument(T stored, [[maybe_unused]] uintptr_t arena) {
     if constexpr (std::is_same_v<T, Arena>) {
-      return {address(arena), &reach};
+      return {address(arena), &high_water};
     } else if constexpr (std::is_same_v<T, Stream>) {
       return stream;
     } else {
@@ -121,11 +135,11 @@ class Program {
 
   // Returns the symbolic address at which the step's part of the workspace ends.
   uintptr_t add(Step step) {
-    Run rehearsal{{}, kRehearsal, 0};
-    for (uintptr_t i = 0; i <= kMostBuffers; ++i) rehearsal.buffers[i] = i << kOffsetBits;
-    step(rehearsal);
+    Run query{{}, kWorkspaceQuery, 0};
+    for (uintptr_t i = 0; i <= kMostBuffers; ++i) query.buffers[i] = i << kOffsetBits;
+    step(query);
     steps_.push_back(std::move(step));
-    return rehearsal.reach;
+    return query.high_water;
   }
 
   // The workspace must have Arena::kAlignment bytes to spare.
@@ -133,7 +147,10 @@ class Program {
     require(addresses.size() <= kMostBuffers, "too many buffers");
     Run run{{}, reinterpret_cast<Stream>(stream), 0};
     uintptr_t* next = run.buffers;
-    for (py::handle address : addresses) *++next = address.cast<uintptr_t>();
+    for (py::handle given : addresses) {
+      *++next = PyFloat_Check(given.ptr()) ? same_bits<uintptr_t>(given.cast<double>())
+                                           : given.cast<uintptr_t>();
+    }
     run.buffers[1] = round_up(run.buffers[1], Arena::kAlignment);
     const py::gil_scoped_release unlocked;  // A long run of launches can fill the stream's queue.
     const DeviceGuard guard(device_);
@@ -147,6 +164,8 @@ class Program {
 
 inline py::class_<Program> define_program(py::module_& module) {
   module.attr("OFFSET_BITS") = kOffsetBits;
+  module.def("symbolic_number",
+             [](int buffer) { return same_bits<double>(kSymbolicNan + buffer); });
   module.attr("ALIGNMENT") = Arena::kAlignment;
   return py::class_<Program>(module, "Program", py::module_local())
       .def(py::init<int>())

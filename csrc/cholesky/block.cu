@@ -1,5 +1,6 @@
 // Cholesky for n ≤ 96 to 144, by dtype: a block holds one matrix in registers (see cyclic.cuh),
 // on 8×8 threads up to n = 64 and on 16×16 above. Shared memory carries the latest pivot columns.
+// See LAPACK's potf2.
 #include "cholesky/cyclic.cuh"
 
 namespace fl {

@@ -35,8 +35,8 @@ struct Tiling {
   int blocks;       // The most that one launch over tiles uses.
   int panel_width;  // For cholesky_panels; a multiple of 256.
   bool overlap;     // Whether tasks pass their tiles on while they form them.
-  bool halves;      // Whether they multiply float32 from float16 halves. Panels always do.
-  bool all_lows;    // For those: see product/halves.cuh.
+  bool split_fp16;  // Whether they multiply float32 from split fp16. Panels always do.
+  bool with_lo_lo;  // For those: see gemm/split_fp16.cuh.
 };
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream);
@@ -46,8 +46,8 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
 
 // Factors columns from which all earlier ones have been subtracted. The last ones are given the
 // `original` matrices, to retry those that failed, and fill those that still do with NaN.
-struct Halves;
-void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
+struct SplitFp16;
+void cholesky_columns(const CholeskyProblem& problem, const SplitFp16& split_fp16, Columns columns,
                       Arena arena, Tiling tiling, Stream stream, const Matrices* original);
 
 // Fills the dense matrices with NaN whose `info` is not 0.
@@ -80,7 +80,7 @@ struct PivotedProblem {
   int* info;
   double tolerance;  // Of a pivot, relative to the first.
   int threads;       // Of a block, up to 1024.
-  int team;          // The blocks that share a matrix. All teams must run at the same time.
+  int group_size;    // The blocks that share a matrix. All groups must run at the same time.
 };
 
 void cholesky_pivoted(const PivotedProblem& problem, Arena arena, Stream stream);

@@ -1,4 +1,5 @@
 // Replaces failed factors by NaN, for the kernels whose blocks cannot know of a later failure.
+// See LAPACK's laset.
 #include "cholesky/cholesky.h"
 #include "core/collective.cuh"
 

@@ -17,18 +17,18 @@ class Handover {
  public:
   static constexpr int kSlots = kTile * kTile / kPack;
 
-  FL_DEVICE explicit Handover(Parcel* slots) : slots_(slots) {}
+  FL_DEVICE explicit Handover(Message* slots) : slots_(slots) {}
 
   // A row's entries from column `first` on.
   template <int kWidth>
   FL_DEVICE void send(int row, int first, const T (&entries)[kWidth]) const {
 #pragma unroll
     for (int j = 0; j < kWidth; j += kPack) {
-      Parcel parcel;
-      memcpy(&parcel, entries + j, sizeof(parcel));
-      parcel.low ^= kSecondWord;
-      if (is_empty(parcel)) parcel.low |= uint64_t(1) << 32;
-      store_relaxed(slot(row, first) + j / kPack * kTile, parcel);
+      Message message;
+      memcpy(&message, entries + j, sizeof(message));
+      message.low ^= kSecondWord;
+      if (is_empty(message)) message.low |= uint64_t(1) << 32;
+      store_relaxed(slot(row, first) + j / kPack * kTile, message);
     }
   }
 
@@ -51,36 +51,36 @@ class Handover {
       for (; ballot(is_missing()); request(first)) spin();
       T entries[kShare];
 #pragma unroll
-      for (Parcel& parcel : parcels_) parcel.low ^= kSecondWord;
-      memcpy(static_cast<void*>(entries), parcels_, sizeof(entries));
+      for (Message& message : messages_) message.low ^= kSecondWord;
+      memcpy(static_cast<void*>(entries), messages_, sizeof(entries));
       take(entries);
       sync_block();
       request(lesser(first + kWidth, kTile - kWidth));
     }
 
    private:
-    const Parcel* const slots_;
-    Parcel parcels_[kShare / kPack];
+    const Message* const slots_;
+    Message messages_[kShare / kPack];
 
     FL_DEVICE void request(int first) {
 #pragma unroll
       for (int e = 0; e < kShare / kPack; ++e) {
-        parcels_[e] = load_relaxed(slots_ + first * (kTile / kPack) + e * kTile);
+        messages_[e] = load_relaxed(slots_ + first * (kTile / kPack) + e * kTile);
       }
     }
     FL_DEVICE bool is_missing() const {
       bool missing = false;
 #pragma unroll
-      for (const Parcel& parcel : parcels_) missing |= is_empty(parcel);
+      for (const Message& message : messages_) missing |= is_empty(message);
       return missing;
     }
   };
 
  private:
-  Parcel* const slots_;
+  Message* const slots_;
 
-  FL_DEVICE static bool is_empty(Parcel parcel) { return (parcel.low & kSecondWord) == 0; }
-  FL_DEVICE Parcel* slot(int row, int column) const {
+  FL_DEVICE static bool is_empty(Message message) { return (message.low & kSecondWord) == 0; }
+  FL_DEVICE Message* slot(int row, int column) const {
     return slots_ + column * (kTile / kPack) + row;
   }
 };

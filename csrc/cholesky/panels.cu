@@ -1,11 +1,12 @@
 // Cholesky of huge real matrices, by recursion over the columns.
+// See LAPACK's potrf2.
 //
 // The left half is factored, subtracted from the right half, and then that is factored, so nearly
 // all of the work is in deep products. The recursion ends at panels, which the tiled kernel
-// factors. In float32 it also leaves the float16 halves for those products (product/halves.cu).
+// factors. In float32 it also leaves the split fp16 for those products (gemm/split_fp16.cu).
 #include "cholesky/cholesky.h"
-#include "product/halves.cuh"
-#include "product/product.h"
+#include "gemm/gemm.h"
+#include "gemm/split_fp16.cuh"
 
 namespace fl {
 namespace {
@@ -23,42 +24,44 @@ clear_above_kernel(CholeskyProblem problem, int width) {
     entries[i] = 0;
 }
 
-void subtract(const CholeskyProblem& problem, const Halves& halves, Columns left, Columns right,
-              Arena arena, Stream stream) {
+void subtract(const CholeskyProblem& problem, const SplitFp16& split_fp16, Columns left,
+              Columns right, Arena arena, Stream stream) {
   // Until the first update, the columns to the right are still in A.
   const Matrices& minuend = left.first ? problem.factor : problem.a;
   if (problem.dtype == Dtype::kFloat32) {
-    return product_halves({problem.batch, minuend, problem.factor, halves, left, right}, stream);
+    return gemm_split_fp16({problem.batch, minuend, problem.factor, split_fp16, left, right},
+                           stream);
   }
   const Matrices known = problem.factor.from<double>(right.first, left.first);
-  ProductProblem update{problem.dtype,
-                        problem.batch,
-                        problem.n - right.first,
-                        right.width,
-                        left.width,
-                        known,
-                        known.adjoint(),
-                        problem.factor.from<double>(right.first, right.first),
-                        -1,
-                        minuend.from<double>(right.first, right.first)};
+  GemmProblem update{problem.dtype,
+                     problem.batch,
+                     problem.n - right.first,
+                     right.width,
+                     left.width,
+                     known,
+                     known.adjoint(),
+                     problem.factor.from<double>(right.first, right.first),
+                     -1,
+                     minuend.from<double>(right.first, right.first)};
   update.result = Result::kLowerOnly;
   update.long_runs = true;
-  product_wide(update, arena, stream);
+  gemm_sm90(update, arena, stream);
 }
 
-void factor(const CholeskyProblem& problem, const Halves& halves, Columns columns, Arena arena,
-            Tiling tiling, Stream stream) {
+void factor(const CholeskyProblem& problem, const SplitFp16& split_fp16, Columns columns,
+            Arena arena, Tiling tiling, Stream stream) {
   if (columns.width > tiling.panel_width) {
     const Columns left{columns.first, round_up(columns.width / 2, tiling.panel_width)};
     const Columns right{left.first + left.width, columns.width - left.width};
-    factor(problem, halves, left, arena, tiling, stream);
-    subtract(problem, halves, left, right, arena, stream);
-    return factor(problem, halves, right, arena, tiling, stream);
+    factor(problem, split_fp16, left, arena, tiling, stream);
+    subtract(problem, split_fp16, left, right, arena, stream);
+    return factor(problem, split_fp16, right, arena, tiling, stream);
   }
   CholeskyProblem updated = problem;
   if (columns.first > 0) updated.a = problem.factor;
   const bool last = columns.first + columns.width == problem.n;
-  cholesky_columns(updated, halves, columns, arena, tiling, stream, last ? &problem.a : nullptr);
+  cholesky_columns(updated, split_fp16, columns, arena, tiling, stream,
+                   last ? &problem.a : nullptr);
 }
 
 }  // namespace
@@ -67,12 +70,12 @@ void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling,
   const bool single = problem.dtype == Dtype::kFloat32;
   require((single || problem.dtype == Dtype::kFloat64) && tiling.panel_width % (2 * kBand) == 0,
           "invalid plan for panels");
-  const Halves halves =
-      single ? Halves::take(problem.a, problem.batch, problem.n, tiling.all_lows, arena, stream)
-             : Halves{};
+  const SplitFp16 split_fp16 = single ? SplitFp16::take(problem.a, problem.batch, problem.n,
+                                                        tiling.with_lo_lo, arena, stream)
+                                      : SplitFp16{};
   launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
          {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
-  factor(problem, halves, {0, problem.n}, arena, tiling, stream);
+  factor(problem, split_fp16, {0, problem.n}, arena, tiling, stream);
 }
 
 }  // namespace fl

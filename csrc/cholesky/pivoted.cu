@@ -1,8 +1,9 @@
 // Cholesky with diagonal pivoting, left-looking: a step reads one column of A and the factor so
 // far. See Higham, "Analysis of the Cholesky decomposition of a semi-definite matrix", 1990.
+// See LAPACK's pstf2.
 //
 // A thread has rows, and what remains of their diagonal entries. A step ends with the search for
-// the largest of those, in which the blocks of a team meet.
+// the largest of those, in which the blocks of a group meet.
 #include "cholesky/cholesky.h"
 #include "cholesky/stopping.cuh"
 #include "core/dataflow.cuh"
@@ -21,7 +22,7 @@ FL_DEVICE Survey<R> of_warp(const Survey<R>& mine) {
 template <class R>
 struct Scratch {
   R* remaining;        // For each row; +Inf once it has been a pivot.
-  Survey<R>* surveys;  // For each block of a team, in even and odd steps.
+  Survey<R>* surveys;  // For each block of a group, in even and odd steps.
   int* counters;
 };
 
@@ -33,9 +34,9 @@ class PivotedFactorizer {
   FL_DEVICE PivotedFactorizer(const PivotedProblem& problem, const Scratch<R>& scratch)
       : problem_(problem),
         scratch_(scratch),
-        index_(blockIdx.x / problem.team),
-        first_(blockIdx.x % problem.team * block_threads() + thread_index()),
-        stride_(problem.team * block_threads()),
+        index_(blockIdx.x / problem.group_size),
+        first_(blockIdx.x % problem.group_size * block_threads() + thread_index()),
+        stride_(problem.group_size * block_threads()),
         a_(problem.a, index_),
         l_(Matrix<T>::column_major(
             static_cast<T*>(problem.factor) + index_ * problem.n * problem.width, problem.n)),
@@ -45,13 +46,13 @@ class PivotedFactorizer {
     const int n = problem_.n;
     Survey<R> found;
     for (int i = first_; i < n; i += stride_) found.see(remaining_[i] = real(a_.load(i, i)), i);
-    found = of_team(found, 0);
+    found = of_group(found, 0);
     Stopping<R> stopping(found, n, problem_.tolerance);
     int rank = 0;
     for (; stopping.allows(found) && rank < lesser(n, problem_.width); ++rank) {
       if (!stopping.takes(found)) break;
       if (first_ == 0) problem_.pivots[index_ * problem_.width + rank] = found.row;
-      found = of_team(eliminate(rank, found.row, found.largest), rank + 1);
+      found = of_group(eliminate(rank, found.row, found.largest), rank + 1);
     }
     conclude(rank, stopping.fails(found));
   }
@@ -64,24 +65,24 @@ class PivotedFactorizer {
   const Matrix<T> a_, l_;
   R* const remaining_;
 
-  // Also makes visible what the team has written.
-  FL_DEVICE Survey<R> of_team(Survey<R> mine, int step) const {
-    const int team = problem_.team, warps = block_threads() / kWarp;
+  // Also makes visible what the group has written.
+  FL_DEVICE Survey<R> of_group(Survey<R> mine, int step) const {
+    const int group_size = problem_.group_size, warps = block_threads() / kWarp;
     Survey<R>* parts = shared_memory<Survey<R>>() + step % 2 * warps;
     mine = of_warp(mine);
     if (lane_index() == 0) parts[warp_index()] = mine;
     sync_block();
     mine = of_warp(lane_index() < warps ? parts[lane_index()] : Survey<R>());
-    if (team == 1) return mine;
-    parts = scratch_.surveys + (2 * index_ + step % 2) * team;
+    if (group_size == 1) return mine;
+    parts = scratch_.surveys + (2 * index_ + step % 2) * group_size;
     int* arrived = scratch_.counters + kTicketCounters + index_;
     if (thread_index() == 0) {
-      parts[blockIdx.x % team] = mine;
+      parts[blockIdx.x % group_size] = mine;
       add_release(arrived, 1);
     }
-    await_signals(arrived, (step + 1) * team);
+    await_signals(arrived, (step + 1) * group_size);
 #pragma unroll 4
-    for (int member = lane_index(); member < team; member += kWarp) mine.join(parts[member]);
+    for (int member = lane_index(); member < group_size; member += kWarp) mine.join(parts[member]);
     return of_warp(mine);
   }
 
@@ -141,8 +142,8 @@ void cholesky_pivoted(const PivotedProblem& problem, Arena arena, Stream stream)
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     using R = Real<T>;
-    const bool shared = problem.team > 1;
-    const int64_t blocks = problem.batch * problem.team;
+    const bool shared = problem.group_size > 1;
+    const int64_t blocks = problem.batch * problem.group_size;
     const Scratch<R> scratch{arena.take<R>(problem.batch * problem.n),
                              arena.take<Survey<R>>(2 * shared * blocks),
                              take_counters(shared, problem.batch, arena, stream)};

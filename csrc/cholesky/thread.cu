@@ -1,4 +1,5 @@
 // Cholesky for n ≤ 4: a thread factors a whole matrix in registers.
+// See LAPACK's potf2.
 //
 // The kernel is bound by memory. Loads go straight through L1, which serves any strides; stores are
 // gathered per warp into whole cache lines.

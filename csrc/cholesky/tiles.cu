@@ -1,5 +1,7 @@
 // Cholesky beyond a block's registers: one launch of tasks, each of which finishes a 64×64 tile of
 // the factor.
+// See LAPACK's potrf, as the tile algorithm of Buttari, Langou, Kurzak and Dongarra, "A class of
+// parallel tiled linear algebra algorithms for multicore architectures", 2009.
 //
 // Task (i, j) subtracts the products of the earlier tiles of rows i and j as those become ready,
 // and then solves against tile (j, j). Tasks of later columns start early and wait only for their
@@ -11,7 +13,7 @@
 // multiplies while the tile beside it is still being solved (handover.cuh). The other tasks go on
 // after each part of a tile.
 //
-// In float32 a task may also leave its tile as float16 halves, which the products then read.
+// In float32 a task may also leave its tile as split fp16, which the products then read.
 //
 // A second launch retries the matrices that failed, and fills those that still do with NaN. Tensor
 // cores truncate, which can cost a nearly singular matrix its definiteness. So retries multiply
@@ -20,7 +22,7 @@
 #include "cholesky/handover.cuh"
 #include "core/dataflow.cuh"
 #include "core/tile_solver.cuh"
-#include "product/halves_tile.cuh"
+#include "gemm/split_fp16_tile.cuh"
 
 namespace fl {
 namespace {
@@ -34,8 +36,8 @@ struct Schedule {
   int first_attempt, attempts;
   int* counters;  // The tickets, then each matrix's MatrixCounters.
   // With overlap: for each diagonal tile that has others below it, and for the first of those.
-  Parcel* slots;
-  Halves halves;
+  Message* slots;
+  SplitFp16 split_fp16;
 
   FL_HOST_DEVICE int counters_per_matrix() const { return 2 * down + 3; }
   FL_HOST_DEVICE int handovers() const { return lesser(across, down - 1); }
@@ -49,16 +51,16 @@ struct Schedule {
 };
 
 // What the products read.
-enum class Operands { kColumnMajor, kRowMajor, kHalves, kRetried };
+enum class Operands { kColumnMajor, kRowMajor, kSplitFp16, kRetried };
 
 template <class T, Operands kOperands, bool kOverlap>
 struct Task {
-  static constexpr bool kOverlaps = kOverlap, kHalves = kOperands == Operands::kHalves,
+  static constexpr bool kOverlaps = kOverlap, kSplitFp16 = kOperands == Operands::kSplitFp16,
                         kRowMajor = kOperands == Operands::kRowMajor,
                         kRetries = kOperands == Operands::kRetried;
   using Product = std::conditional_t<
-      kHalves, HalvesTile<kOverlap ? 5 : 3>,
-      TileProduct<T, kRowMajor, kRowMajor, 1024, kRetries ? Sums::kPlain : Sums::kTruncated>>;
+      kSplitFp16, SplitFp16Tile<kOverlap ? 5 : 3>,
+      TileGemm<T, kRowMajor, kRowMajor, 1024, kRetries ? Sums::kPlain : Sums::kTruncated>>;
   // The columns that one signal stands for.
   static constexpr int kPart = !kOverlap ? kTile : sizeof(T) == 4 ? 32 : 16;
   int index, i, j;
@@ -83,7 +85,7 @@ struct Task {
   FL_DEVICE bool is_urgent() const { return kOverlap || i <= j + 1; }
   FL_DEVICE bool is_handed_last_tile() const { return kOverlap && i == j && j > 0; }
   // The columns of its rows that it reads from the factor.
-  FL_DEVICE int depth() const { return (j - is_handed_last_tile()) * kTile; }
+  FL_DEVICE int size_k() const { return (j - is_handed_last_tile()) * kTile; }
 };
 
 struct MatrixCounters {
@@ -106,7 +108,7 @@ template <class Task>
 FL_DEVICE int await_rows(const Schedule& schedule, const Task& task, int k) {
   const MatrixCounters counters(schedule, task.index);
   const int row = threadIdx.x % 2 ? task.i : task.j;
-  const bool urgent = task.is_urgent() && k + kTile >= task.depth();
+  const bool urgent = task.is_urgent() && k + kTile >= task.size_k();
   return Task::kPart * await_pair(counters.row(row), task.round * row, k / Task::kPart + 1, urgent);
 }
 
@@ -130,7 +132,7 @@ struct Place {
 // Adds X Xᴴ, as X comes.
 template <class T, class Product>
 FL_DEVICE void add_handed_gram(const Handover<T>& handover, Product& sum) {
-  constexpr int kWidth = lesser(16, Product::kDepth), kPack = Pack<T>::kSize;
+  constexpr int kWidth = lesser(16, Product::kTileK), kPack = Pack<T>::kSize;
   typename Handover<T>::template Reader<kWidth> reader(handover);
 #pragma unroll 1
   for (int first = 0; first < kTile; first += kWidth) {
@@ -160,8 +162,8 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
 
   // The sum starts from the entry, so that it shrinks where the products cancel that.
   auto sum = [&] {
-    if constexpr (Task::kHalves) {
-      return typename Task::Product(schedule.halves, task.index, first + row, first + column);
+    if constexpr (Task::kSplitFp16) {
+      return typename Task::Product(schedule.split_fp16, task.index, first + row, first + column);
     } else {
       return typename Task::Product();
     }
@@ -169,26 +171,27 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
   sum.subtract(a, rows, columns, task.i == task.j);
   sum.skip_upper_quarter(task.i == task.j);
   if (task.i > task.j && task.i < schedule.across) {
-    const bool row_major = Task::kHalves || Task::kRetries ? l.row_major() : Task::kRowMajor;
+    const bool row_major = Task::kSplitFp16 || Task::kRetries ? l.row_major() : Task::kRowMajor;
     const Matrix<T> mirror = row_major ? l.transposed().from(row, column) : l.from(column, row);
     clear_tile(mirror, row_major ? rows : kTile, row_major ? kTile : rows);
   }
-  if constexpr (Task::kHalves) sum.scale();
+  if constexpr (Task::kSplitFp16) sum.scale();
   // A product fetches ahead, so a wait would hold up columns that have come. Hence with overlap
   // each part of the last tile gets a product of its own.
-  int depth = task.depth();
+  int size_k = task.size_k();
   if (Task::kRetries && sync_block_any(load_relaxed(place.counters.failed_rounds()) > task.round)) {
-    if (depth) await_rows(schedule, task, depth - 1);
-    depth = 0;  // Nothing after a bad pivot matters.
+    if (size_k) await_rows(schedule, task, size_k - 1);
+    size_k = 0;  // Nothing after a bad pivot matters.
   }
   int ready = 0;  // The columns that both rows are known to have finished.
 #pragma unroll 1
-  for (int begin = 0, end; begin < depth || !Task::kOverlaps; begin = end) {
-    end = Task::kOverlaps && task.i > task.j ? greater(begin + Task::kPart, depth - kTile) : depth;
+  for (int begin = 0, end; begin < size_k || !Task::kOverlaps; begin = end) {
+    end =
+        Task::kOverlaps && task.i > task.j ? greater(begin + Task::kPart, size_k - kTile) : size_k;
     const auto await = [&](int k) {
       if (begin + k >= ready) ready = await_rows(schedule, task, begin + k);
     };
-    if constexpr (Task::kHalves) {
+    if constexpr (Task::kSplitFp16) {
       sum.add_columns(first + begin, end - begin, await);
     } else {
       sum.accumulate(l.from(row, begin), l.from(column, begin).adjoint(), rows, columns,
@@ -196,7 +199,7 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
     }
     if (!Task::kOverlaps) break;
   }
-  if constexpr (Task::kHalves) sum.unscale();
+  if constexpr (Task::kSplitFp16) sum.unscale();
   if (task.is_handed_last_tile()) {
     add_handed_gram(schedule.handover<T>(task.index, task.i, task.i - 1), sum);
   }
@@ -207,12 +210,13 @@ FL_DEVICE void update_tile(const CholeskyProblem& problem, const Schedule& sched
 }
 
 template <class T, int kCount, class Task>
-FL_DEVICE void keep_halves(const Schedule& schedule, const Task& task, int row, int first,
-                           const T (&entries)[kCount]) {
-  if constexpr (Task::kHalves) {
+FL_DEVICE void keep_split_fp16(const Schedule& schedule, const Task& task, int row, int first,
+                               const T (&entries)[kCount]) {
+  if constexpr (Task::kSplitFp16) {
     const int corner = schedule.columns.first;
-    schedule.halves.store(task.index, corner + task.i * kTile + row,
-                          corner + task.j * kTile + first, entries, Task::Product::row_scale(row));
+    schedule.split_fp16.store(task.index, corner + task.i * kTile + row,
+                              corner + task.j * kTile + first, entries,
+                              Task::Product::row_scale(row));
   }
 }
 
@@ -237,7 +241,7 @@ FL_DEVICE void solve_overlapping(const CholeskyProblem& problem, const Schedule&
     if (task.i == task.j + 1 && task.i < schedule.across) {
       schedule.handover<T>(task.index, task.i, task.j).send(row, first, entries);
     }
-    keep_halves(schedule, task, row, first, entries);
+    keep_split_fp16(schedule, task, row, first, entries);
     const Matrix<T> out = place.l.from(place.row + row, place.column + first);
 #pragma unroll
     for (int j = 0; j < kChunk; ++j) out.store(0, j, entries[j], row < place.rows);
@@ -255,7 +259,7 @@ FL_DEVICE void solve_tile(const CholeskyProblem& problem, const Schedule& schedu
   solver.template solve<!Task::kRetries>(
       kTile, [](int) {},
       [&](int system, int first, const auto& entries) {
-        keep_halves(schedule, task, system, first, entries);
+        keep_split_fp16(schedule, task, system, first, entries);
       });
   solver.x.store(l.from(row, column), rows, kTile);
   signal(counters.row(task.i), kIdleThread);
@@ -366,31 +370,31 @@ int64_t counters_of(const CholeskyProblem& problem, const Schedule& schedule) {
 
 }  // namespace
 
-void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Columns columns,
+void cholesky_columns(const CholeskyProblem& problem, const SplitFp16& split_fp16, Columns columns,
                       Arena arena, Tiling tiling, Stream stream, const Matrices* original) {
   Schedule schedule = schedule_of(problem, columns, 0, 1, tiling);
-  schedule.halves = halves;
+  schedule.split_fp16 = split_fp16;
   // Products from a row-major factor are too rare to overlap.
-  const bool row_major = problem.factor.column_stride == 1 && !halves.is_taken();
+  const bool row_major = problem.factor.column_stride == 1 && !split_fp16.is_taken();
   const bool overlap = tiling.overlap && !row_major;
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     Schedule retries = schedule_of(problem, {0, problem.n}, !kIsSingle<T>,
                                    problem.jitter.retries + kIsSingle<T>, tiling);
-    constexpr int kWords = sizeof(Parcel) / sizeof(int);
+    constexpr int kWords = sizeof(Message) / sizeof(int);
     const int64_t counters = counters_of(problem, schedule);
     const int64_t slots = overlap * problem.batch * 2 * schedule.handovers() * Handover<T>::kSlots;
     const int64_t own = round_up<int64_t>(counters + slots * kWords, kTicketCounters);
     const int64_t later = original ? kTicketCounters + counters_of(problem, retries) : 0;
     schedule.counters = take_counters(true, own + later, arena, stream);
-    schedule.slots = reinterpret_cast<Parcel*>(schedule.counters + kTicketCounters + counters);
+    schedule.slots = reinterpret_cast<Message*>(schedule.counters + kTicketCounters + counters);
     auto run = row_major ? launch_tasks<T, Operands::kRowMajor, false>
                : overlap ? launch_tasks<T, Operands::kColumnMajor, true>
                          : launch_tasks<T, Operands::kColumnMajor, false>;
     if constexpr (std::is_same_v<T, float>) {
-      if (halves.is_taken())
-        run = overlap ? launch_tasks<T, Operands::kHalves, true>
-                      : launch_tasks<T, Operands::kHalves, false>;
+      if (split_fp16.is_taken())
+        run = overlap ? launch_tasks<T, Operands::kSplitFp16, true>
+                      : launch_tasks<T, Operands::kSplitFp16, false>;
     }
     run(problem, schedule, tiling, stream);
     if (!original) return;
@@ -402,11 +406,12 @@ void cholesky_columns(const CholeskyProblem& problem, const Halves& halves, Colu
 }
 
 void cholesky_tiles(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
-  require(!tiling.halves || problem.dtype == Dtype::kFloat32, "halves are for float32");
-  const Halves halves = tiling.halves ? Halves::take(problem.a, problem.batch, problem.n,
-                                                     tiling.all_lows, arena, stream)
-                                      : Halves{};
-  cholesky_columns(problem, halves, {0, problem.n}, arena, tiling, stream, &problem.a);
+  require(!tiling.split_fp16 || problem.dtype == Dtype::kFloat32, "split fp16 is for float32");
+  const SplitFp16 split_fp16 =
+      tiling.split_fp16
+          ? SplitFp16::take(problem.a, problem.batch, problem.n, tiling.with_lo_lo, arena, stream)
+          : SplitFp16{};
+  cholesky_columns(problem, split_fp16, {0, problem.n}, arena, tiling, stream, &problem.a);
 }
 
 }  // namespace fl

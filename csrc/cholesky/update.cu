@@ -1,10 +1,11 @@
 // The factor of L Lᴴ ± V Vᴴ, by rotations that move each vector's entries onto the diagonal.
+// See LINPACK's chud and chdd.
 //
 // A lane has a row, and its entry of the vector. A group of G lanes goes from left to right through
 // its rows' G×G tiles: it applies the rotations that the groups above publish, and finds its own in
 // the tile on the diagonal. So L is read and written once, however many vectors there are.
 #include "cholesky/cholesky.h"
-#include "cholesky/turn.cuh"
+#include "cholesky/givens.cuh"
 #include "core/dataflow.cuh"
 #include "core/matrix.cuh"
 
@@ -14,22 +15,22 @@ namespace {
 constexpr int kThreads = 64;
 
 template <class T, bool kDown>
-FL_DEVICE Turn<T, kDown> of_lane(const Turn<T, kDown>& turn, int lane, int width) {
-  return {shuffle(turn.a, lane, width), shuffle(turn.b, lane, width),
-          kDown ? shuffle(turn.c, lane, width) : turn.c};
+FL_DEVICE Givens<T, kDown> of_lane(const Givens<T, kDown>& givens, int lane, int width) {
+  return {shuffle(givens.a, lane, width), shuffle(givens.b, lane, width),
+          kDown ? shuffle(givens.c, lane, width) : givens.c};
 }
 
 // What the groups of a matrix with several of them pass on.
 template <class T, bool kDown>
 struct Relay {
-  Turn<T, kDown>* turns;  // For each matrix, vector and column.
-  T* entries;             // Of the vectors after the first, between tiles.
-  int* counters;          // The tickets, and each matrix's finished groups.
+  Givens<T, kDown>* rotations;  // For each matrix, vector and column.
+  T* entries;                   // Of the vectors after the first, between tiles.
+  int* counters;                // The tickets, and each matrix's finished groups.
 };
 
 template <class T, int G, bool kDown>
 class RowUpdater {
-  using Rotation = Turn<T, kDown>;
+  using Rotation = Givens<T, kDown>;
 
  public:
   FL_DEVICE RowUpdater(const UpdateProblem& problem, const Relay<T, kDown>& relay, int64_t index,
@@ -124,7 +125,7 @@ class RowUpdater {
   }
 
   FL_DEVICE void follow(int tile, int p, T (&l)[G], T& v) {
-    const Rotation mine = relay_.turns[place(p, tile * G + lane())];
+    const Rotation mine = relay_.rotations[place(p, tile * G + lane())];
 #pragma unroll
     for (int j = 0; j < G; ++j) of_lane(mine, j, G).apply(l[j], v);
   }
@@ -136,11 +137,11 @@ class RowUpdater {
     for (int j = 0; j < G; ++j) {
       if (j % 4 == 0 && band_ * G + j >= problem_.n) break;
       T pivot = shuffle(l[j], j, G);
-      const Rotation turn = Rotation::annihilating(pivot, shuffle(v, j, G));
-      turn.apply(l[j], v);
-      if (lane() == j) mine = turn, l[j] = pivot, bad_ |= !is_finite(real(pivot));
+      const Rotation givens = Rotation::annihilating(pivot, shuffle(v, j, G));
+      givens.apply(l[j], v);
+      if (lane() == j) mine = givens, l[j] = pivot, bad_ |= !is_finite(real(pivot));
     }
-    if (relay_.counters && active_) relay_.turns[place(p, row_)] = mine;
+    if (relay_.counters && active_) relay_.rotations[place(p, row_)] = mine;
   }
 };
 
@@ -161,7 +162,7 @@ template <class T, int G, bool kDown>
 void update(const UpdateProblem& problem, Arena arena, Stream stream) {
   const int bands = ceil_div(problem.n, G);
   const int64_t places = bands > 1 ? problem.batch * problem.vectors * problem.n : 0;
-  const Relay<T, kDown> relay{arena.take<Turn<T, kDown>>(places), arena.take<T>(places),
+  const Relay<T, kDown> relay{arena.take<Givens<T, kDown>>(places), arena.take<T>(places),
                               take_counters(bands > 1, problem.batch, arena, stream)};
   launch(cholesky_update_kernel<T, G, kDown>,
          {ceil_div(problem.batch * bands * G, kThreads), kThreads}, stream, problem, relay);

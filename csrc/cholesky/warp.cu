@@ -1,4 +1,5 @@
 // Cholesky for n ≤ 32: N = 8, 16 or 32 lanes hold a matrix, a row each, in registers.
+// See LAPACK's potf2.
 //
 // Each finished column goes to a tile in shared memory, from which all lanes read it 16 bytes at a
 // time for the rank-1 update: a quarter of the instructions that shuffles would take. The same tile

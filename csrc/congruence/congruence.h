@@ -13,9 +13,10 @@ namespace fl {
 struct FactorCongruence {
   enum class Middle {
     kIdentity,  // The inverse of L Lᴴ.
-    kCholesky,  // Half of the lower triangle of Lᴴ seed, mirrored: the gradient of L Lᴴ. As in
+    kCholesky,  // Half of the lower triangle of Lᴴ cotangent, mirrored: the gradient of L Lᴴ. As in
                 // torch, a complex diagonal stays complex.
-    kGaussian,  // scale I - seed diag(weights) seedᴴ, for a seed of `columns` ≤ n columns.
+    kGaussian,  // scale I - cotangent diag(weights) cotangentᴴ, for a cotangent of `columns` ≤ n
+                // columns.
   };
   Dtype dtype;
   int64_t batch;
@@ -23,10 +24,10 @@ struct FactorCongruence {
   Middle middle;
   Matrices factor;
   void* out;
-  Matrices seed;
+  Matrices cotangent;
   int columns;
   Matrices scale, weights;  // Real: 1×1, and a row. Without data they are zero.
-  void* solved;             // If given, takes 2 L⁻ᴴ seed diag(weights).
+  void* solved;             // If given, takes 2 L⁻ᴴ cotangent diag(weights).
 };
 
 void congruence_by_factor(const FactorCongruence& problem, Stream stream);
@@ -46,7 +47,8 @@ struct SpectralFunction {
 struct VectorCongruence {
   enum class Middle {
     kFunction,     // diag(f(w)).
-    kDifferences,  // K ∘ Vᴴ seed V, with the divided differences K: the gradient of that function.
+    kDifferences,  // K ∘ Vᴴ cotangent V, with the divided differences K: the gradient of that
+                   // function.
   };
   Dtype dtype;
   int64_t batch;
@@ -55,20 +57,20 @@ struct VectorCongruence {
   Matrices eigenvalues;  // A real row.
   Matrices vectors;
   void* out;
-  Matrices seed;
+  Matrices cotangent;
   SpectralFunction function;
-  // Above n = 32: what is known of each column, kNoteBytes each, and f(w) in the scalar type's
-  // precision. The latter is NaN throughout for a matrix that failed.
-  void *notes, *factors;
+  // Above n = 32: what is known of each column, kValueTermsBytes each, and f(w) in the scalar
+  // type's precision. The latter is NaN throughout for a matrix that failed.
+  void *all_terms, *factors;
 };
 
-constexpr int kNoteBytes = 24;
+constexpr int kValueTermsBytes = 24;
 
 void congruence_by_vectors(const VectorCongruence& problem, Stream stream);
 
-// Fills the notes and the factors.
+// Fills the terms and the factors.
 void tabulate(const VectorCongruence& problem, Stream stream);
-// Turns the product in `out`, Vᴴ seed V, into S.
+// Turns the product in `out`, Vᴴ cotangent V, into S.
 void weigh_pairs(const VectorCongruence& problem, Stream stream);
 
 }  // namespace fl

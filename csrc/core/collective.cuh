@@ -34,6 +34,13 @@ FL_DEVICE Complex<R> shuffle_xor(Complex<R> x, int mask) {
   return {shuffle_xor(x.re, mask), shuffle_xor(x.im, mask)};
 }
 
+// The width of a group that shares a column, so that each lane has about four entries.
+inline int lanes_for_column(int rows) {
+  int lanes = 1;
+  while (lanes < kWarp && 4 * lanes < rows) lanes *= 2;
+  return lanes;
+}
+
 // A group is an aligned run of `width` lanes, a power of two. Each lane gets its group's result.
 template <class T, class Combine>
 FL_DEVICE T group_reduce(T x, int width, Combine combine) {

@@ -10,12 +10,12 @@
 
 namespace fl {
 
-// Leaves the unsorted eigenvalues in `mine`, and calls turn(sweep, i) for each rotation of the
+// Leaves the unsorted eigenvalues in `mine`, and calls rotate(sweep, i) for each rotation of the
 // columns i and i + 1, with a constant i. Entries beyond the matrix are zero. Returns whether the
 // iteration converged.
-template <int G, class R, int kEach, class Turn>
+template <int G, class R, int kEach, class Rotate>
 FL_DEVICE bool implicit_ql(TridiagonalEntry<R> (&mine)[kEach], TridiagonalEntry<R>* snapshot,
-                           bool graded, Turn turn) {
+                           bool graded, Rotate rotate) {
   constexpr int N = G * kEach, kRun = 4;
   static_assert(N <= 32 && N % kRun == 0, "a bit for each coupling");
   const int lane = threadIdx.x % G;
@@ -51,7 +51,7 @@ FL_DEVICE bool implicit_ql(TridiagonalEntry<R> (&mine)[kEach], TridiagonalEntry<
           if (block >> i & 1) {
             const TridiagonalEntry<R> next = sweep.rotate(entries[i - run]);
             if (lane == (i + 1) % G) mine[(i + 1) / G] = next;
-            turn(sweep, i);
+            rotate(sweep, i);
           }
         }
       }

@@ -12,8 +12,8 @@ using std::int64_t;
 using Stream = void*;
 
 // A launcher that is given this stream queues nothing. It still takes its workspace and checks its
-// arguments, so a rehearsal tells how much workspace the real run needs.
-inline const Stream kRehearsal = reinterpret_cast<Stream>(-1);
+// arguments, so a workspace query tells how much workspace the real run needs.
+inline const Stream kWorkspaceQuery = reinterpret_cast<Stream>(-1);
 
 constexpr int kWarp = 32;
 

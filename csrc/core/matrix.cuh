@@ -106,11 +106,11 @@ struct Matrix {
       : data(first), row_step(down), column_step(across), conjugate(conjugated) {}
 };
 
-// A witness begins with NaN if and only if its matrix failed: it is a factorisation's own result,
-// which `info` has filled with NaN, or comes from `find_failures`. It may have no data.
+// A failure flag begins with NaN if and only if its matrix failed: it is a factorisation's own
+// result, which `info` has filled with NaN, or comes from `find_failures`. It may have no data.
 template <class T>
-FL_DEVICE bool has_failed(const Matrices& witness, int64_t index) {
-  const Real<T> first = real(Matrix<T>(witness, index).load(0, 0, witness.data));
+FL_DEVICE bool has_failed(const Matrices& failure_flag, int64_t index) {
+  const Real<T> first = real(Matrix<T>(failure_flag, index).load(0, 0, failure_flag.data));
   return first != first;
 }
 

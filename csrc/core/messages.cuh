@@ -14,12 +14,12 @@
 
 namespace fl {
 
-constexpr int kLineSlots = 128 / sizeof(Parcel);
+constexpr int kLineSlots = 128 / sizeof(Message);
 
-// Zeroed slots for `teams` teams of blocks that each need `count` in a step.
-inline Parcel* take_slots(int64_t teams, int64_t count, Arena& arena, Stream stream) {
-  Parcel* slots = arena.take<Parcel>(2 * teams * count);
-  if (teams > 0) clear_async(slots, 2 * teams * count * sizeof(Parcel), stream);
+// Zeroed slots for `groups` groups of blocks that each need `count` in a step.
+inline Message* take_slots(int64_t groups, int64_t count, Arena& arena, Stream stream) {
+  Message* slots = arena.take<Message>(2 * groups * count);
+  if (groups > 0) clear_async(slots, 2 * groups * count * sizeof(Message), stream);
   return slots;
 }
 
@@ -55,39 +55,39 @@ template <class R>
 class Exchange {
  public:
   // Steps count from 0.
-  FL_DEVICE Exchange(Parcel* all, int64_t team, int count, int step)
-      : slots_(all + (2 * team + (step & 1)) * count), mark_(~step >> 1 & 1) {}
+  FL_DEVICE Exchange(Message* all, int64_t group, int count, int step)
+      : slots_(all + (2 * group + (step & 1)) * count), mark_(~step >> 1 & 1) {}
 
-  FL_DEVICE void send(size_t slot, Pack<R> message) const {
-    Parcel parcel;
-    memcpy(&parcel, &message, sizeof(parcel));
-    parcel.low = (parcel.low & ~uint64_t(1)) | mark_;
-    store_relaxed(slots_ + slot, parcel);
+  FL_DEVICE void send(size_t slot, Pack<R> payload) const {
+    Message message;
+    memcpy(&message, &payload, sizeof(message));
+    message.low = (message.low & ~uint64_t(1)) | mark_;
+    store_relaxed(slots_ + slot, message);
   }
 
-  // Waits until messages[i] has come from slot place(i), for all i. They are read in one trip, so
+  // Waits until payloads[i] has come from slot place(i), for all i. They are read in one trip, so
   // no load has a condition: a caller with fewer messages names some slot twice.
   //
   // By whole warps. Lanes that leave a polling loop one by one stay apart until the next barrier,
   // and each shuffle until then takes 60 ns.
   template <int kCount, class Place>
-  FL_DEVICE void receive(Pack<R> (&messages)[kCount], Place place) const {
-    Parcel parcels[kCount];
+  FL_DEVICE void receive(Pack<R> (&payloads)[kCount], Place place) const {
+    Message messages[kCount];
     for (;; spin()) {
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) parcels[i] = load_relaxed(slots_ + place(i));
+      for (int i = 0; i < kCount; ++i) messages[i] = load_relaxed(slots_ + place(i));
       // A chain from the last load. Otherwise the assembler tests the first few before it issues
       // the next, and each such wait is a trip.
       unsigned stale = 0;
 #pragma unroll
-      for (int i = kCount - 1; i >= 0; --i) stale = or_difference(stale, parcels[i].low, mark_);
+      for (int i = kCount - 1; i >= 0; --i) stale = or_difference(stale, messages[i].low, mark_);
       if (!ballot(stale % 2)) break;
     }
-    memcpy(messages, parcels, sizeof(parcels));
+    memcpy(payloads, messages, sizeof(messages));
   }
 
  private:
-  Parcel* const slots_;
+  Message* const slots_;
   const unsigned mark_;
 };
 

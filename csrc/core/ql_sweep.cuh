@@ -67,10 +67,10 @@ struct QlSweep {
 
   // Applies the latest rotation to entries i and i + 1 of a row of the eigenvectors.
   template <class T>
-  FL_DEVICE void turn(T& x, T& y) const {
-    const T turned = x * s + y * c;
+  FL_DEVICE void apply(T& x, T& y) const {
+    const T rotated = x * s + y * c;
     x = x * c - y * s;
-    y = turned;
+    y = rotated;
   }
 
   FL_DEVICE TridiagonalEntry<R> first_entry() const { return {below - p, g}; }

@@ -1,4 +1,5 @@
-// Forward substitution with a lower triangle of up to 64 rows, for 64 systems, in shared memory.
+// Forward substitution with a lower triangle of up to 64 rows, for 64 right-hand sides, in shared
+// memory.
 //
 // A thread or two own a system and keep one chunk of its unknowns in registers. The triangle is
 // stored chunk by chunk, so that every read of it is a 16-byte broadcast. Nothing is inverted but
@@ -6,7 +7,7 @@
 #pragma once
 
 #include "core/tile.cuh"
-#include "product/fragment.cuh"
+#include "gemm/fragment.cuh"
 
 namespace fl {
 
@@ -82,7 +83,7 @@ class TileSolver {
     for (int first = 0; first < size; first += kChunk) {
       T mine[kChunk] = {};
       if constexpr (!kIsComplex<T>) {
-        if (active && tensor && first > 0) subtract_as_product(first);
+        if (active && tensor && first > 0) subtract_by_gemm(first);
       }
       if (active) subtract_known(mine, first, tensor ? 0 : first, system, sharer);
       needed(first);
@@ -137,8 +138,8 @@ class TileSolver {
     }
   }
 
-  // Subtracts the known terms from a chunk of the warp's systems, in place.
-  FL_DEVICE void subtract_as_product(int first) {
+  // Subtracts the known terms from a chunk of the warp's columns, in place.
+  FL_DEVICE void subtract_by_gemm(int first) {
     constexpr int kAcross = kChunk / 8;
     const int g = lane_index() / 4, t = lane_index() % 4, system = warp_index() * kWarp + g;
     T sums[2][kAcross][4] = {};

@@ -1,4 +1,5 @@
 // Cholesky with a matrix in each lane. It is left-looking, so an entry gets its updates as one sum.
+// See LAPACK's potf2.
 #include "cholesky/pivot.cuh"
 #include "cpu/group.h"
 

@@ -27,10 +27,10 @@ struct PolarProblem {
 };
 
 // out = A B, dense and column-major.
-struct PlainProduct {
+struct PlainGemm {
   Dtype dtype;
   int64_t batch;
-  int rows, columns, depth;
+  int rows, columns, size_k;
   Matrices a, b;
   void* out;
 };
@@ -54,7 +54,7 @@ void solve_range(const SolveProblem& problem, Range range);
 template <int kBytes>
 void congruence_range(const FactorCongruence& problem, Range range);  // Not the Gaussian's.
 template <int kBytes>
-void product_range(const PlainProduct& problem, Range range);
+void gemm_range(const PlainGemm& problem, Range range);
 
 // The rest serve any n. This one's scratch holds kUpdatePanel columns, and the vectors.
 constexpr int kUpdatePanel = 16;

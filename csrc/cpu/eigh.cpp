@@ -1,4 +1,5 @@
 // eigh with a matrix in each lane: Householder reduction, and implicit QL on its basis.
+// See LAPACK's syev.
 //
 // Each lane sweeps a block of its own. Elsewhere its rotations are the identity, so a matrix's
 // result does not depend on its neighbours. Lanes with a graded matrix take Jacobi's method
@@ -106,20 +107,18 @@ class Eigensystems {
 
   // Returns the lanes that needed it.
   Mask rotate(int p, int q, R* d) {
-    const Mask turns = is_coupled(aside(p, q), d[p], d[q], R(kEpsilon<S>));
-    if (!turns.any()) return turns;
-    const auto found = Rotation<V>::annihilating(d[p], d[q], aside(p, q));
-    const Rotation<V> rotation{select(turns, found.c, R(1)), select(turns, found.s, V(0)),
-                               select(turns, found.shift, R(0))};
+    const Mask rotates = is_coupled(aside(p, q), d[p], d[q], R(kEpsilon<S>));
+    if (!rotates.any()) return rotates;
+    const auto rotation = Rotation<V>::annihilating(d[p], d[q], aside(p, q)).only_where(rotates);
     d[p] = d[p] - rotation.shift, d[q] = d[q] + rotation.shift;
-    aside(q, p) = conj(aside(p, q) = select(turns, V(0), aside(p, q)));
+    aside(q, p) = conj(aside(p, q) = select(rotates, V(0), aside(p, q)));
     for (int i = 0; i < n_; ++i) {
       if (problem_.vectors) rotation.apply_right(column(p)[i], column(q)[i]);
       if (i == p || i == q) continue;
       rotation.apply_right(aside(i, p), aside(i, q));
       aside(p, i) = conj(aside(i, p)), aside(q, i) = conj(aside(i, q));
     }
-    return turns;
+    return rotates;
   }
 
   void reduce() {
@@ -208,7 +207,7 @@ class Eigensystems {
       if (!problem_.vectors) continue;
       next.s = select(active, next.s, R(0)), next.c = chase.c;
       V *x = column(i), *y = column(i + 1);
-      for (int row = 0, n = n_; row < n; ++row) next.turn(x[row], y[row]);
+      for (int row = 0, n = n_; row < n; ++row) next.apply(x[row], y[row]);
     }
   }
 

@@ -1,7 +1,6 @@
 // The Python module of the CPU's kernels. Its programs take a number of threads for their stream.
 #include <atomic>
 #include <memory>
-#include <thread>
 
 #include "binding/program.h"
 #include "cpu/cpu.h"
@@ -9,12 +8,12 @@
 namespace fl {
 
 struct Vectorising {
-  int vector_bytes;  // 16; on x86-64 also 32 with AVX2, or 64 with AVX-512.
-  int64_t chunk;     // The matrices that are worth a thread's start.
+  int vector_bytes;  // 16; but on x86-64, 32 with AVX2, or 64 with AVX-512.
+  int64_t chunk;     // The matrices that are worth a thread.
 };
 FL_FIELDS(Vectorising, vector_bytes, chunk)
 FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
-FL_FIELDS(PlainProduct, dtype, batch, rows, columns, depth, a, b, out)
+FL_FIELDS(PlainGemm, dtype, batch, rows, columns, size_k, a, b, out)
 
 namespace {
 
@@ -23,26 +22,20 @@ constexpr int kPairBytes = 128;  // A complex number in each lane of the widest 
 // Calls body(bytes, range) for chunks of the batch, with the vector size as a constant.
 template <class Body>
 void in_chunks(int64_t batch, int64_t scratch_bytes, Vectorising plan, Stream stream, Body body) {
-  if (stream == kRehearsal) return;
+  if (stream == kWorkspaceQuery) return with_size<FL_VECTOR_SIZES>(plan.vector_bytes, [](auto) {});
   const int64_t threads = lesser<int64_t>(reinterpret_cast<intptr_t>(stream), batch / plan.chunk);
   const int64_t pitch = round_up(scratch_bytes, kPairBytes);
   const std::unique_ptr<char[]> memory(new char[greater<int64_t>(threads, 1) * pitch + kPairBytes]);
   char* scratch = memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % kPairBytes;
-  std::atomic<int64_t> next = 0;
-  const auto work = [&](int thread) {
-    with_size<FL_VECTOR_SIZES>(plan.vector_bytes, [&](auto bytes) {
-      for (int64_t first; (first = next.fetch_add(plan.chunk)) < batch;) {
-        body(bytes, Range{first, lesser(batch, first + plan.chunk), scratch + thread * pitch});
-      }
-    });
-  };
-  std::vector<std::thread> helpers;
-  try {
-    for (int thread = 1; thread < threads; ++thread) helpers.emplace_back(work, thread);
-  } catch (const std::system_error&) {  // Those that did start share all chunks.
-  }
-  work(0);
-  for (std::thread& helper : helpers) helper.join();
+  std::atomic<int64_t> next = 0, joined = 0;
+  // torch loads the same OpenMP library, so these are the threads of its pool.
+#pragma omp parallel num_threads(greater<int>(threads, 1)) if (threads > 1)
+  with_size<FL_VECTOR_SIZES>(plan.vector_bytes, [&](auto bytes) {
+    char* mine = scratch + joined++ * pitch;
+    for (int64_t first; (first = next.fetch_add(plan.chunk)) < batch;) {
+      body(bytes, Range{first, lesser(batch, first + plan.chunk), mine});
+    }
+  });
 }
 
 template <class Body>
@@ -77,7 +70,7 @@ void polar_in_lanes(const PolarProblem& problem, Vectorising plan, Stream stream
 }
 
 void solve_in_lanes(const SolveProblem& problem, Vectorising plan, Stream stream) {
-  in_lanes(problem.batch, greater(problem.n, problem.systems), plan, stream,
+  in_lanes(problem.batch, greater(problem.n, problem.nrhs), plan, stream,
            [&](auto bytes, Range range) { solve_range<bytes>(problem, range); });
 }
 
@@ -87,10 +80,10 @@ void congruence_in_lanes(const FactorCongruence& problem, Vectorising plan, Stre
            [&](auto bytes, Range range) { congruence_range<bytes>(problem, range); });
 }
 
-void product_in_lanes(const PlainProduct& problem, Vectorising plan, Stream stream) {
-  const int side = greater(greater(problem.rows, problem.columns), problem.depth);
+void gemm_in_lanes(const PlainGemm& problem, Vectorising plan, Stream stream) {
+  const int side = greater(greater(problem.rows, problem.columns), problem.size_k);
   in_lanes(problem.batch, side, plan, stream,
-           [&](auto bytes, Range range) { product_range<bytes>(problem, range); });
+           [&](auto bytes, Range range) { gemm_range<bytes>(problem, range); });
 }
 
 void update_by_columns(const UpdateProblem& problem, Vectorising plan, Stream stream) {
@@ -122,7 +115,7 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(polar_in_lanes);
   FL_LAUNCHER(solve_in_lanes);
   FL_LAUNCHER(congruence_in_lanes);
-  FL_LAUNCHER(product_in_lanes);
+  FL_LAUNCHER(gemm_in_lanes);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);
   FL_LAUNCHER(fix_signs);

@@ -1,5 +1,6 @@
 // The steps of cholesky/pivoted.cu at any n, a matrix at a time. The vector registers run down a
 // column.
+// See LAPACK's pstf2.
 #include "cholesky/stopping.cuh"
 #include "core/matrix.cuh"
 #include "cpu/cpu.h"

@@ -1,4 +1,5 @@
 // QR with a matrix in each lane.
+// See LAPACK's geqr2 and org2r.
 #include "cpu/group.h"
 #include "cpu/householder.h"
 

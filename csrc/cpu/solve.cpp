@@ -1,5 +1,6 @@
 // Triangular solves with a matrix in each lane, and the inverse and the gradient that are two of
 // them.
+// See BLAS's trsm, and LAPACK's potrs and potri.
 #include "cpu/columns.h"
 #include "cpu/group.h"
 
@@ -58,14 +59,14 @@ class Triangle {
 
 template <class T>
 void solve_group(const SolveProblem& problem, Group<T> group, Across<T>* l) {
-  const int n = problem.n, systems = problem.systems;
+  const int n = problem.n, nrhs = problem.nrhs;
   const Matrices lower = problem.upper ? problem.triangle.adjoint() : problem.triangle;
   const Triangle<T> triangle(lower, n, problem.unit, group, l);
   Across<T>* x = l + n * n;
-  group.load(problem.b, n, systems, x);
-  if (!problem.upper) triangle.solve(x, systems);
-  if (problem.upper || problem.twice) triangle.solve_adjoint(x, systems);
-  group.store(x, n, systems, problem.x);
+  group.load(problem.b, n, nrhs, x);
+  if (!problem.upper) triangle.solve(x, nrhs);
+  if (problem.upper || problem.twice) triangle.solve_adjoint(x, nrhs);
+  group.store(x, n, nrhs, problem.x);
 }
 
 // Calls visit(below, above, diagonal) for each entry of the lower triangle and its mirror image.
@@ -97,7 +98,7 @@ void differentiate_group(const FactorCongruence& problem, Group<T> group, Across
   const Triangle<T> triangle(problem.factor, n, false, group, l);
   const Real<V> half = 0.5;
   V* x = l + n * n;
-  group.template load<Entries::kLower>(problem.seed, n, n, x);
+  group.template load<Entries::kLower>(problem.cotangent, n, n, x);
   for (int j = 0; j < n; ++j) {
     for (int i = j; i < n; ++i) x[j * n + i] = inner_product(l + i * n, x + j * n, i, n) * half;
   }

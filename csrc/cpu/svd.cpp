@@ -1,4 +1,5 @@
 // The SVD and the polar decomposition with a matrix in each lane, by the method of svd/thread.cu.
+// See LAPACK's gesvj.
 //
 // A lane that has settled gets identity rotations, so a result does not depend on its neighbours.
 #include "core/phase.cuh"
@@ -124,14 +125,13 @@ class SingularSystems {
   FL_DEVICE Mask rotate(int p, int q, Mask active, Orthogonality<R> test) {
     const V product = inner_product(b_ + p * m_, b_ + q * m_, 0, m_);
     const R limit = test.limit(values_[p], values_[q]);
-    const Mask turns = active & (squared(product) > limit * S(0.25));
-    if (!turns.any()) return turns;
-    const auto found = Rotation<V>::annihilating(values_[p], values_[q], product);
-    const Rotation<V> rotation{select(turns, found.c, R(1)), select(turns, found.s, V(0)),
-                               select(turns, found.shift, R(0))};
+    const Mask rotates = active & (squared(product) > limit * S(0.25));
+    if (!rotates.any()) return rotates;
+    const auto rotation =
+        Rotation<V>::annihilating(values_[p], values_[q], product).only_where(rotates);
     values_[p] = values_[p] - rotation.shift, values_[q] = values_[q] + rotation.shift;
     for_rows(p, q, [&](V& x, V& y) { rotation.apply_right(x, y); });
-    return turns & (squared(product) > 16 * limit);
+    return rotates & (squared(product) > 16 * limit);
   }
 
   // Returns the lanes that did not converge.

@@ -1,7 +1,8 @@
 // The factor of L Lᴴ ± V Vᴴ at any n, a matrix at a time. The vector registers run down a column.
+// See LINPACK's chud and chdd.
 //
 // Columns pass through a dense panel, so that a row-major factor is read in whole cache lines.
-#include "cholesky/turn.cuh"
+#include "cholesky/givens.cuh"
 #include "core/matrix.cuh"
 #include "cpu/cpu.h"
 
@@ -38,8 +39,8 @@ int update(const UpdateProblem& problem, int64_t index, T* panel) {
     for (int64_t p = 0; p < count; ++p) {
       for (int j = first; j < end; ++j) {
         T* __restrict x = column(j), * __restrict v = vectors + p * n;
-        const auto turn = Turn<T, kDown>::annihilating(x[j], v[j]);
-        for (int i = j + 1; i < n; ++i) turn.apply(x[i], v[i]);
+        const auto givens = Givens<T, kDown>::annihilating(x[j], v[j]);
+        for (int i = j + 1; i < n; ++i) givens.apply(x[i], v[i]);
       }
     }
     for (int j = first; j < end; ++j) {

@@ -37,7 +37,7 @@ class Mailbox {
         "r"(bytes) : "memory");
   }
 
-  // Has the copy engine bring `bytes`, and counts them here.
+  // Has the TMA bring `bytes`, and counts them here.
   FL_DEVICE void fetch(void* shared, const void* global, int bytes) {
     FL_MAILBOX_ASM(
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
@@ -62,7 +62,7 @@ class Mailbox {
 
 // ---- Products by a warp ----
 
-// The float64 mma of platform.cuh with a depth of 16: a lane holds two of its shares in a row.
+// The float64 mma of platform.cuh with K = 16: a lane holds two of its shares in a row.
 FL_DEVICE void mma(double (&c)[4], const double (&a)[8], const double (&b)[4]) {
 #if __CUDA_ARCH__ >= 900
   asm("mma.sync.aligned.m16n8k16.row.col.f64.f64.f64.f64 "
@@ -131,7 +131,7 @@ FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool 
       "l"(operand_descriptor(b)), "r"(int(add)));
 }
 
-// The same in TF32 with a depth of 8. Each warp has its rows of A in registers, as for mma. B lies
+// The same in TF32 with K = 8. Each warp has its rows of A in registers, as for mma. B lies
 // in rows of 32 floats, from a multiple of 1024 bytes, with the 16-byte pieces of row r in the
 // order of their index xor r % 8.
 FL_DEVICE void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {

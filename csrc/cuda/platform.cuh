@@ -56,7 +56,7 @@ inline int allow_all_shared_memory(const void* kernel) {
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
             Arguments... arguments) {
-  if (shape.blocks == 0 || stream == kRehearsal) return;
+  if (shape.blocks == 0 || stream == kWorkspaceQuery) return;
   if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory((const void*)kernel);
   require(shape.blocks <= INT32_MAX, "too many blocks for one launch");
   cudaLaunchAttribute attribute;
@@ -68,7 +68,7 @@ void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
 }
 
 inline void clear_async(void* data, size_t bytes, Stream stream) {
-  if (stream != kRehearsal) check(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream)));
+  if (stream != kWorkspaceQuery) check(cudaMemsetAsync(data, 0, bytes, cudaStream_t(stream)));
 }
 
 // Of the part of the current device that a stream may use. Throws if this build has no code for it.
@@ -178,23 +178,23 @@ FL_DEVICE void prefetch(const void* address) {
 // ---- Between blocks ----
 
 // Sixteen bytes that are written and read as one, past L1.
-struct alignas(16) Parcel {
+struct alignas(16) Message {
   uint64_t low, high;
 };
 
-FL_DEVICE Parcel load_relaxed(const Parcel* address) {
-  Parcel parcel;
+FL_DEVICE Message load_relaxed(const Message* address) {
+  Message message;
   asm volatile("{.reg .b128 x; ld.relaxed.gpu.global.b128 x, [%2]; mov.b128 {%0, %1}, x;}"
-               : "=l"(parcel.low), "=l"(parcel.high)
+               : "=l"(message.low), "=l"(message.high)
                : "l"(address)
                : "memory");
-  return parcel;
+  return message;
 }
 
-FL_DEVICE void store_relaxed(Parcel* address, Parcel parcel) {
+FL_DEVICE void store_relaxed(Message* address, Message message) {
   asm volatile(
       "{.reg .b128 x; mov.b128 x, {%1, %2}; st.relaxed.gpu.global.b128 [%0], x;}" ::"l"(address),
-      "l"(parcel.low), "l"(parcel.high)
+      "l"(message.low), "l"(message.high)
       : "memory");
 }
 

@@ -1,5 +1,6 @@
 // Queues the phases of the eigensolver, and undoes their scaling. A matrix that is diagonal or not
 // finite skips them all, and gets its exact result, or NaN, at the end.
+// See LAPACK's syevd.
 #include "eigh_large/eigh_large.h"
 
 #include "core/group_phase.cuh"
@@ -112,7 +113,8 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     using R = Real<T>;
     const int n = problem.n, pitch = round_up(n, 4);
     const int64_t batch = problem.batch, places = batch * pitch;
-    const auto again = plan.jacobi_blocks ? jacobi::Work(batch, n, n, true, 1, arena) : jacobi::Work{};
+    const auto again =
+        plan.jacobi_blocks ? jacobi::Work(batch, n, n, true, 1, arena) : jacobi::Work{};
     const Tridiagonal t{problem.dtype,
                         batch,
                         n,
@@ -122,7 +124,10 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
                         arena.take<Status>(batch),
                         arena.take<int>(batch),
                         arena.take<int>(batch),
-                        arena.take<int>(places), arena.take<R>(places), again.counters, again.counter_count};
+                        arena.take<int>(places),
+                        arena.take<R>(places),
+                        again.counters,
+                        again.counter_count};
     const Arena afterwards = arena;
     R* values = arena.take<R>(places);
     T* taus = arena.take<T>(places);

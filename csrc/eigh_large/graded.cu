@@ -88,14 +88,17 @@ struct Refinement {
     const int n = t.n;
     int* places = task.shared().ranks;
     if (const int c = thread_index(); c < kWidth) {
-      places[c] = task.column(c) < n ? rank_of(task.diagonal(), n, task.column(c)) - wanted.first : -1;
+      places[c] =
+          task.column(c) < n ? rank_of(task.diagonal(), n, task.column(c)) - wanted.first : -1;
     }
     sync_block();
     for (int c = warp_index(); c < kWidth; c += kThreads / kWarp) {
       const int j = task.column(c), place = places[c];
       if (unsigned(place) >= unsigned(wanted.width)) continue;
       float* value = static_cast<float*>(problem.values) + task.index * wanted.width + place;
-      if (lane_index() == 0) *value = fmin(fmax(float(task.diagonal()[j] * scaling(task).up), -kLargest<float>), kLargest<float>);
+      if (lane_index() == 0)
+        *value = fmin(fmax(float(task.diagonal()[j] * scaling(task).up), -kLargest<float>),
+                      kLargest<float>);
       if (!problem.vectors) continue;
       float* out = vector(task, place);
       for (int i = lane_index(); i < n; i += kWarp) out[i] = task.stack().load(n + i, j);

@@ -1,8 +1,8 @@
 // Which float32 matrices the reduction has served badly, so that graded.cu solves them again.
 //
-// The reduction is Lanczos's process, whose vectors leak from the large rows of a graded matrix into
-// the small ones at a geometric rate. Where the scales fall gradually that does no harm. After a
-// plateau, T has large entries in rows that should be small, and their rounding buries the small
+// The reduction is Lanczos's process, whose vectors leak from the large rows of a graded matrix
+// into the small ones at a geometric rate. Where the scales fall gradually that does no harm. After
+// a plateau, T has large entries in rows that should be small, and their rounding buries the small
 // eigenvalues.
 #pragma once
 

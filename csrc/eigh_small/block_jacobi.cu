@@ -1,4 +1,6 @@
 // eigh for n ≤ 32 at small batches: a block runs parallel round-robin Jacobi in shared memory.
+// See Brent and Luk, "The solution of singular-value and symmetric eigenvalue problems on
+// multiprocessor arrays", 1985.
 //
 // Positions 2I and 2I + 1 form pair I, and thread (I, J) rotates one 2×2 piece of A and of V.
 // Instead of choosing new pairs, each round writes its results to the next round's positions in a
@@ -57,7 +59,7 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
     v_places[k] = &storage.v[0](2 * I + k / 2, column);
   }
   constexpr int kBuffer = sizeof(Quartered<T>) / sizeof(T);
-  const auto turn_vectors = [&](const Rotation<T>& rotation, int from) {
+  const auto rotate_vectors = [&](const Rotation<T>& rotation, int from) {
     T v[2][2];
 #pragma unroll
     for (int k = 0; k < 4; ++k) v[k / 2][k % 2] = storage.v[from].piece(k, I, J);
@@ -79,7 +81,7 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
     T x[2][2];
 #pragma unroll
     for (int k = 0; k < 4; ++k) x[k / 2][k % 2] = a.piece(k, I, J);
-    turn_vectors(right, to);
+    rotate_vectors(right, to);
     right = Rotation<T>::annihilating(p, q, g);
     if (!is_coupled(g, p, q, least)) right = {};
     const Rotation<T> left{shuffle(right.c, I), shuffle(right.s, I)};
@@ -112,7 +114,7 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
       sync_block();
     }
     if (sync_block_any(round(1, true))) continue;
-    turn_vectors(right, 1);
+    rotate_vectors(right, 1);
     return true;
   }
   return false;

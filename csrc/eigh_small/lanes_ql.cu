@@ -1,5 +1,6 @@
 // eigh for n ≤ 32 at large batches: a few lanes reduce a matrix to tridiagonal form, build the
 // product of the reflectors, and run implicit QL on that.
+// See LAPACK's syev: sytd2, orgtr and steqr.
 //
 // QL takes about a tenth of Jacobi's arithmetic, but most of it is one dependent chain that all of
 // a matrix's lanes repeat. So a matrix gets as few lanes as can hold it in registers, up to four
@@ -48,11 +49,11 @@ class LaneSolver {
       return;
     }
     form_q();
-    const auto turn = [&](const QlSweep<R>& sweep, int i) {
+    const auto rotate = [&](const QlSweep<R>& sweep, int i) {
 #pragma unroll
-      for (int r = 0; r < kEach; ++r) sweep.turn(rows_[r][i], rows_[r][i + 1]);
+      for (int r = 0; r < kEach; ++r) sweep.apply(rows_[r][i], rows_[r][i + 1]);
     };
-    store_vectors(report(largest, implicit_ql<G>(entries_, storage().snapshot, false, turn)));
+    store_vectors(report(largest, implicit_ql<G>(entries_, storage().snapshot, false, rotate)));
   }
 
  private:

@@ -26,6 +26,12 @@ struct Rotation {
     return {c_squared * inverse_c, sine, real_dot(g, sine) * inverse_c};
   }
 
+  // The identity where the mask is not set.
+  template <class Mask>
+  FL_DEVICE Rotation only_where(Mask mask) const {
+    return {select(mask, c, Real<T>(1)), select(mask, s, T(0)), select(mask, shift, Real<T>(0))};
+  }
+
   // (x, y) ← (x, y) J
   FL_DEVICE void apply_right(T& x, T& y) const {
     const T new_x = subtract_product(x * c, conj(s), y);

@@ -1,4 +1,5 @@
 // eigh for n ≤ 4: a thread runs cyclic Jacobi on a whole matrix in registers.
+// See Golub and Van Loan, "Matrix Computations", section 8.5.
 //
 // Closed forms for the cubic and the quartic are shorter, but lose half their digits on close
 // eigenvalues. Stores are gathered per warp into whole cache lines.

@@ -1,4 +1,5 @@
 // A strided copy with a thread for each entry.
+// See LAPACK's lacpy.
 #include "core/collective.cuh"
 #include "entrywise/entrywise.h"
 
@@ -21,7 +22,7 @@ copy_kernel(CopyProblem problem, Index count) {
   for (int e = 0; e < kEach; ++e) {
     Index rest = first + e * kThreads;
     const bool valid = rest < count;
-    int64_t source = 0, target = 0, scale = 0, witness = 0;
+    int64_t source = 0, target = 0, scale = 0, failure_flag = 0;
 #pragma unroll
     for (int d = 0; d < kMostDimensions; ++d) {
       if (d == problem.dimensions) break;
@@ -30,15 +31,15 @@ copy_kernel(CopyProblem problem, Index count) {
       source += i * problem.source.strides[d];
       target += i * problem.target.strides[d];
       scale += i * problem.scales.strides[d];
-      witness += i * problem.witness.strides[d];
+      failure_flag += i * problem.failure_flag.strides[d];
       rest = next;
     }
     entries[e] = load_global(static_cast<T*>(problem.source.data) + source, valid && !in_place);
     scales[e] =
         load_global(static_cast<R*>(problem.scales.data) + scale, valid && problem.scales.data);
     witnesses[e] =
-        load_global(reinterpret_cast<R*>(static_cast<T*>(problem.witness.data) + witness),
-                    valid && problem.witness.data);
+        load_global(reinterpret_cast<R*>(static_cast<T*>(problem.failure_flag.data) + failure_flag),
+                    valid && problem.failure_flag.data);
     targets[e] = static_cast<T*>(problem.target.data) + target;
   }
 #pragma unroll

@@ -13,17 +13,17 @@ struct Strided {
   int64_t strides[kMostDimensions];
 };
 
-// target = factor · scales ∘ source, or zero where the witness is NaN.
+// target = factor · scales ∘ source, or zero where the failure flag is NaN.
 struct CopyProblem {
   Dtype dtype;
   int dimensions;
   int64_t sizes[kMostDimensions];
   Strided source, target;  // They may be the same.
-  Strided scales;          // Real. Optional, like the witness.
-  Strided witness;
+  Strided scales;          // Real. Optional, like the failure flag.
+  Strided failure_flag;
   double factor;
   bool conjugate;
-  bool restores;  // Copy just the entries whose witness is NaN, and leave the others alone.
+  bool restores;  // Copy just the entries whose failure flag is NaN, and leave the others alone.
 };
 
 void copy(const CopyProblem& problem, Stream stream);
@@ -81,25 +81,25 @@ struct SumsProblem {
 
 void column_sums(const SumsProblem& problem, Stream stream);
 
-// witness = NaN where all of the evidence is NaN, and zero elsewhere.
+// failure flag = NaN where all of the evidence is NaN, and zero elsewhere.
 struct FailureProblem {
   Dtype dtype;
   int64_t batch;
   int rows, columns;
   Matrices evidence;
-  void* witness;  // Dense, one scalar for each matrix.
+  void* failure_flag;  // Dense, one scalar for each matrix.
 };
 
 void find_failures(const FailureProblem& problem, Stream stream);
 
-// Fills the gradient of a failed matrix with NaN, unless the seed is zero throughout.
+// Fills the gradient of a failed matrix with NaN, unless the cotangent is zero throughout.
 struct ExposureProblem {
   Dtype dtype;
   int64_t batch;
-  int rows, columns;  // Of the seed.
-  Matrices seed;
-  bool real_seed;
-  Matrices witness;
+  int rows, columns;  // Of the cotangent.
+  Matrices cotangent;
+  bool real_cotangent;
+  Matrices failure_flag;
   void* gradient;  // Dense, with so many entries in each matrix.
   int64_t entries;
 };

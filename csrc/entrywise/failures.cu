@@ -36,18 +36,19 @@ find_failures_kernel(FailureProblem problem, int lanes) {
   const int64_t entries = suspect ? int64_t(problem.rows) * problem.columns : 0;
   const bool alive = group.finds(Matrix<T>(problem.evidence, group.index), problem.rows, entries,
                                  [](T x) { return real(x) == real(x); });
-  store_global(static_cast<T*>(problem.witness) + group.index,
+  store_global(static_cast<T*>(problem.failure_flag) + group.index,
                suspect && !alive ? not_a_number<T>() : T(0), active && group.lane == 0);
 }
 
-template <class T, class Seed>
+template <class T, class Cotangent>
 FL_KERNEL(kThreads, 1)
 expose_failures_kernel(ExposureProblem problem, int lanes) {
   const Group group{lanes};
-  const bool failed = group.index < problem.batch && has_failed<T>(problem.witness, group.index);
+  const bool failed =
+      group.index < problem.batch && has_failed<T>(problem.failure_flag, group.index);
   const int64_t entries = failed ? int64_t(problem.rows) * problem.columns : 0;
-  if (!group.finds(Matrix<Seed>(problem.seed, group.index), problem.rows, entries,
-                   [](Seed x) { return magnitude(x) != 0; })) {
+  if (!group.finds(Matrix<Cotangent>(problem.cotangent, group.index), problem.rows, entries,
+                   [](Cotangent x) { return magnitude(x) != 0; })) {
     return;
   }
   T* gradient = static_cast<T*>(problem.gradient) + group.index * problem.entries;
@@ -68,8 +69,9 @@ void expose_failures(const ExposureProblem& problem, Stream stream) {
   const int lanes = Group::lanes_for(problem.entries);
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    launch(problem.real_seed ? expose_failures_kernel<T, Real<T>> : expose_failures_kernel<T, T>,
-           {ceil_div(problem.batch * lanes, kThreads), kThreads}, stream, problem, lanes);
+    launch(
+        problem.real_cotangent ? expose_failures_kernel<T, Real<T>> : expose_failures_kernel<T, T>,
+        {ceil_div(problem.batch * lanes, kThreads), kThreads}, stream, problem, lanes);
   });
 }
 

@@ -1,4 +1,5 @@
 // Copies that change a matrix's range or its precision.
+// See LAPACK's lascl, lag2s and lag2d.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
 #include "entrywise/entrywise.h"

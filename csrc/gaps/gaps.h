@@ -10,34 +10,34 @@ namespace fl {
 struct Basis {
   int rows;
   Matrices vectors;
-  Matrices seed;   // Their gradient. Without data it is zero.
-  Matrices inner;  // vectorsᴴ seed, if there is a seed.
+  Matrices cotangent;  // Their gradient. Without data it is zero.
+  Matrices inner;      // vectorsᴴ cotangent, if there is a cotangent.
 };
 
 struct GapProblem {
   Dtype dtype;
   int64_t batch;
   int n;
-  Matrices values, value_seeds;  // Real rows. The seeds are optional.
-  Basis left, right;             // eigh has only the first.
+  Matrices values, value_cotangents;  // Real rows. The cotangents are optional.
+  Basis left, right;                  // eigh has only the first.
   bool singular;
   double rounding;  // The error of a value, as a fraction of the largest.
   double broadening;
-  bool as_torch;  // Divide by a gap that has no correct digit, instead of giving NaN.
-  void* notes;    // kVectorNoteBytes for each vector.
+  bool as_torch;    // Divide by a gap that has no correct digit, instead of giving NaN.
+  void* all_terms;  // kVectorTermsBytes for each vector.
   Matrices out;
 };
 
-constexpr int kVectorNoteBytes = 56;
+constexpr int kVectorTermsBytes = 56;
 
 // The whole gradient, dense and column-major, and zero for a matrix that failed.
 void eigh_gradient(const GapProblem& problem, Stream stream);
 
-void note_vectors(const GapProblem& problem, Stream stream);
+void find_vector_terms(const GapProblem& problem, Stream stream);
 // out = S, in the gradient V S Vᴴ or U S Vᴴ. For eigh, `out` may be `left.inner`.
 void divide_by_gaps(const GapProblem& problem, Stream stream);
 
-// The part of a seed that lies outside the span of its singular vectors.
+// The part of a cotangent that lies outside the span of its singular vectors.
 struct Outside {
   int rows;
   Matrices part;
@@ -46,12 +46,12 @@ struct Outside {
 // Divides each column of the part by its singular value, and adds it to `out`.
 void add_outside(const GapProblem& problem, Outside outside, Stream stream);
 
-// out = right.seed, changed so that it accounts for the phase that core/phase.cuh gives each of
-// `columns` complex vectors. The first n left vectors turn with them.
+// out = right.cotangent, changed so that it accounts for the phase that core/phase.cuh gives each
+// of `columns` complex vectors. The first n left vectors turn with them.
 struct PhaseColumns {
   int columns;
 };
 
-void turn_phases(const GapProblem& problem, PhaseColumns turned, Stream stream);
+void rotate_phases(const GapProblem& problem, PhaseColumns turned, Stream stream);
 
 }  // namespace fl

@@ -3,8 +3,8 @@
 //
 // Where both are within rounding, the quotient is noise. The term is then a rate times the
 // Hermitian part of X. The rate is zero for a loss on the tied subspace, and f' / 2f for one on V
-// f(w) Vᴴ. The seeds of the tied values tell which it is, and if they fit neither or both, it is
-// NaN.
+// f(w) Vᴴ. The cotangents of the tied values tell which it is, and if they fit neither or both, it
+// is NaN.
 #pragma once
 
 #include "core/matrix.cuh"
@@ -13,53 +13,54 @@
 namespace fl {
 
 template <class R>
-struct VectorNote {
-  R value, seed;
+struct EigenvectorTerms {
+  R value, cotangent;
   R along;  // Its entry on the diagonal of X.
-  R size;   // The largest entry of its seed.
+  R size;   // The largest entry of its cotangent.
   R rate = 0;
   R reach = kInfinity<R>;  // Beyond this gap, the quotient is better than the rate.
   bool idle = true;        // The loss reads neither its value nor those tied with it.
 };
-static_assert(sizeof(VectorNote<double>) == kVectorNoteBytes);
+static_assert(sizeof(EigenvectorTerms<double>) == kVectorTermsBytes);
 
 // Without its size, and the entry of X.
 template <class R>
-FL_DEVICE VectorNote<R> plain_note(const GapProblem& problem, int64_t index, int j) {
+FL_DEVICE EigenvectorTerms<R> plain_terms(const GapProblem& problem, int64_t index, int j) {
   if (j >= problem.n) return {kNan<R>, 0, 0, 0};
   return {Matrix<R>(problem.values, index).load(0, j),
-          Matrix<R>(problem.value_seeds, index).load(0, j, problem.value_seeds.data), 0, 0};
+          Matrix<R>(problem.value_cotangents, index).load(0, j, problem.value_cotangents.data), 0,
+          0};
 }
 
 template <class T>
 class Ties {
   using R = Real<T>;
-  using Note = VectorNote<R>;
+  using Terms = EigenvectorTerms<R>;
 
  public:
   FL_DEVICE Ties(const GapProblem& problem, int64_t index)
       : broadening_(problem.broadening),
         rounding_(problem.rounding),
         as_torch_(problem.as_torch),
-        seeded_(problem.value_seeds.data) {
+        has_cotangent_(problem.value_cotangents.data) {
     const Matrix<R> values(problem.values, index);
     norm_ = fmax(fabs(values.load(0, 0)), fabs(values.load(0, problem.n - 1)));
   }
 
   FL_DEVICE bool is_near(R gap) const { return fabs(gap) <= rounding_ * norm_; }
 
-  // Completes a note from all `count` plain ones, which are at(k).
+  // Completes a vector's terms from all `count` plain ones, which are at(k).
   template <int kUnroll, class At>
-  FL_DEVICE Note settled(Note mine, int count, At at) const {
-    if (!seeded_) return mine;
+  FL_DEVICE Terms settled(Terms mine, int count, At at) const {
+    if (!has_cotangent_) return mine;
     R top = 0, most = 0, spread = 0, most_along = 0, spread_along = 0;
 #pragma unroll(kUnroll)
     for (int k = 0; k < count; ++k) {
-      const Note other = at(k);
-      top = fmax(top, magnitude(other.seed));
+      const Terms other = at(k);
+      top = fmax(top, magnitude(other.cotangent));
       if (!is_near(other.value - mine.value)) continue;
-      most = fmax(most, magnitude(other.seed));
-      spread = fmax(spread, magnitude(other.seed - mine.seed));
+      most = fmax(most, magnitude(other.cotangent));
+      spread = fmax(spread, magnitude(other.cotangent - mine.cotangent));
       most_along = fmax(most_along, fabs(other.along));
       spread_along = fmax(spread_along, fabs(other.along - mine.along));
     }
@@ -73,21 +74,22 @@ class Ties {
       return mine;
     }
     mine.reach = noise / most;
-    const auto within_reach = [&](const Note& other) {
+    const auto within_reach = [&](const Terms& other) {
       return fabs(other.value - mine.value) <= fmin(mine.reach, rounding_ * norm_);
     };
-    R along = 0, seed = 0, misfit = 0;
+    R along = 0, cotangent = 0, misfit = 0;
 #pragma unroll(kUnroll)
     for (int k = 0; k < count; ++k) {
-      const Note other = at(k);
+      const Terms other = at(k);
       if (within_reach(other) && fabs(other.along) > fabs(along))
-        along = other.along, seed = other.seed;
+        along = other.along, cotangent = other.cotangent;
     }
-    const R rate = seed / along;
+    const R rate = cotangent / along;
 #pragma unroll(kUnroll)
     for (int k = 0; k < count; ++k) {
-      const Note other = at(k);
-      if (within_reach(other)) misfit = fmax(misfit, magnitude(other.seed - rate * other.along));
+      const Terms other = at(k);
+      if (within_reach(other))
+        misfit = fmax(misfit, magnitude(other.cotangent - rate * other.along));
     }
     const R tolerance = kQuiet * kQuiet * rounding_ + sqrt(kEpsilon<T>);
     mine.rate = misfit <= tolerance * most ? rate : kNan<R>;
@@ -95,7 +97,7 @@ class Ties {
   }
 
   // For the entry x of X, and the conjugate of its mirror image.
-  FL_DEVICE T over_gap(T x, T mirrored, const Note& row, const Note& column) const {
+  FL_DEVICE T over_gap(T x, T mirrored, const Terms& row, const Terms& column) const {
     const T skew = x * R(0.5) - mirrored * R(0.5);
     const R gap = column.value - row.value;
     if (!broadening_ && !is_near(gap)) return divided(skew, gap);
@@ -117,7 +119,7 @@ class Ties {
 
   double broadening_;
   R rounding_, norm_;
-  bool as_torch_, seeded_;
+  bool as_torch_, has_cotangent_;
 
   struct Pair {
     R value, size, rate, reach;

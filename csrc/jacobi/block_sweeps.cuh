@@ -181,7 +181,8 @@ class Task {
 #pragma unroll
       for (int e = 0; e < kSlabs * kEach; ++e) {
         const int i = first + row, j = column(across(e % kEach));
-        next[e / kEach][e % kEach] = stack().load(e / kEach * work_.rows + i, j, i < end && j < work_.columns);
+        next[e / kEach][e % kEach] =
+            stack().load(e / kEach * work_.rows + i, j, i < end && j < work_.columns);
       }
     };
     W sums[4] = {};
@@ -191,15 +192,17 @@ class Task {
       sync_block();
 #pragma unroll
       for (int e = 0; e < kSlabs * kEach; ++e) {
- shared().slabs[e / kEach][across(e % kEach)][row] = converted<W>(next[e / kEach][e % kEach]);
-}
+        shared().slabs[e / kEach][across(e % kEach)][row] =
+            converted<W>(next[e / kEach][e % kEach]);
+      }
       sync_block();
       fetch(first + kSlabRows);
       W parts[4] = {};
 #pragma unroll 4
       for (int i = 0; i < lesser(kSlabRows, end - first); ++i) {
         for_own_gram([&](int k, int a, int b) {
-          parts[k] = add_product(parts[k], conj(shared().slabs[kSlabs - 1][a][i]), shared().slabs[0][b][i]);
+          parts[k] = add_product(parts[k], conj(shared().slabs[kSlabs - 1][a][i]),
+                                 shared().slabs[0][b][i]);
         });
       }
       for_own_gram([&](int k, int, int) { sums[k] = sums[k] + parts[k]; });
@@ -307,7 +310,8 @@ class Task {
 // of the first step after a sweep without rotations. A step is two phases if chunks share its Gram
 // matrix. With two sides, set_floors(task) says below what a diagonal entry is rounding.
 template <class T, Sides kSides, class Load, class Floors, class Store>
-FL_DEVICE void run_sweeps(const Work& work, int most_sweeps, Load load, Floors set_floors, Store store) {
+FL_DEVICE void run_sweeps(const Work& work, int most_sweeps, Load load, Floors set_floors,
+                          Store store) {
   const int listed = *work.listed(), each = work.pairs * work.chunks;
   if (!listed) return;
   const int parts = work.chunks > 1 ? 2 : 1, phases = (2 * work.pairs - 1) * parts;

@@ -1,4 +1,5 @@
 // QR of a matrix with up to 512 bytes in a row and in a column: a thread holds each column.
+// See LAPACK's geqr2.
 //
 // A reflector passes through shared memory and needs no sum across lanes. Applying it also moves
 // the column by one place, so that the pivot is always in the first register and the steps can be
@@ -17,7 +18,7 @@ class BlockQr {
   static constexpr int kPack = Pack<T>::kSize, kStep = N / 8;
 
   // The reflector's entries are kept as they were in its column, without their scale.
-  struct Note {
+  struct Header {
     T tau, scale;
     R up;
   };
@@ -28,7 +29,7 @@ class BlockQr {
     return (ceil_div(rows + kStep + kPack, kPack) | 1) * kPack;
   }
   static size_t shared_bytes(int rows, int columns) {
-    return N * sizeof(Note) + columns * pitch(rows) * sizeof(T);
+    return N * sizeof(Header) + columns * pitch(rows) * sizeof(T);
   }
 
   FL_DEVICE explicit BlockQr(const QrProblem& problem)
@@ -58,8 +59,8 @@ class BlockQr {
   const int rows_, pitch_, mine_ = thread_index(), warp_end_ = uniform(mine_) + kWarp;
   T x_[N];
 
-  FL_DEVICE static Note& note(int j) { return shared_memory<Note>()[j]; }
-  FL_DEVICE T* column(int j) const { return reinterpret_cast<T*>(&note(N)) + j * pitch_; }
+  FL_DEVICE static Header& header(int j) { return shared_memory<Header>()[j]; }
+  FL_DEVICE T* column(int j) const { return reinterpret_cast<T*>(&header(N)) + j * pitch_; }
   FL_DEVICE T* reflector(int k) const { return column(k) + (unsigned(k) / kPack + 1) * kPack; }
 
   FL_DEVICE Pack<T> held(int first) const {
@@ -103,7 +104,7 @@ class BlockQr {
       }
     }
     const Scaling scaling(largest);
-    note(mine_).up = scaling.up;
+    header(mine_).up = scaling.up;
 #pragma unroll
     for (int i = 0; i < N; ++i) x_[i] = x_[i] * scaling.down;
   }
@@ -132,7 +133,7 @@ class BlockQr {
     for_each_entry<kHeight, false>(k, [&](int i, T entry) {
       sums[i % 4] = add_product(sums[i % 4], conj(entry), x_[i - kShift]);
     });
-    return add_product(head, conj(note(k).scale), (sums[0] + sums[1]) + (sums[2] + sums[3]));
+    return add_product(head, conj(header(k).scale), (sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
 
   template <int kHeight>
@@ -144,8 +145,8 @@ class BlockQr {
       if (i > 0) rest[i % 4] += squared(x_[i]);
     }
     const Reflector<T> h(x_[0], (rest[0] + rest[1]) + (rest[2] + rest[3]));
-    note(k).tau = h.tau;
-    note(k).scale = h.scale;
+    header(k).tau = h.tau;
+    header(k).scale = h.scale;
     column(k)[k] = h.beta;
   }
 
@@ -156,8 +157,8 @@ class BlockQr {
       if (mine_ == k) form_reflector<kHeight>(k);
       sync_block();
       if (k + 1 >= warp_end_) continue;
-      const T sum = projection<kHeight, 0>(k, x_[0]) * conj(note(k).tau),
-              factor = sum * note(k).scale;
+      const T sum = projection<kHeight, 0>(k, x_[0]) * conj(header(k).tau),
+              factor = sum * header(k).scale;
       if (mine_ > k && mine_ < problem_.columns) column(mine_)[k] = x_[0] - sum;
       for_each_entry<kHeight, false>(
           k, [&](int i, T entry) { x_[i - 1] = subtract_product(x_[i], entry, factor); });
@@ -172,8 +173,8 @@ class BlockQr {
 #pragma unroll 1
     for (; k >= 0 && rows_ - k <= kHeight; --k) {
       if (k >= warp_end_) continue;
-      const T head = R(k == mine_), sum = projection<kHeight, 1>(k, head) * note(k).tau;
-      const T factor = sum * note(k).scale;
+      const T head = R(k == mine_), sum = projection<kHeight, 1>(k, head) * header(k).tau;
+      const T factor = sum * header(k).scale;
       for_each_entry<kHeight, true>(
           k, [&](int i, T entry) { x_[i] = subtract_product(x_[i - 1], entry, factor); });
       x_[0] = head - sum;
@@ -192,15 +193,15 @@ class BlockQr {
     const int count = problem_.count();
     if (!problem_.taus) {
       return store(problem_.r, problem_.r_rows, problem_.columns, [&](int i, int j) {
-        const T entry = column(j)[i] * note(j).up;
+        const T entry = column(j)[i] * header(j).up;
         return i <= j ? entry : T(0);
       });
     }
     store(problem_.r, problem_.r_rows, problem_.columns, [&](int i, int j) {
-      return i <= j ? column(j)[i] * note(j).up : reflector(j)[i - j] * note(j).scale;
+      return i <= j ? column(j)[i] * header(j).up : reflector(j)[i - j] * header(j).scale;
     });
     if (mine_ < count)
-      static_cast<T*>(problem_.taus)[int64_t(blockIdx.x) * count + mine_] = note(mine_).tau;
+      static_cast<T*>(problem_.taus)[int64_t(blockIdx.x) * count + mine_] = header(mine_).tau;
   }
 };
 

@@ -1,31 +1,31 @@
-// Householder QR of a matrix that a team holds (team.cuh). A lane has whole columns, so a reflector
-// is passed around and needs no sum across lanes.
+// Householder QR of a matrix that a group holds (lane_group.cuh). A lane has whole columns, so a
+// reflector is passed around and needs no sum across lanes.
 #pragma once
 
 #include "core/householder.cuh"
-#include "core/team.cuh"
+#include "core/lane_group.cuh"
 
 namespace fl {
 
 template <class T, int N>
-class HeldQr {
-  using Lanes = Team<T, N>;
-  using Held = typename Lanes::Held;
+class RegisterQr {
+  using Lanes = LaneGroup<T, N>;
+  using RegisterTile = typename Lanes::RegisterTile;
 
  public:
-  Held packed;                // R, with the reflectors below it.
+  RegisterTile packed;        // R, with the reflectors below it.
   T taus[Lanes::kHeld] = {};  // Of the lane's columns.
 
   // Takes `count` steps on a matrix with entries near 1, and zeros beyond its size.
-  FL_DEVICE HeldQr(const Held& a, int count) : packed(a), count_(count) {
+  FL_DEVICE RegisterQr(const RegisterTile& a, int count) : packed(a), count_(count) {
 #pragma unroll
     for (int k = 0; k < N; ++k) {
       if (k < count) eliminate(k);
     }
   }
 
-  FL_DEVICE Held q() const {
-    Held x;
+  FL_DEVICE RegisterTile q() const {
+    RegisterTile x;
     Lanes::for_each(x, [](int i, int j, T& entry) { entry = Real<T>(i == j); });
 #pragma unroll
     for (int k = N - 1; k >= 0; --k) {

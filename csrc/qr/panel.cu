@@ -1,4 +1,5 @@
-// QR of a panel of long columns, by a team of blocks that each hold a slab of its rows.
+// QR of a panel of long columns, by a group of blocks that each hold a slab of its rows.
+// See LAPACK's geqr2 and larft.
 //
 // A step makes one pass over the slab, which applies the last reflector and takes the products of
 // the next column x with all columns. One exchange adds those up and spreads the pivot row. Since
@@ -18,9 +19,9 @@ struct Panel {
   Reflectors q;
   Matrices r, grams;
   int first, width;
-  int team, slab;  // Blocks, and the rows of each.
-  int pitch;       // In shared memory, or 0.
-  Parcel* slots;
+  int group_size, slab;  // Blocks, and the rows of each.
+  int pitch;             // In shared memory, or 0.
+  Message* slots;
 };
 
 template <class T>
@@ -34,14 +35,14 @@ class PanelFactorizer {
     alignas(16) T products[kWidest], pivot_row[kWidest], factors[kWidest];
   };
 
-  FL_HOST_DEVICE static int slots(int team, int width) {
-    return (team + 1) * round_up(width / kPack, kLineSlots);
+  FL_HOST_DEVICE static int slots(int group_size, int width) {
+    return (group_size + 1) * round_up(width / kPack, kLineSlots);
   }
 
   FL_DEVICE PanelFactorizer(const Panel& panel, int index)
       : panel_(panel),
         index_(index),
-        member_(blockIdx.x % panel.team),
+        member_(blockIdx.x % panel.group_size),
         count_(lesser(panel.width, panel.q.count - panel.first)),
         rows_(greater(0, lesser(panel.slab, round_up(panel.q.rows - panel.first, kPack) -
                                                 member_ * panel.slab))),
@@ -149,32 +150,33 @@ class PanelFactorizer {
     return row;
   }
 
-  // Leaves the whole team's products, and the pivot row, in shared memory.
+  // Leaves the whole group's products, and the pivot row, in shared memory.
   FL_DEVICE void gather(int k) const {
     constexpr int kAtOnce = 4;
-    const int pack = thread_index() % packs(), part = thread_index() / packs(), team = panel_.team;
+    const int pack = thread_index() % packs(), part = thread_index() / packs(),
+              group_size = panel_.group_size;
     Pack<T> sum = {}, row = {};
     if (part == 0) sum = sum_of_parts(ceil_div(sharers(), kWarp), pack);
     if (part == 0 && member_ == 0) row = own_pivot_row(k, pack);
-    if (team > 1) {
-      const Exchange<T> exchange(panel_.slots, index_, slots(team, panel_.width), k);
+    if (group_size > 1) {
+      const Exchange<T> exchange(panel_.slots, index_, slots(group_size, panel_.width), k);
       const int pitch = round_up(packs(), kLineSlots);
       if (part == 0) exchange.send((member_ + 1) * pitch + pack, sum);
       if (part == 0 && member_ == 0) exchange.send(pack, row);
       sync_block();
-      const int parts = lesser(kThreads / packs(), ceil_div(team, kAtOnce));
+      const int parts = lesser(kThreads / packs(), ceil_div(group_size, kAtOnce));
       Pack<T> sums[2] = {};
 #pragma unroll 1
-      for (int first = 0; first < team && warp_index() * kWarp < parts * packs();
+      for (int first = 0; first < group_size && warp_index() * kWarp < parts * packs();
            first += parts * kAtOnce) {
         const int from = first + part * kAtOnce;
         Pack<T> messages[kAtOnce + 1];
         exchange.receive(messages, [&](int i) {
-          return i < kAtOnce ? lesser(from + 1 + i, team) * pitch + pack : pack;
+          return i < kAtOnce ? lesser(from + 1 + i, group_size) * pitch + pack : pack;
         });
         row = messages[kAtOnce];
-        sums[1] = sum_of_packs<kAtOnce, 1>(messages, team - from);
-        if (from < team) sums[0] = sum_of_packs<2>(sums);
+        sums[1] = sum_of_packs<kAtOnce, 1>(messages, group_size - from);
+        if (from < group_size) sums[0] = sum_of_packs<2>(sums);
       }
       shared().parts[thread_index()] = sums[0];
       sync_block();
@@ -223,8 +225,8 @@ class PanelFactorizer {
 template <class T>
 FL_KERNEL(kThreads, 1)
 qr_panel_kernel(Panel panel) {
-  for (int index = blockIdx.x / panel.team; index < panel.q.batch;
-       index += gridDim.x / panel.team) {
+  for (int index = blockIdx.x / panel.group_size; index < panel.q.batch;
+       index += gridDim.x / panel.group_size) {
     PanelFactorizer<T>(panel, index).run();
     sync_block();
   }
@@ -241,16 +243,17 @@ void qr_panel(const Reflectors& q, int first, const Matrices& r, const Matrices&
     using T = decltype(scalar);
     using Factorizer = PanelFactorizer<T>;
     // The first slab holds all pivots.
-    const int slab = greater(width, round_up(ceil_div(height, plan.team), 4)),
-              team = ceil_div(height, slab);
+    const int slab = greater(width, round_up(ceil_div(height, plan.group_size), 4)),
+              group_size = ceil_div(height, slab);
     const size_t fixed = sizeof(typename Factorizer::Storage),
                  whole = fixed + size_t(slab) * width * sizeof(T);
     const bool fits = whole <= size_t(plan.shared_bytes);
-    Parcel* slots =
-        take_slots(team > 1 ? q.batch : 0, Factorizer::slots(team, width), arena, stream);
-    const int64_t blocks = team > 1 ? lesser<int64_t>(plan.teams, q.batch) * team : q.batch;
-    launch(qr_panel_kernel<T>, {blocks, kThreads, fits ? whole : fixed, team > 1}, stream,
-           Panel{q, r, grams, first, width, team, slab, fits ? slab : 0, slots});
+    Message* slots = take_slots(group_size > 1 ? q.batch : 0, Factorizer::slots(group_size, width),
+                                arena, stream);
+    const int64_t blocks =
+        group_size > 1 ? lesser<int64_t>(plan.groups, q.batch) * group_size : q.batch;
+    launch(qr_panel_kernel<T>, {blocks, kThreads, fits ? whole : fixed, group_size > 1}, stream,
+           Panel{q, r, grams, first, width, group_size, slab, fits ? slab : 0, slots});
   });
 }
 

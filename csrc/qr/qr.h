@@ -23,15 +23,16 @@ struct QrProblem {
   Matrices r_matrices() const { return {r, int64_t(r_rows) * columns, 1, r_rows, false}; }
 };
 
-void qr_team(const QrProblem& problem, Stream stream);   // Up to 32×32, or 16×16 in complex128.
+void qr_lane_group(const QrProblem& problem,
+                   Stream stream);                       // Up to 32×32, or 16×16 in complex128.
 void qr_block(const QrProblem& problem, Stream stream);  // Up to 512 bytes each way.
 
 struct QrPlan {
-  // The leading columns are factored in panels, each by a team of blocks, and applied as products.
-  int panel_columns;  // A multiple of the panels' width, or all.
-  Reflecting panels;  // The width is a power of two from 4 to 128.
-  int team, teams;    // The most blocks for a panel, and the matrices in flight.
-  int shared_bytes;   // The most that a block may use.
+  // The leading columns are factored in panels, each by a group of blocks, and applied as products.
+  int panel_columns;       // A multiple of the panels' width, or all.
+  Reflecting panels;       // The width is a power of two from 4 to 128.
+  int group_size, groups;  // The most blocks for a panel, and the matrices in flight.
+  int shared_bytes;        // The most that a block may use.
   // What is left is short enough for strips in registers.
   Reflecting strips;
   Reflecting back;  // Forms Q.

@@ -1,4 +1,5 @@
 // Queues the steps of QR at any size. Panels work on a scaled copy, which becomes the reflectors.
+// See LAPACK's geqrf and orgqr.
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
 #include "entrywise/entrywise.h"

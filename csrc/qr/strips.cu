@@ -1,4 +1,5 @@
 // QR of short columns: a block keeps a strip of them in registers (strip.cuh) from start to end.
+// See LAPACK's geqr2, left-looking.
 //
 // It applies the reflectors of the earlier strips as those appear, then finds its own and publishes
 // them a chunk at a time. Tickets go strip by strip through the batch, so a full batch never waits,
@@ -19,14 +20,14 @@ class StripFactorizer {
   static constexpr int kPack = Strip<T>::kPack, kChunk = ReflectorStream<T>::kChunk;
 
   // What is known of one of the strip's columns.
-  struct alignas(16) Note {
+  struct alignas(16) Header {
     T tau;
     R beta, up;
   };
 
  public:
   static size_t shared_bytes(int lanes, int width) {
-    return ReflectorStream<T>::shared_bytes(lanes) + width * sizeof(Note);
+    return ReflectorStream<T>::shared_bytes(lanes) + width * sizeof(Header);
   }
 
   FL_DEVICE StripFactorizer(const StripQr& problem, int lanes, int index, int first, int* chunks)
@@ -65,9 +66,9 @@ class StripFactorizer {
   FL_DEVICE int publisher(int j) const {
     return (owner_of(j) ? owner_of(j) : block_threads() / kWarp) - 1;
   }
-  FL_DEVICE Note& note(int j) const {
+  FL_DEVICE Header& header(int j) const {
     char* after = shared_memory<char>() + ReflectorStream<T>::shared_bytes(strip_.lanes);
-    return reinterpret_cast<Note*>(after)[j];
+    return reinterpret_cast<Header*>(after)[j];
   }
 
   FL_DEVICE void load() {
@@ -78,7 +79,7 @@ class StripFactorizer {
 #pragma unroll
     for (int c = 0; c < kColumns; ++c) {
       largest[c] = group_max(largest[c], strip_.lanes);
-      if (strip_.lane() == 0) note(strip_.column(c)).up = Scaling(largest[c]).up;
+      if (strip_.lane() == 0) header(strip_.column(c)).up = Scaling(largest[c]).up;
     }
     strip_.for_each([&](int, int c, T& x) { x = x * Scaling(largest[c]).down; });
   }
@@ -95,7 +96,7 @@ class StripFactorizer {
     sync_block();
     if (strip_.warp >= owner) {
       strip_.with_constant(strip_.first_pack(k), [&](auto pack) {
-        strip_.template reflect<decltype(pack)::value, 1>({staged}, {conj(note(j).tau)});
+        strip_.template reflect<decltype(pack)::value, 1>({staged}, {conj(header(j).tau)});
       });
     }
     if (strip_.warp == publisher(j)) publish(j, staged);
@@ -111,7 +112,7 @@ class StripFactorizer {
          number += kWarp) {
       vector[unsigned(strip_.first_row(number)) / kPack] = strip_.staged(staged, number);
     }
-    if (lane_index() == 0) static_cast<T*>(q.taus)[index_ * q.tau_stride + k] = note(j).tau;
+    if (lane_index() == 0) static_cast<T*>(q.taus)[index_ * q.tau_stride + k] = header(j).tau;
   }
 
   // The other groups of the warp go through the motions.
@@ -134,8 +135,8 @@ class StripFactorizer {
     group_sums(sums, strip_.lanes);
     const Reflector<T> h(sums[0], real(sums[1]));
     if (strip_.column(0) != j - j % kColumns) return;
-    note(j).tau = h.tau;
-    note(j).beta = h.beta;
+    header(j).tau = h.tau;
+    header(j).beta = h.beta;
 #pragma unroll
     for (int p = kFirst; p < Strip<T>::kPacks; ++p) {
       Pack<T> v;
@@ -152,7 +153,7 @@ class StripFactorizer {
     R up[kColumns], beta[kColumns];
 #pragma unroll
     for (int c = 0; c < kColumns; ++c)
-      up[c] = note(strip_.column(c)).up, beta[c] = note(strip_.column(c)).beta;
+      up[c] = header(strip_.column(c)).up, beta[c] = header(strip_.column(c)).beta;
     strip_.for_each([&](int i, int c, T& x) {
       const int k = first_ + strip_.column(c);
       x = i > k ? T(0) : (i == k ? T(beta[c]) : x) * up[c];

@@ -1,10 +1,11 @@
 // Q C for long columns: each panel of reflectors passes as three matrix products.
+// See LAPACK's ormqr, by larfb.
 //
 // A panel's product is I - V T Vᴴ, where T follows from Vᴴ V: Schreiber and Van Loan, "A
 // storage-efficient WY representation for products of Householder transformations", 1989.
 #include "core/group_phase.cuh"
-#include "product/product.h"
-#include "product/tile_product.cuh"
+#include "gemm/gemm.h"
+#include "gemm/tile_gemm.cuh"
 #include "reflectors/reflectors.h"
 
 namespace fl {
@@ -25,7 +26,7 @@ panel_gram_kernel(Reflectors q, Matrices grams, int width) {
   const Matrix<T> v = Matrix<T>(q.vectors, index).from(first + column, first);
   const Band stored{0, kUnbounded};
   // On equal entries all errors of Vᴴ V lean one way, and T multiplies them by the panel's width.
-  TileProduct<T, true, true, kTile> gram;
+  TileGemm<T, true, true, kTile> gram;
   gram.accumulate(
       v.from(0, row).adjoint(), v.from(0, column), count - row, count - column,
       q.rows - first - column, false, [](int) {}, stored.from(row, column), stored);
@@ -111,22 +112,22 @@ void pass_over_columns(const Reflectors& q, const Reflected& c, int last, Stream
   });
 }
 
-void product(const Reflectors& q, ProductProblem problem, Reflecting plan, Arena arena,
+void product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena arena,
              Stream stream) {
   const auto tiles = [&](int side) {
     return q.batch * ceil_div(problem.rows, side) * ceil_div(problem.columns, side);
   };
-  const int most = greater<int>(1, problem.depth / plan.least_share);
-  const bool wide = plan.wide && lesser(problem.rows, problem.columns) > kTile &&
+  const int most = greater<int>(1, problem.size_k / plan.least_share);
+  const bool sm90 = plan.sm90 && lesser(problem.rows, problem.columns) > kTile &&
                     2 * tiles(2 * kTile) * most >= plan.blocks;
-  const int64_t wanted = wide ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
-  problem.splits = greater<int64_t>(1, lesser<int64_t>(wanted, most));
+  const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
+  problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most));
   problem.skip = q.skip;
   problem.blocks = plan.blocks;
-  (wide ? product_wide : product_tiles)(problem, arena, stream);
+  (sm90 ? gemm_sm90 : gemm_tiles)(problem, arena, stream);
 }
 
-// In one launch, unless the panels are so long and few that their depth has to be split.
+// In one launch, unless the panels are so long and few that they need split-K.
 template <class T>
 void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan, Arena arena,
                     Stream stream) {
@@ -134,14 +135,14 @@ void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan,
   const int64_t blocks = q.batch * panels * triangle_size(ceil_div(plan.width, kTile));
   if (blocks >= plan.blocks || q.rows < 4 * plan.least_share * panels) {
     return launch(panel_gram_kernel<T>,
-                  {blocks, kTileThreads, TileProduct<T, true, true>::kSharedBytes}, stream, q,
-                  grams, plan.width);
+                  {blocks, kTileThreads, TileGemm<T, true, true>::kSharedBytes}, stream, q, grams,
+                  plan.width);
   }
   for (int first = 0; first < q.count; first += plan.width) {
     const int width = lesser(plan.width, q.count - first);
     const Matrices v = q.vectors.from<T>(first, first);
-    ProductProblem problem{q.dtype,        q.batch,     width, width,
-                           q.rows - first, v.adjoint(), v,     grams.from<T>(first, 0)};
+    GemmProblem problem{q.dtype,        q.batch,     width, width,
+                        q.rows - first, v.adjoint(), v,     grams.from<T>(first, 0)};
     problem.a_part = Part::kUpper;
     problem.b_part = Part::kLower;
     product(q, problem, plan, arena, stream);
@@ -176,7 +177,7 @@ void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, b
                       const Matrices& c, int height, Columns columns, Reflecting plan, Arena arena,
                       Stream stream) {
   const int width = lesser(plan.width, q.count - first), rows = height - first;
-  const auto multiply = [&](const ProductProblem& problem) {
+  const auto multiply = [&](const GemmProblem& problem) {
     product(q, problem, plan, arena, stream);
   };
   with_scalar(q.dtype, [&](auto scalar) {

@@ -34,8 +34,8 @@ struct Reflecting {
   int threads;  // Up to 256.
   // Panels of reflectors that pass as matrix products.
   int width;  // Up to 256.
-  bool wide;  // Whether wide products may be used.
-  // A projection's depth is split to give about this many blocks, each with a least share of it.
+  bool sm90;  // Whether sm90 GEMMs may be used.
+  // A projection's K is split to give about this many blocks, each with a least share of it.
   int blocks, least_share;
   // If not 0, so many warps hold a strip while panels pass on tensor cores: 2 to 8, with up to 128
   // rows each. That is for float32 columns of length 1.

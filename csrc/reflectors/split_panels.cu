@@ -1,4 +1,5 @@
 // Splits each panel's V, and forms its T from Vᵀ V on the way. A block for each panel.
+// See LAPACK's larft.
 #include "reflectors/split_panels.cuh"
 
 namespace fl {
@@ -30,8 +31,8 @@ FL_DEVICE void form_factor(Storage& shared) {
   }
 }
 
-// Whether one of the lane's rows is so light that halves would lose its digits. It has that many
-// columns, of which none may be zero: chance makes one or two entries small in any matrix.
+// Whether one of the lane's rows is so light that split fp16 would lose its digits. It has that
+// many columns, of which none may be zero: chance makes one or two entries small in any matrix.
 FL_DEVICE bool has_light_row(FloatChunk entries, int columns) {
   constexpr float kLight = kBlockScale / (1 << 14);
   bool found = false;
@@ -115,10 +116,10 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
 
 }  // namespace
 
-SplitPanels split_panels(const Reflectors& q, bool notes_light_rows, Arena& arena, Stream stream) {
+SplitPanels split_panels(const Reflectors& q, bool flags_light_rows, Arena& arena, Stream stream) {
   SplitPanels out{nullptr, ceil_div(q.count, kSplitWidth), ceil_div(q.rows, kBlock)};
   out.all = arena.take<StoredChunk>(q.batch * out.before(out.panels));
-  if (notes_light_rows) out.light = arena.take<int>(q.batch * out.panels);
+  if (flags_light_rows) out.light = arena.take<int>(q.batch * out.panels);
   launch(has_packed_runs(q.vectors, q.rows) ? split_panel_kernel<true> : split_panel_kernel<false>,
          {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q, out);
   return out;

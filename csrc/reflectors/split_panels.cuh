@@ -1,9 +1,9 @@
-// Panels of 32 float32 reflectors, split into float16 halves for tensor cores (half_chunk.cuh).
+// Panels of 32 float32 reflectors, split into fp16 parts for tensor cores (fp16_chunk.cuh).
 //
 // A panel's product is I - V T Vᵀ. No entry of V exceeds 1, and none of T exceeds 4.
 #pragma once
 
-#include "product/half_chunk.cuh"
+#include "gemm/fp16_chunk.cuh"
 #include "reflectors/reflectors.h"
 
 namespace fl {
@@ -15,7 +15,7 @@ struct SplitPanels {
   StoredChunk* all;
   int panels, chunks;  // The latter of a whole column.
   int* light =
-      nullptr;  // If asked for: whether each panel has a row whose digits halves would lose.
+      nullptr;  // If asked for: whether each panel has a row whose digits split fp16 would lose.
 
   FL_HOST_DEVICE int before(int panel) const { return panel * (chunks + 3 - panel); }
   FL_DEVICE StoredChunk* factor(int64_t index, int panel) const {
@@ -27,6 +27,6 @@ struct SplitPanels {
   }
 };
 
-SplitPanels split_panels(const Reflectors& q, bool notes_light_rows, Arena& arena, Stream stream);
+SplitPanels split_panels(const Reflectors& q, bool flags_light_rows, Arena& arena, Stream stream);
 
 }  // namespace fl

@@ -1,4 +1,5 @@
 // Q C for short columns: a block keeps a strip of C in registers while all reflectors pass.
+// See LAPACK's orm2r.
 //
 // This is plain arithmetic, but C is read and written once, and nothing is prepared beforehand.
 #include "core/phase.cuh"

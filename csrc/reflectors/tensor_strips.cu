@@ -1,5 +1,6 @@
 // Q C for float32 columns of up to 1,024 rows and length 1: a block keeps 32 of them in registers
 // while split panels (split_panels.cuh) pass on tensor cores. So C is read and written once.
+// See LAPACK's ormqr, by larfb.
 //
 // The warps take the chunks of rows in turn, which keeps them equally busy under every panel. Each
 // forms its part of Wᵀ = Cᵀ V. Two of them add the parts and form Zᵀ = Wᵀ Tᵀ, whose entries are at

@@ -9,14 +9,15 @@ namespace fl {
 struct SolveProblem {
   Dtype dtype;
   int64_t batch;
-  int n, systems;
+  int n, nrhs;
   Matrices triangle, b, x;
   bool upper, unit, twice;  // `twice` needs a lower triangle.
 };
 
-void solve_thread(const SolveProblem& problem, Stream stream);                // n ≤ 4
-void solve_warp(const SolveProblem& problem, Stream stream);                  // n ≤ 32
-void solve_vectors(const SolveProblem& problem, Arena arena, Stream stream);  // Few systems.
+void solve_thread(const SolveProblem& problem, Stream stream);  // n ≤ 4
+void solve_warp(const SolveProblem& problem, Stream stream);    // n ≤ 32
+void solve_vectors(const SolveProblem& problem, Arena arena,
+                   Stream stream);  // Few right-hand sides.
 
 // If `b` has no data, this inverts a lower triangle, and writes no tile above the diagonal.
 void solve_tiles(const SolveProblem& problem, Arena arena, Stream stream);

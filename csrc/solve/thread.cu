@@ -1,4 +1,5 @@
 // Solves for n ≤ 4: a thread reads the triangle and one right-hand side, through L1.
+// See BLAS's trsv and LAPACK's potrs.
 #include "core/collective.cuh"
 #include "solve/forward.cuh"
 #include "solve/substitute.cuh"
@@ -11,9 +12,9 @@ constexpr int kThreads = 256;
 template <class T, int N>
 FL_KERNEL(kThreads, 1)
 solve_thread_kernel(SolveProblem problem) {
-  const int64_t index = global_thread_index() / problem.systems;
+  const int64_t index = global_thread_index() / problem.nrhs;
   if (index >= problem.batch) return;
-  const int system = global_thread_index() - index * problem.systems;
+  const int system = global_thread_index() - index * problem.nrhs;
   const Forward<T> view(problem, index);
   T columns[N][N], x[N];
 #pragma unroll
@@ -42,7 +43,7 @@ void solve_thread(const SolveProblem& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     with_size<1, 2, 3, 4>(problem.n, [&](auto size) {
       launch(solve_thread_kernel<decltype(scalar), decltype(size)::value>,
-             {ceil_div(problem.batch * problem.systems, kThreads), kThreads}, stream, problem);
+             {ceil_div(problem.batch * problem.nrhs, kThreads), kThreads}, stream, problem);
     });
   });
 }

@@ -1,11 +1,12 @@
 // Solves with many right-hand sides: a launch of tasks, each of which finishes a 64×64 tile of X.
+// See BLAS's trsm and LAPACK's potrs.
 //
 // A task subtracts the products with the earlier tiles of its strip of X as those become ready, on
 // tensor cores, and then substitutes in the triangle's diagonal tile.
 #include "core/dataflow.cuh"
 #include "core/tile_solver.cuh"
-#include "product/task.cuh"
-#include "product/tile_product.cuh"
+#include "gemm/task.cuh"
+#include "gemm/tile_gemm.cuh"
 #include "solve/solve.h"
 
 namespace fl {
@@ -19,8 +20,7 @@ struct Task {
 
   FL_HOST_DEVICE static int64_t per_matrix(const SolveProblem& problem) {
     const int tiles = ceil_div(problem.n, kTile);
-    return problem.b.data ? int64_t(tiles) * ceil_div(problem.systems, kTile)
-                          : triangle_size(tiles);
+    return problem.b.data ? int64_t(tiles) * ceil_div(problem.nrhs, kTile) : triangle_size(tiles);
   }
 
   FL_DEVICE Task(const SolveProblem& problem, int across, int ticket) {
@@ -43,19 +43,19 @@ struct Task {
 template <class T, bool kRowMajorTriangle, bool kColumnMajorX>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
 solve_tile_kernel(SolveProblem problem, int* counters) {
-  const int n = problem.n, tiles = ceil_div(n, kTile), across = ceil_div(problem.systems, kTile);
+  const int n = problem.n, tiles = ceil_div(n, kTile), across = ceil_div(problem.nrhs, kTile);
   const Task task(problem, across, counters ? draw_ticket(counters) : blockIdx.x);
   const int index = task.index, step = task.step;
   const bool upper = problem.upper;
   const int row = (upper ? tiles - 1 - step : task.skipped + step) * kTile,
             rows = lesser(kTile, n - row);
-  const int column = task.strip * kTile, columns = problem.systems - column;
+  const int column = task.strip * kTile, columns = problem.nrhs - column;
   const Matrix<T> triangle = Matrix<T>(problem.triangle, index).from(row, 0);
   const Matrix<T> b = Matrix<T>(problem.b, index).from(row, column);
   const Matrix<T> x = Matrix<T>(problem.x, index).from(0, column);
   int* finished = counters + kTicketCounters + index * across + task.strip;
 
-  TileProduct<T, kRowMajorTriangle, kColumnMajorX> sum;
+  TileGemm<T, kRowMajorTriangle, kColumnMajorX> sum;
   if (problem.b.data) {
     sum.subtract(b, rows, columns);
   } else if (step == 0) {
@@ -99,10 +99,10 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
 
 template <class T, bool kRowMajorTriangle, bool kColumnMajorX>
 void launch_tiles(const SolveProblem& problem, Arena arena, Stream stream) {
-  const int64_t strips = problem.batch * ceil_div(problem.systems, kTile);
+  const int64_t strips = problem.batch * ceil_div(problem.nrhs, kTile);
   int* counters = take_counters(problem.n > kTile, strips, arena, stream);
-  const size_t shared = greater(TileProduct<T, kRowMajorTriangle, kColumnMajorX>::kSharedBytes,
-                                sizeof(TileSolver<T>));
+  const size_t shared =
+      greater(TileGemm<T, kRowMajorTriangle, kColumnMajorX>::kSharedBytes, sizeof(TileSolver<T>));
   launch(solve_tile_kernel<T, kRowMajorTriangle, kColumnMajorX>,
          {problem.batch * Task::per_matrix(problem), kTileThreads, shared}, stream, problem,
          counters);

@@ -1,4 +1,5 @@
 // Solves with few right-hand sides: one launch of tasks, each of which finishes 64 unknowns.
+// See BLAS's trsv and LAPACK's potrs.
 //
 // A task streams its rows of the triangle, a tile at a time, loading each tile before it waits for
 // the unknowns that the tile multiplies. One warp then substitutes in the diagonal tile. The tasks
@@ -59,11 +60,11 @@ template <class T>
 FL_KERNEL(kThreads, sizeof(T) == 4 ? 4 : 1)
 solve_vector_kernel(SolveProblem problem, int* counters) {
   const int ticket = counters ? draw_ticket(counters) : blockIdx.x;
-  const int vectors = problem.batch * problem.systems;
+  const int vectors = problem.batch * problem.nrhs;
   const int tiles = ceil_div(problem.n, kRows), step = ticket / vectors, vector = ticket % vectors;
   const int earlier = step < tiles ? 0 : tiles, first = (step - earlier) * kRows;
-  const int rows = problem.n - first, system = vector % problem.systems;
-  const Forward<T> view(problem, vector / problem.systems, earlier);
+  const int rows = problem.n - first, system = vector % problem.nrhs;
+  const Forward<T> view(problem, vector / problem.nrhs, earlier);
   int* finished = counters + kTicketCounters + vector;
   auto& storage = *shared_memory<Storage<T>>();
 
@@ -132,7 +133,7 @@ solve_vector_kernel(SolveProblem problem, int* counters) {
 }  // namespace
 
 void solve_vectors(const SolveProblem& problem, Arena arena, Stream stream) {
-  const int64_t vectors = problem.batch * problem.systems;
+  const int64_t vectors = problem.batch * problem.nrhs;
   int* counters = take_counters(problem.n > kRows || problem.twice, vectors, arena, stream);
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);

@@ -1,4 +1,5 @@
 // Solves for n ≤ 32: N = 8, 16 or 32 lanes stage a triangle in shared memory.
+// See BLAS's trsm and LAPACK's potrs.
 //
 // A single right-hand side is spread over the lanes, an unknown each. Of several, each lane takes
 // one, and they pass through shared memory so that global accesses run along the lanes.
@@ -61,22 +62,22 @@ solve_single_kernel(SolveProblem problem) {
 template <class T, int N>
 FL_KERNEL(kThreads, 1)
 solve_several_kernel(SolveProblem problem) {
-  const int n = problem.n, lane = thread_index() % N, groups = ceil_div(problem.systems, N);
+  const int n = problem.n, lane = thread_index() % N, groups = ceil_div(problem.nrhs, N);
   const int64_t group = global_thread_index() / N;
   const int64_t index = lesser(group / groups, problem.batch - 1);
   const int first = (group - index * groups) * N;  // Past the end for a group beyond the batch.
-  const auto inside = [&](int i, int j) { return i < n && j < problem.systems - first; };
+  const auto inside = [&](int i, int j) { return i < n && j < problem.nrhs - first; };
   const Forward<T> view(problem, index);
-  auto& [triangle, systems] = shared_memory<LaneSquare<T, N>[2]>()[thread_index() / N];
-  systems.stage(view.b.from(0, first), {n, problem.systems - first, N});
+  auto& [triangle, nrhs] = shared_memory<LaneSquare<T, N>[2]>()[thread_index() / N];
+  nrhs.stage(view.b.from(0, first), {n, problem.nrhs - first, N});
   const Real<T> lift = stage_triangle(problem, view.lower, lane, triangle);
 #pragma unroll 1
   for (int j = 0; lift != 1 && j < N; ++j)
-    systems.columns[j].at[lane] = systems.columns[j].at[lane] * lift;
+    nrhs.columns[j].at[lane] = nrhs.columns[j].at[lane] * lift;
   sync_warp();
 
   T x[N];
-  systems.read_column(x);
+  nrhs.read_column(x);
   substitute(triangle.columns, problem.twice, x);
   const Matrix<T> out = view.x.from(0, first);
   if (out.row_major()) {
@@ -84,10 +85,10 @@ solve_several_kernel(SolveProblem problem) {
     for (int i = 0; i < N; ++i) out.transposed().store(lane, i, x[i], inside(i, lane));
     return;
   }
-  systems.write_column(x);
+  nrhs.write_column(x);
   sync_warp();
 #pragma unroll
-  for (int j = 0; j < N; ++j) x[j] = systems.columns[j][lane];
+  for (int j = 0; j < N; ++j) x[j] = nrhs.columns[j][lane];
 #pragma unroll
   for (int j = 0; j < N; ++j) out.store(lane, j, x[j], inside(lane, j));
 }
@@ -99,8 +100,8 @@ void solve_warp(const SolveProblem& problem, Stream stream) {
     with_size<8, 16, 32>(problem.n, [&](auto size) {
       using T = decltype(scalar);
       constexpr int N = decltype(size)::value;
-      const bool single = problem.systems == 1;
-      const int64_t blocks = ceil_div(problem.batch * round_up(problem.systems, N), kThreads);
+      const bool single = problem.nrhs == 1;
+      const int64_t blocks = ceil_div(problem.batch * round_up(problem.nrhs, N), kThreads);
       launch(single ? solve_single_kernel<T, N> : solve_several_kernel<T, N>,
              {blocks, kThreads, (single ? 1 : 2) * kThreads / N * sizeof(LaneSquare<T, N>)}, stream,
              problem);

@@ -1,4 +1,5 @@
 // The passes that turn an eigensolver's and a QR's results into an SVD, and an SVD into a rotation.
+// The results are those of LAPACK's gesvd.
 #include "core/group_phase.cuh"
 #include "svd/values.cuh"
 
@@ -66,9 +67,7 @@ orient_kernel(Orientation problem) {
 
 void svd_finish(const SvdProblem& problem, const SvdParts& parts, Stream stream) {
   const int width = problem.u ? greater(problem.u_columns(), problem.v_columns()) : problem.count();
-  int lanes = 1;
-  while (problem.u && lanes < kWarp && 4 * lanes < greater(problem.rows, problem.columns))
-    lanes *= 2;
+  const int lanes = problem.u ? lanes_for_column(greater(problem.rows, problem.columns)) : 1;
   with_scalar(problem.dtype, [&](auto scalar) {
     launch(svd_finish_kernel<decltype(scalar)>,
            {ceil_div(problem.batch * width * lanes, kThreads), kThreads}, stream, problem, parts,

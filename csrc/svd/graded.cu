@@ -23,7 +23,7 @@ find_graded_kernel(GradedProblem problem, SvdParts parts, Work work, int warps) 
   const int64_t index = global_warp_index() / warps;
   if (index >= problem.batch || parts.solved[index]) return;
   const int n = problem.columns;
-  // Above this fraction of the largest, the eigensolver's values are within the gate.
+  // Above this fraction of the largest, the eigensolver's values are within the tolerance.
   const R resolved = parts.squares ? R(1e-4) : R(0.1) / problem.columns;
   if (scaled_value<R>(parts, index, n, n - 1) >= resolved * scaled_value<R>(parts, index, n, 0))
     return;
@@ -59,15 +59,16 @@ FL_DEVICE void load(const GradedProblem& problem, const Task<T>& task, bool afre
   task.for_own_entries([&](int i, int, int j) {
     const int below = i - problem.rows;
     task.stack().store(i, j,
-                  !afresh     ? home_of<T>(problem, task.index, i, j).load(0, 0)
-                  : below < 0 ? b.load(i, j)
-                              : T(Real<T>(below == j)));
+                       !afresh     ? home_of<T>(problem, task.index, i, j).load(0, 0)
+                       : below < 0 ? b.load(i, j)
+                                   : T(Real<T>(below == j)));
   });
 }
 
 // In descending order of length.
 template <class T>
-FL_DEVICE void store(const GradedProblem& problem, const SvdParts& parts, const Task<T>& task, bool converged) {
+FL_DEVICE void store(const GradedProblem& problem, const SvdParts& parts, const Task<T>& task,
+                     bool converged) {
   const int n = problem.columns;
   int* ranks = task.shared().ranks;
   if (const int c = thread_index(); c < kWidth && task.column(c) < n) {
@@ -96,7 +97,8 @@ refine_graded_kernel(GradedProblem problem, SvdParts parts, Work work) {
 
 void svd_graded(const GradedProblem& problem, const SvdParts& parts, Arena arena, Stream stream) {
   const int64_t batch = problem.batch, n = problem.columns, pairs = batch * ceil_div(n, kWidth);
-  const int chunks = greater<int64_t>(1, lesser<int64_t>(problem.blocks / pairs, problem.rows / 512));
+  const int chunks =
+      greater<int64_t>(1, lesser<int64_t>(problem.blocks / pairs, problem.rows / 512));
   Work work(batch, problem.rows, n, problem.v.data, chunks, arena);
   clear_async(work.counters, work.counter_count * sizeof(int), stream);
   with_scalar(problem.dtype, [&](auto scalar) {
@@ -106,7 +108,8 @@ void svd_graded(const GradedProblem& problem, const SvdParts& parts, Arena arena
     launch(find_graded_kernel<T>, {ceil_div(batch * warps * kWarp, kThreads), kThreads}, stream,
            problem, parts, work, warps);
     launch(refine_graded_kernel<T>,
-           {lesser<int64_t>(pairs * chunks, problem.blocks), kThreads, sizeof(typename Task<T>::Storage)},
+           {lesser<int64_t>(pairs * chunks, problem.blocks), kThreads,
+            sizeof(typename Task<T>::Storage)},
            stream, problem, parts, work);
   });
 }

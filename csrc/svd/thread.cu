@@ -1,4 +1,5 @@
 // SVD up to 4×4: a thread runs one-sided Jacobi on a whole matrix in registers.
+// See LAPACK's gesvj.
 //
 // Rotations make the columns of B V orthogonal, where B is the one of A and Aᴴ that is not wide:
 // Hestenes, "Inversion of matrices by biorthogonalization", 1958. The left vectors come from QR of
@@ -14,8 +15,8 @@ namespace {
 template <class T, int N>
 struct SmallSvd {
   using R = Real<T>;
-  using Held = typename Team<T, N>::Held;
-  Held left, right;
+  using RegisterTile = typename LaneGroup<T, N>::RegisterTile;
+  RegisterTile left, right;
   R squares[N];
 
   FL_DEVICE void measure() {
@@ -30,7 +31,7 @@ struct SmallSvd {
   // The least of the rows' and columns' largest entries that is not zero.
   FL_DEVICE R least_line() {
     R lines[2 * N] = {}, least = kInfinity<R>;
-    Team<T, N>::for_each(left, [&](int i, int j, T x) {
+    LaneGroup<T, N>::for_each(left, [&](int i, int j, T x) {
       const R size = fmax(fabs(real(x)), fabs(imag(x)));
       lines[i] = fmax(lines[i], size), lines[N + j] = fmax(lines[N + j], size);
     });
@@ -58,7 +59,7 @@ struct SmallSvd {
   }
 
   FL_DEVICE bool orthogonalize() {
-    Team<T, N>::for_each(right, [](int i, int j, T& x) { x = R(i == j); });
+    LaneGroup<T, N>::for_each(right, [](int i, int j, T& x) { x = R(i == j); });
     const Orthogonality<R> test(least_line());
     bool unsettled = true;
 #pragma unroll 1
@@ -92,7 +93,7 @@ struct SmallSvd {
   }
 
   FL_DEVICE void form_vectors(int count, bool wide) {
-    const HeldQr<T, N> qr(left, count);
+    const RegisterQr<T, N> qr(left, count);
     left = qr.q();
 #pragma unroll
     for (int j = 0; j < N; ++j) {
@@ -111,18 +112,18 @@ struct SmallSvd {
 };
 
 template <class T, int N>
-FL_KERNEL((Team<T, N>::kThreads), 1)
+FL_KERNEL((LaneGroup<T, N>::kThreads), 1)
 svd_thread_kernel(SvdProblem problem) {
   using R = Real<T>;
   const int rows = problem.rows, columns = problem.columns, count = problem.count();
-  Team<T, N> team(problem.batch);
-  const Matrix<T> a(problem.a, team.number);
+  LaneGroup<T, N> group(problem.batch);
+  const Matrix<T> a(problem.a, group.number);
   SmallSvd<T, N> svd;
-  svd.left = team.load(rows < columns ? a.adjoint() : a, greater(rows, columns), count);
+  svd.left = group.load(rows < columns ? a.adjoint() : a, greater(rows, columns), count);
   R largest = 0;
-  team.for_each(svd.left, [&](int, int, T x) { largest = fmax(largest, magnitude(x)); });
+  group.for_each(svd.left, [&](int, int, T x) { largest = fmax(largest, magnitude(x)); });
   const Scaling<R> scaling(largest);
-  team.for_each(svd.left, [&](int, int, T& x) {
+  group.for_each(svd.left, [&](int, int, T& x) {
     x = is_finite(largest) ? x * scaling.down * R(kJacobiLift) : T(0);
   });
   int info = !svd.orthogonalize() ? kInaccurate : is_finite(largest) ? kSolved : kNotFinite;
@@ -130,19 +131,19 @@ svd_thread_kernel(SvdProblem problem) {
   if (info == kSolved && !is_finite(sqrt(svd.squares[0]) / kJacobiLift * scaling.up))
     info = kInaccurate;
 
-  store_global(problem.info + team.number, info, team.active);
-  R* values = static_cast<R*>(problem.values) + team.number * count;
+  store_global(problem.info + group.number, info, group.active);
+  R* values = static_cast<R*>(problem.values) + group.number * count;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
     store_global(values + j, info ? kNan<R> : sqrt(svd.squares[j]) / kJacobiLift * scaling.up,
-                 team.active && j < count);
+                 group.active && j < count);
   }
   if (!problem.u) return;
   svd.form_vectors(count, rows < columns);
-  team.for_each(svd.left, [&](int, int, T& x) { x = info ? not_a_number<T>() : x; });
-  team.for_each(svd.right, [&](int, int, T& x) { x = info ? not_a_number<T>() : conj(x); });
-  team.store_columns(problem.u, rows, problem.u_columns(), svd.left);
-  team.store_columns(problem.vh, columns, problem.v_columns(), svd.right);
+  group.for_each(svd.left, [&](int, int, T& x) { x = info ? not_a_number<T>() : x; });
+  group.for_each(svd.right, [&](int, int, T& x) { x = info ? not_a_number<T>() : conj(x); });
+  group.store_columns(problem.u, rows, problem.u_columns(), svd.left);
+  group.store_columns(problem.vh, columns, problem.v_columns(), svd.right);
 }
 
 }  // namespace
@@ -152,7 +153,7 @@ void svd_thread(const SvdProblem& problem, Stream stream) {
     with_size<3, 4>(greater(problem.rows, problem.columns), [&](auto size) {
       using T = decltype(scalar);
       constexpr int N = decltype(size)::value;
-      launch(svd_thread_kernel<T, N>, Team<T, N>::shape(problem.batch), stream, problem);
+      launch(svd_thread_kernel<T, N>, LaneGroup<T, N>::shape(problem.batch), stream, problem);
     });
   });
 }

@@ -1,5 +1,6 @@
 // The eigenvalues of a tridiagonal matrix by Sturm counts. A group of lanes has an eigenvalue, and
 // cuts its interval at as many points: one for full batches, more to shorten the wait for few.
+// See LAPACK's stebz.
 //
 // All groups of a matrix start from one interval and cut it the same number of times, so their
 // results ascend even where rounding makes the counts inconsistent.

@@ -1,10 +1,11 @@
 // Eigenvectors of a tridiagonal matrix by divide and conquer.
+// See LAPACK's stedc.
 //
 // Blocks solve the leaves (leaves.cu). Each level above takes a launch for each step of its merges
 // (merge.cuh), and then multiplies the halves' eigenvectors by U. The last level forms only the
 // wanted columns.
-#include "product/product.h"
-#include "product/tile_product.cuh"
+#include "gemm/gemm.h"
+#include "gemm/tile_gemm.cuh"
 #include "tridiagonal/level.cuh"
 
 namespace fl {
@@ -62,42 +63,42 @@ FL_HOST_DEVICE int tiles_per_half(const Level<R>& level) {
 // Multiplies each half's eigenvectors by its rows of U, a block for each tile.
 template <class R>
 FL_KERNEL(kTileThreads, kTileBlocks<R>)
-merge_product_kernel(Level<R> level, Matrices u, Matrices merged) {
+merge_gemm_kernel(Level<R> level, Matrices u, Matrices merged) {
   const int n = level.t.n, half = level.half, halves = ceil_div(n, half);
   const int number = blockIdx.x / tiles_per_half(level), tile = blockIdx.x % tiles_per_half(level);
   const int index = number / halves, first = number % halves * half;
   if (level.t.skip[index]) return;
   const int row = tile % ceil_div(half, kTile) * kTile,
             column = tile / ceil_div(half, kTile) * kTile;
-  const int depth = lesser(half, n - first), rows = depth - row;
+  const int size_k = lesser(half, n - first), rows = size_k - row;
   const int columns = lesser(level.merge(index, first).size, level.wanted.width) - column;
   if (rows <= 0 || columns <= 0) return;
 
-  TileProduct<R, false, true> product;
+  TileGemm<R, false, true> product;
   product.accumulate(Matrix<R>(level.halves, index).from(first + row, 0),
-                     Matrix<R>(u, index).from(first, column), rows, columns, depth);
+                     Matrix<R>(u, index).from(first, column), rows, columns, size_k);
   product.store(Matrix<R>(merged, index).from(first + row, column), rows, columns);
 }
 
 // The same by a launch for each half.
 template <class R>
-void multiply_wide(const Level<R>& level, const Matrices& u, const Matrices& merged, int blocks,
+void multiply_sm90(const Level<R>& level, const Matrices& u, const Matrices& merged, int blocks,
                    Arena arena, Stream stream) {
   const int n = level.t.n, half = level.half;
   for (int first = 0; first < n; first += half) {
-    const int depth = lesser(half, n - first);
+    const int size_k = lesser(half, n - first);
     const int columns = lesser(level.wanted.width, n - first / (2 * half) * 2 * half);
-    ProductProblem problem{sizeof(R) == 4 ? Dtype::kFloat32 : Dtype::kFloat64,
-                           level.t.batch,
-                           depth,
-                           columns,
-                           depth,
-                           level.halves.template from<R>(first, 0),
-                           u.template from<R>(first, 0),
-                           merged.from<R>(first, 0)};
+    GemmProblem problem{sizeof(R) == 4 ? Dtype::kFloat32 : Dtype::kFloat64,
+                        level.t.batch,
+                        size_k,
+                        columns,
+                        size_k,
+                        level.halves.template from<R>(first, 0),
+                        u.template from<R>(first, 0),
+                        merged.from<R>(first, 0)};
     problem.skip = level.t.skip;
     problem.blocks = blocks;
-    product_wide(problem, arena, stream);
+    gemm_sm90(problem, arena, stream);
   }
 }
 
@@ -126,11 +127,11 @@ void merge_level(const Level<R>& level, const Matrices& merged, Merging plan, Ar
   // Like the halves, with the wanted columns of each merge.
   const Matrices u = take_columns<R>(level.t, level.wanted.width, arena);
   launch(vector_kernel<R>, {ceil_div(rows * kWarp, 256), 256}, stream, level, u);
-  if (plan.wide_from && level.half >= plan.wide_from && level.wanted.width > kTile) {
-    return multiply_wide(level, u, merged, plan.blocks, arena, stream);
+  if (plan.sm90_from && level.half >= plan.sm90_from && level.wanted.width > kTile) {
+    return multiply_sm90(level, u, merged, plan.blocks, arena, stream);
   }
   const int64_t tiles = batch * ceil_div(level.t.n, level.half) * tiles_per_half(level);
-  launch(merge_product_kernel<R>, {tiles, kTileThreads, TileProduct<R, false, true>::kSharedBytes},
+  launch(merge_gemm_kernel<R>, {tiles, kTileThreads, TileGemm<R, false, true>::kSharedBytes},
          stream, level, u, merged);
 }
 

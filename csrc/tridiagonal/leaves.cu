@@ -1,4 +1,5 @@
 // Divide and conquer within a block, with a thread for each row and eigenpair.
+// See LAPACK's steqr and laed0.
 //
 // Runs of 8 rows are solved by implicit QL, whose chain of rotations grows with the square of its
 // size. Merges (merge.cuh) join them in shared memory. U is never stored: a thread forms the
@@ -89,9 +90,9 @@ class Leaf {
     R row[kBase];
 #pragma unroll
     for (int j = 0; j < kBase; ++j) row[j] = j == lane;
-    converged_ =
-        implicit_ql<kBase>(mine, snapshots_ + first, graded,
-                           [&](const QlSweep<R>& sweep, int j) { sweep.turn(row[j], row[j + 1]); });
+    converged_ = implicit_ql<kBase>(
+        mine, snapshots_ + first, graded,
+        [&](const QlSweep<R>& sweep, int j) { sweep.apply(row[j], row[j + 1]); });
     arrays_.values[i] = mine[0].d;
     sync_warp();
     const int rank =
@@ -126,10 +127,10 @@ class Leaf {
 #pragma unroll 1
     for (int row = 0; row < lesser(2 * half, size_); row += kChunk) {
       const int offset = row < half ? 0 : half;
-      const int depth = row >= merge.size ? 0 : row < half ? merge.half : merge.size - half;
+      const int size_k = row >= merge.size ? 0 : row < half ? merge.half : merge.size - half;
       R sums[kChunk] = {};
 #pragma unroll 4
-      for (int k = 0; k < depth; ++k) {
+      for (int k = 0; k < size_k; ++k) {
         const R factor = u[offset + k];
 #pragma unroll
         for (int i = 0; i < kChunk; i += kPack) {

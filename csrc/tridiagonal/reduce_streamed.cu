@@ -7,7 +7,7 @@
 // they have multiplied it by A, Vᴴ and Wᴴ, and after they have combined those products into v, w
 // and the next column. Only the upper triangle, where x lies in a column, is kept up to date.
 #include "core/dataflow.cuh"
-#include "product/product.h"
+#include "gemm/gemm.h"
 #include "tridiagonal/reduction.cuh"
 #include "tridiagonal/run_of_columns.cuh"
 
@@ -295,10 +295,10 @@ void reduce_streamed(const Reduction& reduction, int stop, Streaming plan, Arena
              {plan.blocks, kThreads, sizeof(Storage<T>) + panel.stored * kLayer, true}, stream,
              reduction, panel);
       const int k = size - kStreamedPanel;
-      ProductProblem update{reduction.t.dtype, batch,       k,  k,           2 * kStreamedPanel, vw,
-                            wv.adjoint(),      a.adjoint(), -1, a.adjoint(), reduction.t.skip};
+      GemmProblem update{reduction.t.dtype, batch,       k,  k,           2 * kStreamedPanel, vw,
+                         wv.adjoint(),      a.adjoint(), -1, a.adjoint(), reduction.t.skip};
       update.result = Result::kLowerOnly;
-      product_tiles(update, arena, stream);
+      gemm_tiles(update, arena, stream);
     }
   });
 }

@@ -68,8 +68,12 @@ FL_DEVICE bool is_skipped(const Status& status) {
 void reduce_streamed(const Reduction& reduction, int stop, Streaming plan, Arena arena,
                      Stream stream);
 
-// A stage of size n reads the input, and surveys that itself if its team is one block.
-void reduce_on_chip(const Reduction& reduction, const ReductionStage& stage, int stop,
-                    bool after_streamed, Arena arena, Stream stream);
+template <class T>
+struct OnChip {
+  static StageShape shape(const ReductionStage& stage);
+  // A stage of size n reads the input, and surveys that itself if its group is one block.
+  static void reduce(const Reduction& reduction, const ReductionStage& stage, int stop,
+                     bool after_streamed, Arena arena, Stream stream);
+};
 
 }  // namespace fl

@@ -8,7 +8,7 @@ namespace fl {
 namespace {
 
 constexpr int kMostThreads = 1024, kCopyThreads = 256;
-// Rows within this ratio lose less than the accuracy gate allows in any order.
+// Rows within this ratio lose less than the accuracy tolerance allows in any order.
 constexpr int kGraded = 256;
 // Up to this size, the block that has sorted a matrix's rows also copies them.
 constexpr int kOneLaunch = 512;
@@ -31,7 +31,8 @@ FL_DEVICE bool is_small_row(const Matrix<T>& a, int n, int i, Real<T> limit) {
 
 // The lower triangle's columns from `first` to `end`, with a warp for each in turn.
 template <class T>
-FL_DEVICE void permute(const Matrix<T>& source, const int* order, int n, int first, int end, const Matrix<T>& target) {
+FL_DEVICE void permute(const Matrix<T>& source, const int* order, int n, int first, int end,
+                       const Matrix<T>& target) {
   for (int j = first + warp_index(); j < end; j += block_threads() / kWarp) {
 #pragma unroll 4
     for (int i = j + lane_index(); i < n; i += kWarp) {
@@ -48,7 +49,8 @@ order_kernel(Matrices all, Tridiagonal t, bool surveyed, Matrices sorted) {
   const int n = t.n, threads = block_threads();
   const int64_t index = blockIdx.x;
   const Matrix<T> a(all, index);
-  for (int64_t i = global_thread_index(); i < t.cleared_count; i += t.batch * threads) t.cleared[i] = 0;
+  for (int64_t i = global_thread_index(); i < t.cleared_count; i += t.batch * threads)
+    t.cleared[i] = 0;
   if (surveyed && !t.status[index].coupled) return void(t.graded[index] = false);
   const auto diagonal = [&](int i) { return magnitude(real(a.load(i, i, i < n))); };
   R top = 0;
@@ -89,18 +91,21 @@ permute_kernel(Matrices a, Tridiagonal t, Matrices sorted) {
   const int n = t.n, strips = ceil_div(n, kWarp), first = blockIdx.x % strips * kWarp;
   const int64_t index = blockIdx.x / strips;
   if (!t.graded[index]) return;
-  permute(Matrix<T>(a, index), t.order + index * t.pitch, n, first, lesser(n, first + kWarp), Matrix<T>(sorted, index));
+  permute(Matrix<T>(a, index), t.order + index * t.pitch, n, first, lesser(n, first + kWarp),
+          Matrix<T>(sorted, index));
 }
 
 }  // namespace
 
-Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room, Stream stream) {
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room,
+                     Stream stream) {
   const int64_t entries = int64_t(t.n) * t.n;
   const Matrices sorted{room, entries, 1, t.n, false};
   with_scalar(t.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int threads = lesser(kMostThreads, round_up(t.n, kWarp));
-    launch(order_kernel<T>, {t.batch, threads, kWarp * sizeof(double)}, stream, a, t, surveyed, sorted);
+    launch(order_kernel<T>, {t.batch, threads, kWarp * sizeof(double)}, stream, a, t, surveyed,
+           sorted);
     if (t.n <= kOneLaunch) return;
     launch(permute_kernel<T>, {t.batch * ceil_div(t.n, kWarp), kCopyThreads}, stream, a, t, sorted);
   });

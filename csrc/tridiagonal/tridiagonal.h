@@ -45,8 +45,8 @@ struct Tridiagonal {
 struct ReductionStage {
   int size;
   int threads;       // 64 or 256.
-  int side;          // A team of side×side blocks holds a matrix.
-  int teams;         // Matrices in flight, if side > 1.
+  int side;          // A group of side×side blocks holds a matrix.
+  int groups;        // Matrices in flight, if side > 1.
   int shared_bytes;  // The most that a block may use.
 };
 
@@ -66,7 +66,8 @@ struct Streaming {
 
 // Fills `graded`, `scales` and `order`. Returns the lower triangles of the graded matrices in that
 // order. With `surveyed`, the status tells which matrices are diagonal.
-Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room, Stream stream);
+Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room,
+                     Stream stream);
 
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
 // first is the identity. `vectors` may be null, and so may `spare`, which is room for a copy of A.
@@ -81,7 +82,7 @@ struct Merging {
   int leaf;         // The most rows that one block solves: 32, 64 or 128.
   int root_lanes;   // For each root of a secular equation above that: 1, or a warp.
   int unstored_to;  // Halves up to this size meet a float32 U that is never stored.
-  int wide_from;    // Others of this size or more are multiplied by wide products. 0 for none.
+  int sm90_from;    // Others of this size or more are multiplied by sm90 GEMMs. 0 for none.
   int blocks;       // That share out the tiles of those.
 };
 

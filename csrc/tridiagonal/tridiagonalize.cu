@@ -1,4 +1,5 @@
 // Queues the stages of the reduction, and surveys the matrices for those that cannot.
+// See LAPACK's sytrd.
 #include "core/collective.cuh"
 #include "tridiagonal/reduction.cuh"
 
@@ -111,6 +112,12 @@ void copy_scaled(const Reduction& reduction, Stream stream) {
 
 }  // namespace
 
+StageShape stage_shape(Dtype dtype, const ReductionStage& stage) {
+  StageShape found;
+  with_scalar(dtype, [&](auto scalar) { found = OnChip<decltype(scalar)>::shape(stage); });
+  return found;
+}
+
 void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus, void* spare,
                     Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
                     Stream stream) {
@@ -123,12 +130,15 @@ void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void
     reduction.rests = arena.take<char>(t.batch * t.pitch * t.n * size_of(t.dtype));
   }
   if (streamed) {
-copy_scaled(reduction, stream);
-reduce_streamed(reduction, stages[0].size, streaming, arena, stream);
-}
+    copy_scaled(reduction, stream);
+    reduce_streamed(reduction, stages[0].size, streaming, arena, stream);
+  }
   for (size_t s = 0; s < stages.size(); ++s) {
     const int stop = s + 1 < stages.size() ? stages[s + 1].size : 1;
-    reduce_on_chip(reduction, stages[s], stop, streamed && s == 0, arena, stream);
+    with_scalar(t.dtype, [&](auto scalar) {
+      OnChip<decltype(scalar)>::reduce(reduction, stages[s], stop, streamed && s == 0, arena,
+                                       stream);
+    });
   }
 }
 

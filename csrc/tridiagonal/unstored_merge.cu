@@ -1,15 +1,16 @@
 // The product of a float32 merge, in which each warp forms its entries of U as it needs them.
+// See LAPACK's laed3.
 //
-// Both factors have orthonormal columns, so they split into float16 halves without any scaling. A
+// Both factors have orthonormal columns, so they split into fp16 parts without any scaling. A
 // block makes 64 rows of 128 columns. Its warps share the rows, which pass through shared memory.
-#include "product/half_chunk.cuh"
+#include "gemm/fp16_chunk.cuh"
 #include "tridiagonal/level.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int kWarps = 4, kThreads = kWarps * kWarp;
-constexpr int kRows = kWarps * kBlock, kColumns = kWarps * kChunkColumns, kDepth = kChunkColumns;
+constexpr int kRows = kWarps * kBlock, kColumns = kWarps * kChunkColumns, kTileK = kChunkColumns;
 constexpr float kFar = 1 / kEpsilon<float>;  // Beyond every pole and root.
 
 // A column of U is the sum of these two parts, one of which is zero. Both include kBlockScale.
@@ -50,8 +51,8 @@ recipe_kernel(Level<float> level, Recipe* recipes) {
 
 struct Stage {
   StoredChunk vectors[kWarps];
-  Pole<float> rows[kDepth];
-  Member<float> members[kDepth];
+  Pole<float> rows[kTileK];
+  Member<float> members[kTileK];
 };
 
 struct Storage {
@@ -138,7 +139,7 @@ unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged
   const unsigned number = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
   const int index = number / halves, first = number % halves * half;
   const Merge<float> merge = level.merge(index, first);
-  const int row = tile / across * kRows, depth = lesser(half, n - first), rows = depth - row;
+  const int row = tile / across * kRows, size_k = lesser(half, n - first), rows = size_k - row;
   const int width = lesser(merge.size, level.wanted.width), left = tile % across * kColumns;
   if (rows <= 0 || left >= width || level.t.skip[index]) return;
 
@@ -146,20 +147,20 @@ unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged
   const Matrix<float> mine =
       Matrix<float>(level.halves, index).from(first + row + warp * kBlock, 0);
   const auto stage_at = [](unsigned k) -> Stage& {
-    return shared_memory<Storage>()->stages[k / kDepth % 2];
+    return shared_memory<Storage>()->stages[k / kTileK % 2];
   };
   ChunkLoad<kPacked> next;
   const auto start = [&](int k) {
-    next.start(mine.from(0, k), rows - warp * kBlock, depth - k);
-    // Beyond the depth, a row of U need only be finite.
-    const int i = first - merge.first + lesser(k + lane_index(), depth - 1);
-    if (warp == 0 && k < depth) fetch_row(merge, i, stage_at(k), lane_index());
+    next.start(mine.from(0, k), rows - warp * kBlock, size_k - k);
+    // Beyond K, a row of U need only be finite.
+    const int i = first - merge.first + lesser(k + lane_index(), size_k - 1);
+    if (warp == 0 && k < size_k) fetch_row(merge, i, stage_at(k), lane_index());
   };
   start(0);
   const ColumnsOfU u(recipes + int64_t(index) * level.t.pitch + merge.first, column, width);
   FloatChunk sums[kWarps] = {};
 #pragma unroll 1
-  for (int k = 0; k < depth; k += kDepth) {
+  for (int k = 0; k < size_k; k += kTileK) {
     Stage& stage = stage_at(k);
     const FloatChunk entries = next.scaled();
 #pragma unroll
@@ -167,7 +168,7 @@ unstored_merge_kernel(Level<float> level, const Recipe* recipes, Matrices merged
       SplitBlock::of(entries.blocks[b]).store(stage.vectors[warp].blocks[b]);
     await_copies<0>();
     sync_block();
-    start(k + kDepth);
+    start(k + kTileK);
     if (column >= width) continue;
     SplitBlock blocks[2][2];
     u.form(stage, blocks);

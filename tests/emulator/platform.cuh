@@ -28,11 +28,11 @@ struct DeviceGuard {
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
             Arguments... arguments) {
-  if (stream != kRehearsal) emulator::run(shape, [&] { kernel(arguments...); });
+  if (stream != kWorkspaceQuery) emulator::run(shape, [&] { kernel(arguments...); });
 }
 
 inline void clear_async(void* data, size_t bytes, Stream stream) {
-  if (stream != kRehearsal) std::memset(data, 0, bytes);
+  if (stream != kWorkspaceQuery) std::memset(data, 0, bytes);
 }
 inline DeviceProperties device_properties(Stream) { return emulator::settings.device; }
 inline int stream_multiprocessors(Stream) { return emulator::settings.device.multiprocessors; }
@@ -141,12 +141,12 @@ inline void prefetch(const void*) {}
 
 // ---- Between blocks ----
 
-struct alignas(16) Parcel {
+struct alignas(16) Message {
   uint64_t low, high;
 };
 
-inline Parcel load_relaxed(const Parcel* address) { return *address; }
-inline void store_relaxed(Parcel* address, Parcel parcel) { *address = parcel; }
+inline Message load_relaxed(const Message* address) { return *address; }
+inline void store_relaxed(Message* address, Message message) { *address = message; }
 inline unsigned or_difference(unsigned sum, unsigned a, unsigned b) { return sum | (a ^ b); }
 inline int load_acquire(const int* flag) { return *flag; }
 inline void add_release(int* flag, int amount) { *flag += amount; }

@@ -26,7 +26,7 @@ def _solver(A: Tensor, vectors: bool) -> tuple[Tensor, Tensor | None, Tensor]:
         return values, None, values[..., 0].isnan()
     values, V = torch.ops.aten.linalg_eigh(widened(A))
     if V.dtype is A.dtype:
-        V = equal_entries.straightened(V)
+        V = equal_entries.newton_schulz_step(V)
     return values, V, ~V.sum((-2, -1)).isfinite()
 
 

@@ -17,7 +17,7 @@ from .aten import stock_kernels
 def qr(results: list[Tensor], A: Tensor, mode: str) -> None:
     Q, R = torch.ops.aten.linalg_qr(widened(A), mode)
     if mode != "r" and (needy := equal_entries.in_double(A)) is not None:
-        Q[needy] = equal_entries.straightened(Q[needy])
+        Q[needy] = equal_entries.newton_schulz_step(Q[needy])
     for result, value in zip(results, (Q, R), strict=True):
         if result.numel():
             result.copy_(value)

@@ -7,11 +7,11 @@ from ctypes import CDLL, byref, c_int64, c_size_t, c_void_p, create_string_buffe
 import torch
 from torch import Tensor
 
-from .._errors import refusal
+from .._errors import argument_error
 from .._plan.eigh import plan_cusolver_eigh
 from .._target import is_capturing
 from . import scaled
-from .equal_entries import straightened
+from .equal_entries import newton_schulz_step
 
 # Some releases fail from about 32,000 matrices, and all index a call's elements with 32 bits.
 _MOST_MATRICES = 16384
@@ -114,12 +114,14 @@ def eigh(op: str, A: Tensor, w: Tensor, V: Tensor | None, info: Tensor) -> None:
             return values, None, status != 0
         vectors = vectors.gather(-1, order[:, None].expand_as(vectors))
         failed = (status != 0) | is_inaccurate(A, values, vectors)
-        return values, straightened(vectors, torch.ops.fastlinalg.matmul.default), failed
+        return values, newton_schulz_step(vectors, torch.ops.fastlinalg.matmul.default), failed
 
     n = A.shape[-1]
     plan = plan_cusolver_eigh(A.dtype, info.numel(), n)
     if is_capturing(A) and not plan.capturable:
-        raise refusal(op, f"backend 'cusolver' cannot be captured in a CUDA graph at n = {n}")
+        raise argument_error(
+            op, f"backend 'cusolver' cannot be captured in a CUDA graph at n = {n}"
+        )
     A, w, info = A.reshape(-1, n, n), w.view(-1, n), info.view(-1)
     count = chunk_size(A, w, V is not None, plan.workspace_bytes, copies=7)
     for first in range(0, len(A), count):

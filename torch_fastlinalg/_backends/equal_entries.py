@@ -26,7 +26,9 @@ def in_double(A: Tensor) -> Tensor | None:
     return None
 
 
-def straightened(Q: Tensor, product: Callable[[Tensor, Tensor], Tensor] = torch.matmul) -> Tensor:
+def newton_schulz_step(
+    Q: Tensor, product: Callable[[Tensor, Tensor], Tensor] = torch.matmul
+) -> Tensor:
     """Nearly orthonormal columns, after a Newton step towards the nearest orthonormal ones."""
     excess = product(Q.mH, Q)
     diagonal(excess).sub_(1)

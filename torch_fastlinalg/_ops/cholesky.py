@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._backends import aten
 from .._backends.native import cholesky as native
-from .._errors import refusal
+from .._errors import argument_error
 from .._plan import SMALL
 from .._tensors import (
     Layout,
@@ -43,9 +43,9 @@ def factor_layouts(op: str, A: Tensor, backend: str = "auto") -> tuple[Layout, L
 def _jittered_layouts(A: Tensor, jitter: float | None, tries: int, *_: bool) -> tuple[Layout, ...]:
     op = "cholesky_jittered"
     if jitter is not None and not 0 < jitter < math.inf:
-        raise refusal(op, f"jitter must be positive and finite, got {jitter}")
+        raise argument_error(op, f"jitter must be positive and finite, got {jitter}")
     if not 0 <= tries <= _MOST_TRIES:
-        raise refusal(op, f"max_tries must be 0 to {_MOST_TRIES}, got {tries}")
+        raise argument_error(op, f"max_tries must be 0 to {_MOST_TRIES}, got {tries}")
     L, info = factor_layouts(op, A)
     return L, contiguous(info.shape, L.dtype.to_real()), info
 
@@ -57,7 +57,9 @@ def _cause(order: int) -> str:
     )
 
 
-def _verdict_if_asked(results: list[Tensor], A: Tensor, upper: bool, asked: bool, _: str) -> None:
+def _check_info_if_asked(
+    results: list[Tensor], A: Tensor, upper: bool, asked: bool, _: str
+) -> None:
     if asked:
         checks.raise_if_failed("cholesky_ex", results[1], _cause)
 
@@ -115,7 +117,7 @@ class Cholesky(Derivative):
         return (dL, None) if ctx.has_info else dL
 
 
-def _jitter_slope(A: Tensor, amounts: Tensor, info: Tensor) -> Tensor:
+def _jitter_derivative(A: Tensor, amounts: Tensor, info: Tensor) -> Tensor:
     """d amount / d trace(A), for a relative amount."""
     trace = diagonal(promoted(A)).real.sum(-1)
     used = (amounts != 0) & (info == 0) & (trace > 0)
@@ -138,14 +140,14 @@ class CholeskyJittered(Derivative):
             total = diagonal(gA).real.sum(-1)
             if g_amounts is not None:
                 total = total + g_amounts.where(info == 0, 0)
-            shift = (_jitter_slope(A, amounts, info) * total)[..., None]
+            shift = (_jitter_derivative(A, amounts, info) * total)[..., None]
             gA = gA + shift.expand(gA.shape[:-1]).diag_embed()
         return (gA,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor, None]:
         A, L, amounts, info = saved
-        dj = ctx.relative * _jitter_slope(A, amounts, info) * diagonal(dA).real.sum(-1)
+        dj = ctx.relative * _jitter_derivative(A, amounts, info) * diagonal(dA).real.sum(-1)
         return tangent(L, ctx.upper, dA + per_matrix(dj) * identity_like(L)), dj, None
 
 
@@ -163,7 +165,7 @@ cholesky = define(
     aten.cholesky,
     Cholesky,
     cpu_limit=SMALL,
-    verdict=lambda results, *_: checks.raise_if_failed("cholesky", results[1], _cause),
+    check_info=lambda results, *_: checks.raise_if_failed("cholesky", results[1], _cause),
 )
 cholesky_ex = define(
     'cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto")'
@@ -173,7 +175,7 @@ cholesky_ex = define(
     aten.cholesky,
     Cholesky,
     cpu_limit=SMALL,
-    verdict=_verdict_if_asked,
+    check_info=_check_info_if_asked,
     replaces=Replacement("linalg_cholesky_ex", _for_torch),
 )
 # Exported programs rely on this default of `max_tries`. The public function has its own.

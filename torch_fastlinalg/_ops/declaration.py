@@ -36,7 +36,7 @@ class Declaration:
     # A fused op is only a faster form of its formula, which also serves vmap and DTensor.
     fused: bool = False
     # Raises for a failed matrix, given (results, *arguments).
-    verdict: Callable[..., None] | None = None
+    check_info: Callable[..., None] | None = None
     # The results that have the first argument's batch shape, and not the broadcast one.
     unbroadcast: tuple[int, ...] = ()
     # Given the arguments: the results that are empty placeholders, without a batch.

@@ -10,7 +10,7 @@ from torch import Tensor
 from .._backends import aten_eigh
 from .._backends.native import eigh as native
 from .._backends.native import gaps as native_gaps
-from .._errors import refusal, renamed
+from .._errors import argument_error, renamed
 from .._plan import SMALL
 from .._tensors import (
     Layout,
@@ -43,7 +43,7 @@ def _subset_size(op: str, n: int, lo: int, hi: int | None) -> int:
     first, end = subset_range(n, lo, hi)
     if not 0 <= first < end <= n:
         cause = f"subset_by_index must be a range of at least one of the {n} eigenvalues"
-        raise refusal(op, f"{cause}, got ({lo}, {hi})")
+        raise argument_error(op, f"{cause}, got ({lo}, {hi})")
     return end - first
 
 
@@ -59,14 +59,14 @@ def layouts(
     checks.eigenproblem(op, "A", A, backend)
     checks.one_of(op, "UPLO", UPLO.upper(), ("L", "U"))
     if not 0 <= broadening < math.inf:
-        raise refusal(op, f"broadening must be finite and not negative, got {broadening}")
+        raise argument_error(op, f"broadening must be finite and not negative, got {broadening}")
     (*batch, n, _), dtype = A.shape, working_dtype(A)
     count = _subset_size(op, n, lo, hi)
     V = None if "eigvalsh" in op else column_major((*batch, n, count), dtype)
     return contiguous((*batch, count), dtype.to_real()), V, contiguous(batch, torch.int32)
 
 
-def _verdict(op: str, results: list[Tensor], *_: object) -> None:
+def _check_info(op: str, results: list[Tensor], *_: object) -> None:
     checks.raise_if_failed(op, results[2], CAUSES.__getitem__)
 
 
@@ -85,22 +85,22 @@ def _gradient(
     as_torch: bool,
 ) -> Tensor:
     solved, w, V = _without_failures(w, vectors)
-    seeds = None if gw is None else gw.unsqueeze(-2), gV
-    gw, gV = (None if seed is None else seed.where(solved, 0) for seed in seeds)
+    cotangents = None if gw is None else gw.unsqueeze(-2), gV
+    gw, gV = (None if cotangent is None else cotangent.where(solved, 0) for cotangent in cotangents)
     if gw is not None and not broadening:
         gw = gw + ties.kink(gw, ties.exact_ties(w))
     half = 0 if gw is None else V * gw
     if gV is not None:
         spectrum = ties.Spectrum(w, value_rounding(w.shape[-1], w.dtype), gw)
         if V.is_complex():
-            gV = gV + ties.phase_seed(V, ties.phase_turn(V, gV))
+            gV = gV + ties.phase_cotangent(V, ties.phase_derivative(V, gV))
         X = matmul(V.mH, gV)
         if broadening:
             half = half + matmul(V, spectrum.broadened(0.5 * (X - X.mH), broadening))
         else:
-            half = half + matmul(V, spectrum.backward_turns(X, [gV], as_torch))
+            half = half + matmul(V, spectrum.backward_rotation(X, [gV], as_torch))
     gA = hermitian_part(matmul(half, V.mH))
-    return exposed(gA, vectors, *seeds) if as_torch else gA
+    return exposed(gA, vectors, *cotangents) if as_torch else gA
 
 
 class Eigh(Derivative):
@@ -130,7 +130,7 @@ class Eigh(Derivative):
             dw, dV = dw.clone(), matmul(V, spectrum.broadened(P, ctx.broadening))
         else:
             dw = dw + ties.kink(w, ties.exact_ties(w)).squeeze(-2)
-            dV = matmul(V, spectrum.forward_turns(P))
+            dV = matmul(V, spectrum.forward_rotation(P))
         if V.is_complex():
             dV = dV + V * ties.phase_tangent(V, dV)
         return dw, dV, *[None] * ctx.extra_outputs
@@ -146,7 +146,7 @@ def _define(op: str, more: str, returns: str, **members: Any) -> Any:
         results,
         native.eigh,
         partial(aten_eigh.eigh, op),
-        verdict=None if op.endswith("_ex") else partial(_verdict, op),
+        check_info=None if op.endswith("_ex") else partial(_check_info, op),
         formula=partial(_from_all_pairs, op),
         cpu_limit=SMALL,
         **members,

@@ -23,11 +23,11 @@ def has_clean_row(X: Tensor) -> Tensor:
     return ~X.isnan().any(-1, keepdim=True).all(-2, keepdim=True)
 
 
-def exposed(gradient: Tensor, result: Tensor, *seeds: Tensor | None) -> Tensor:
+def exposed(gradient: Tensor, result: Tensor, *cotangents: Tensor | None) -> Tensor:
     """As in torch: NaN for a matrix that failed, if the loss reads it."""
     ok = succeeded(result)
-    for seed in seeds:
-        if seed is not None:
-            hidden = ok | (seed == 0).all((-2, -1), keepdim=True)
+    for cotangent in cotangents:
+        if cotangent is not None:
+            hidden = ok | (cotangent == 0).all((-2, -1), keepdim=True)
             gradient = gradient + torch.where(hidden, 0, torch.nan).to(gradient.dtype)
     return gradient

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from .._backends import aten
 from .._backends.native import product as native
-from .._errors import refusal
+from .._errors import argument_error
 from .._plan import SMALL
 from .._tensors import Layout, column_major, contiguous, working_dtype
 from . import checks
@@ -22,9 +22,11 @@ def _shape(op: str, A: Tensor, B: Tensor) -> tuple[int, ...]:
     checks.matrices(op, "B", B)
     shapes = f"got shapes {tuple(A.shape)} and {tuple(B.shape)}"
     if A.shape[-1] != B.shape[-2]:
-        raise refusal(op, f"B must have as many rows as A has columns, {shapes}")
+        raise argument_error(op, f"B must have as many rows as A has columns, {shapes}")
     if any(isinstance(n, int) and n > checks.LONGEST_SIDE for n in (*A.shape[-2:], B.shape[-1])):
-        raise refusal(op, f"no side of A or B may be longer than {checks.LONGEST_SIDE}, {shapes}")
+        raise argument_error(
+            op, f"no side of A or B may be longer than {checks.LONGEST_SIDE}, {shapes}"
+        )
     return (*checks.common_batch(op, "A and B", A, B), A.shape[-2], B.shape[-1])
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._backends import aten_partial
 from .._backends.native import partial as native
-from .._errors import refusal
+from .._errors import argument_error
 from .._tensors import (
     Layout,
     column_major,
@@ -31,7 +31,7 @@ def _update_layouts(L: Tensor, V: Tensor, *_: bool) -> tuple[Layout, Layout]:
     checks.matrices(op, "V", V)
     if V.shape[-2] != L.shape[-1]:
         shapes = f"got shapes {tuple(V.shape)} and {tuple(L.shape)}"
-        raise refusal(op, f"V must have as many rows as L, {shapes}")
+        raise argument_error(op, f"V must have as many rows as L, {shapes}")
     batch = checks.common_batch(op, "L and V", L, V)
     return column_major((*batch, *L.shape[-2:]), working_dtype(L)), contiguous(batch, torch.int32)
 
@@ -69,9 +69,9 @@ def _pivoted_layouts(A: Tensor, max_rank: int | None, tol: float | None) -> tupl
     op = "cholesky_pivoted"
     checks.square(op, "A", A)
     if max_rank is not None and not 0 <= max_rank <= checks.LIMIT:
-        raise refusal(op, f"max_rank must be 0 to {checks.LIMIT}, got {max_rank}")
+        raise argument_error(op, f"max_rank must be 0 to {checks.LIMIT}, got {max_rank}")
     if tol is not None and not 0 <= tol < math.inf:
-        raise refusal(op, f"tol must be finite and not negative, got {tol}")
+        raise argument_error(op, f"tol must be finite and not negative, got {tol}")
     *batch, n, _ = A.shape
     width = n if max_rank is None else max_rank
     return (

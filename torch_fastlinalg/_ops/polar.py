@@ -11,7 +11,7 @@ from torch import Tensor
 
 from .._backends import aten_qr
 from .._backends.native import svd as native
-from .._errors import refusal
+from .._errors import argument_error
 from .._plan import SMALL
 from .._tensors import (
     Layout,
@@ -33,10 +33,12 @@ from .sylvester import Equations
 def _layouts(A: Tensor, special: bool) -> tuple[Layout, ...]:
     rows, columns, _ = checks.rectangular("polar", A, SVD_LIMIT, False)
     if isinstance(columns, int) and columns > checks.LIMIT:
-        raise refusal("polar", f"A has {columns} columns, above the limit of {checks.LIMIT} for H")
+        raise argument_error(
+            "polar", f"A has {columns} columns, above the limit of {checks.LIMIT} for H"
+        )
     if special and (A.is_complex() or rows != columns):
         got = f"got {A.dtype} of shape {tuple(A.shape)}"
-        raise refusal("polar", f"special needs real square matrices, {got}")
+        raise argument_error("polar", f"special needs real square matrices, {got}")
     batch, dtype = A.shape[:-2], working_dtype(A)
     H = column_major((*batch, columns, columns), dtype)
     return column_major(A.shape, dtype), H, contiguous(batch, torch.int32)
@@ -55,7 +57,7 @@ class _Factors:
             H = hermitian_part(matmul(self.U, matmul(H, self.U.mH)))
         self._equations = Equations.of(H.where(self.ok, identity_like(H)))
 
-    def turn(self, X: Tensor) -> Tensor:
+    def rotation(self, X: Tensor) -> Tensor:
         """The derivative of U along X. It is its own adjoint."""
         U, X = (self.U.mH, X.mH) if self.wide else (self.U, X)
         inside = matmul(U.mH, X)
@@ -96,7 +98,7 @@ class Polar(Derivative):
         if not U.numel():
             return (torch.zeros_like(U),)
         factors = _Factors(U, H)
-        gA = None if gU is None else factors.turn(gU.where(factors.ok, 0))
+        gA = None if gU is None else factors.rotation(gU.where(factors.ok, 0))
         if gH is None:
             return (gA,)
         through_H = factors.stretch_adjoint(gH.where(factors.ok, 0))
@@ -109,7 +111,7 @@ class Polar(Derivative):
             return torch.zeros_like(U), torch.zeros_like(H), None
         factors = _Factors(U, H)
         dA = dA.to(U.dtype).where(factors.ok, 0)
-        return factors.turn(dA), factors.stretch(dA), None
+        return factors.rotation(dA), factors.stretch(dA), None
 
 
 polar = define(

@@ -65,18 +65,18 @@ def _skew_below(X: Tensor) -> Tensor:
     return skew.tril() - 0.5 * diagonal(skew).diag_embed()
 
 
-def _gradient(whole: Tensor, R: Tensor, seed: Tensor, gR: Tensor) -> Tensor:
+def _gradient(whole: Tensor, R: Tensor, cotangent: Tensor, gR: Tensor) -> Tensor:
     """Q gR + B R⁻ᴴ, where B holds only what turns Q. So nothing that R⁻¹ magnifies must cancel."""
     (rows, width), (n, columns) = whole.shape[-2:], R.shape[-2:]
-    sizes, side = column_sizes(seed), torch.sym_max(width, columns)
+    sizes, side = column_sizes(cotangent), torch.sym_max(width, columns)
     # NaN in a column spreads only to the right, where the loss may have stopped reading.
     read = pad(sizes, (0, side - width)) + pad(column_sizes(gR), (0, side - columns))
     unread = _from_here_on(read == 0)
     whole, R = (X.where(X.isfinite() | ~unread.narrow(-1, 0, X.shape[-1]), 0) for X in (whole, R))
-    (Q, extra), (gQ, g_extra) = (split_columns(X, n) for X in (whole, seed))
+    (Q, extra), (gQ, g_extra) = (split_columns(X, n) for X in (whole, cotangent))
     inside = matmul(Q.mH, gQ)
-    turn = _skew_below(inside - matmul(gR, R.mH))
-    B = matmul(Q, turn) if rows == n else gQ + matmul(Q, turn - inside)
+    rotation = _skew_below(inside - matmul(gR, R.mH))
+    B = matmul(Q, rotation) if rows == n else gQ + matmul(Q, rotation - inside)
     if width > n:
         B = B - matmul(extra, matmul(g_extra.mH, Q))
     # A dependent column does no harm if neither it nor a later one has to turn.
@@ -90,8 +90,8 @@ def _gradient(whole: Tensor, R: Tensor, seed: Tensor, gR: Tensor) -> Tensor:
         square.where(~skipped, identity_like(square)),
         B.where(~skipped, 0) + kink(B, skipped),
     )
-    turned = solve_triangular(square.mH, B, False, False, False)
-    return matmul(Q, gR) + pad(turned, (0, columns - n))
+    rotated = solve_triangular(square.mH, B, False, False, False)
+    return matmul(Q, gR) + pad(rotated, (0, columns - n))
 
 
 class Qr(Derivative):
@@ -124,11 +124,11 @@ class Qr(Derivative):
         solved = solve_triangular(R.narrow(-1, 0, n), dA.narrow(-1, 0, n), True, False, False)
         C = matmul(Q.mH, solved)
         # Qᴴ dQ is skew, and agrees with C below the diagonal since dR R⁻¹ is upper triangular.
-        turn = C.tril(-1) - C.tril(-1).mH
+        rotation = C.tril(-1) - C.tril(-1).mH
         if C.is_complex():
-            turn = turn + (1j * diagonal(C).imag).diag_embed()
-        dQ = matmul(Q, turn) if Q.shape[-2] == n else solved + matmul(Q, turn - C)
-        dR = (matmul(Q.mH, dA) - matmul(turn, R)).triu()
+            rotation = rotation + (1j * diagonal(C).imag).diag_embed()
+        dQ = matmul(Q, rotation) if Q.shape[-2] == n else solved + matmul(Q, rotation - C)
+        dR = (matmul(Q.mH, dA) - matmul(rotation, R)).triu()
         if extra:
             dQ = torch.cat([dQ, -matmul(Q, matmul(dQ.mH, whole.narrow(-1, n, extra)))], -1)
             dR = pad(dR, (0, 0, 0, extra))

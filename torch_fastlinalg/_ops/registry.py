@@ -97,7 +97,7 @@ def define(schema: str, *members: Any, **named_members: Any) -> Callable[..., An
     _library.impl(name, backend_kernel, "CompositeExplicitAutograd")
     _library.impl(name, autograd_kernel, "Autograd", with_keyset=True)
     torch.library.register_fake(op, fake, lib=_library)
-    if declaration.verdict:  # Compilers must keep a call that is there only to raise.
+    if declaration.check_info:  # Compilers must keep a call that is there only to raise.
         torch.fx.node.has_side_effect(op)
     if declaration.fused and formula:
         return caller(runner, record, functools.partial(_fused_or_formula, op, formula))

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_map_only
 from .._backends.native.folding import distinct
 from .._backends.native.recorder import Recorder
 from .._backends.native.view import View
-from .._errors import refusal
+from .._errors import argument_error
 from .._plan.cpu import cpu_kernels_for
-from .._target import Target, narrowed, report_obstacle, target_of, usable_multiprocessors
+from .._target import Target, narrowed, report_unsupported, target_of, usable_multiprocessors
 from .._tensors import (
     WITHOUT_DOUBLES,
     WORKING_DTYPES,
@@ -87,7 +87,9 @@ class Runner:
         layouts = declaration.results(*arguments)
         tensors = [x for x in arguments[:count] if x is not None]
         if any(x.numel() and _is_freed(x) for x in tensors):
-            raise refusal(declaration.name, "a tensor has elements, but its data is not allocated")
+            raise argument_error(
+                declaration.name, "a tensor has elements, but its data is not allocated"
+            )
         if any(WORKING_DTYPES[x.dtype] is not x.dtype for x in tensors):
             return lambda *given: self(
                 *(x if x is None else promoted(x.detach()) for x in given[:count]), *given[count:]
@@ -99,12 +101,14 @@ class Runner:
             return self._on_the_cpu(cpu, layouts, arguments)
         if declaration.native and "cusolver" not in arguments[count:]:
             if not target:
-                report_obstacle(declaration.name, tensors[0].device, "native" in arguments[count:])
+                report_unsupported(
+                    declaration.name, tensors[0].device, "native" in arguments[count:]
+                )
                 if declaration.aten and tensors[0].device.type in WITHOUT_DOUBLES:
                     return self._on_the_host(layouts)
                 return self._through_aten(layouts)
             r = self.record(target, arguments)
-            return self._by_stream(target, layouts) if r.teams_up else self._native(layouts, r)
+            return self._by_stream(target, layouts) if r.cooperative else self._native(layouts, r)
         return self._through_aten(layouts)
 
     def _of_nothing(self, layouts: tuple[Layout | None, ...], like: Tensor) -> Any:
@@ -145,7 +149,7 @@ class Runner:
         return run
 
     def _native(self, layouts: tuple[Layout | None, ...], r: Recorder) -> Run:
-        launch, count, verdict = r.program.run, self.tensors, self.declaration.verdict
+        launch, count, check_info = r.program.run, self.tensors, self.declaration.check_info
         _, _, index, current_device, current_stream, allocate, _ = r.target
         room, returns = ((r.workspace_bytes,), (1,), torch.uint8), self.returns
         needs_room, plain_layouts = r.workspace_bytes > 0, [x and tuple(x) for x in layouts]
@@ -163,8 +167,8 @@ class Runner:
             for x in buffers:
                 addresses.append(0 if x is None else x.data_ptr())
             launch(current_stream(index), addresses)
-            if verdict:
-                verdict(results, *arguments)
+            if check_info:
+                check_info(results, *arguments)
             return results[0] if returns == 1 else results[:returns]
 
         return run
@@ -199,8 +203,8 @@ class Runner:
                 torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.Negative, False),
             ):
                 (declaration.aten or copy_formula)(results, *arguments)
-                if declaration.verdict:
-                    declaration.verdict(results, *arguments)
+                if declaration.check_info:
+                    declaration.check_info(results, *arguments)
             return self.returned(results)
 
         return run

@@ -33,7 +33,7 @@ def _changes(V: Tensor, table: Table, tangents: tuple[Tensor | None, ...]) -> li
     return [V.where(solved, 0), table.points.where(solved, 0), *rows]
 
 
-def _bend(A: Tensor, V: Tensor, table: Table, E: Tensor, H: Tensor) -> Tensor:
+def _second_derivative(A: Tensor, V: Tensor, table: Table, E: Tensor, H: Tensor) -> Tensor:
     if table.curvatures is None:
         return _refuse(E).expand(_broadcast(V, table.values, E, H))
     return formulas.second_derivative(_first_order(V, A, table.values), table, E, H)
@@ -45,7 +45,7 @@ class Tabulated(Derivative):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         A, V, *rows = ctx.saved_tensors
-        gA = _slope(grad, A, V, *rows) if ctx.wanted[0] else None
+        gA = _first_derivative(grad, A, V, *rows) if ctx.wanted[0] else None
         if not ctx.wanted[3]:
             return (gA,)
         table = Table(*rows)
@@ -59,7 +59,9 @@ class Tabulated(Derivative):
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, *tangents: Tensor) -> Tensor:
         A, V, *rows = saved
-        return _slope(dA, A, V, *rows) + tabulated(A, *_changes(V, Table(*rows), tangents[2:]))
+        return _first_derivative(dA, A, V, *rows) + tabulated(
+            A, *_changes(V, Table(*rows), tangents[2:])
+        )
 
 
 def _masked(table: Table, solved: Tensor) -> Table:
@@ -67,15 +69,15 @@ def _masked(table: Table, solved: Tensor) -> Table:
     return Table(w, values, slopes, None)
 
 
-class Slope(Derivative):
+class FirstDerivative(Derivative):
     """The derivative in the direction E, which is linear and self-adjoint in E."""
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         E, A, V, *rows = ctx.saved_tensors
         table = Table(*rows)
-        gE = _slope(grad, A, V, *rows) if ctx.wanted[0] else None
-        gA = _bend(A, V, table, E, grad) if ctx.wanted[1] else None
+        gE = _first_derivative(grad, A, V, *rows) if ctx.wanted[0] else None
+        gA = _second_derivative(A, V, table, E, grad) if ctx.wanted[1] else None
         if not ctx.wanted[4]:
             return gE, gA
         solved, V = formulas.is_solved(V, table), _first_order(V, A, A)
@@ -92,8 +94,8 @@ class Slope(Derivative):
     def jvp(ctx: Any, saved: list[Tensor], dE: Tensor, dA: Tensor, *tangents: Tensor) -> Tensor:
         E, A, V, *rows = saved
         table = Table(*rows)
-        own = _slope(E, A, *_changes(V, table, tangents[2:]))
-        return _slope(dE, A, V, *rows) + _bend(A, V, table, E, dA) + own
+        own = _first_derivative(E, A, *_changes(V, table, tangents[2:]))
+        return _first_derivative(dE, A, V, *rows) + _second_derivative(A, V, table, E, dA) + own
 
 
 class Named(Derivative):
@@ -109,11 +111,11 @@ class Named(Derivative):
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, None, None]:
-        return _named_slope(*saved, dA, *ctx.function), None, None
+        return _named_derivative(*saved, dA, *ctx.function), None, None
 
 
-def _named_slope(A: Tensor, w: Tensor, V: Tensor, E: Tensor, *f: Any) -> Tensor:
-    return _slope(E, A, V, *Function(*f).table(w))
+def _named_derivative(A: Tensor, w: Tensor, V: Tensor, E: Tensor, *f: Any) -> Tensor:
+    return _first_derivative(E, A, V, *Function(*f).table(w))
 
 
 def _named_layouts(A: Tensor, backend: str, kind: str, *_: object) -> tuple[Layout | None, ...]:
@@ -192,7 +194,7 @@ _backward = define(
     f"_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, {_FUNCTION}) -> Tensor",
     lambda A, w, V, *_: (hermitian_gradient(V.shape, V.dtype),),
     native.matrix_function_backward,
-    formula=_named_slope,
+    formula=_named_derivative,
     fused=True,
 )
 tabulated = define(
@@ -202,12 +204,12 @@ tabulated = define(
     lambda results, A, V, *rows: results[0].copy_(formulas.value(V, Table(*rows))),
     Tabulated,
 )
-_slope = define(
+_first_derivative = define(
     f"_spectral_slope(Tensor E, Tensor A, Tensor V, {_TABLE}) -> Tensor",
     lambda E, A, V, *rows: (hermitian_gradient(_broadcast(E, V, *rows), V.dtype),),
-    native.tabulated_slope,
+    native.tabulated_derivative,
     lambda results, E, A, V, *rows: results[0].copy_(formulas.first_derivative(V, Table(*rows), E)),
-    Slope,
+    FirstDerivative,
 )
 # V, marked as depending on A and the values.
 _first_order = define(

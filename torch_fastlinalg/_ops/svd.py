@@ -35,7 +35,7 @@ def _layouts(op: str, A: Tensor, full_matrices: bool) -> tuple[Layout, ...]:
     )
 
 
-def _verdict(op: str, results: list[Tensor], *_: object) -> None:
+def _check_info(op: str, results: list[Tensor], *_: object) -> None:
     checks.raise_if_failed(op, results[-1], _CAUSES.__getitem__)
 
 
@@ -80,9 +80,9 @@ def _for_torch(
     return A.new_empty(0), (svdvals if wait else _svdvals_ex)(A), A.new_empty(0)
 
 
-svd = _define("svd", "", verdict=partial(_verdict, "svd"))
+svd = _define("svd", "", check_info=partial(_check_info, "svd"))
 svd_ex = _define(
     "svd_ex", ", Tensor info", replaces=Replacement("_linalg_svd", _for_torch, picks_signs=True)
 )
-svdvals = _define_values("svdvals", svd, verdict=partial(_verdict, "svdvals"))
+svdvals = _define_values("svdvals", svd, check_info=partial(_check_info, "svdvals"))
 _svdvals_ex = _define_values("_svdvals_ex", svd_ex)

@@ -43,23 +43,25 @@ def _through_vectors(
     """S in U S Vᴴ off its real diagonal, and what is added to the longer basis's factor."""
     s, n, idle = spectrum.w, spectrum.w.shape[-1], spectrum.idle()
     if V.is_complex():
-        left_turn = pad(ties.phase_turn(U, gU).narrow(-1, 0, n), (0, V.shape[-1] - n))
-        gV = gV + ties.phase_seed(V, ties.phase_turn(V, gV) + left_turn)
-    seeds = [seed.narrow(-1, 0, n) for seed in (gU, gV)]
-    left, right = (matmul(B.narrow(-1, 0, n).mH, g) for B, g in zip((U, V), seeds, strict=True))
-    size = ties.column_sizes(seeds[0]) + ties.column_sizes(seeds[1])
+        left_angle = pad(ties.phase_derivative(U, gU).narrow(-1, 0, n), (0, V.shape[-1] - n))
+        gV = gV + ties.phase_cotangent(V, ties.phase_derivative(V, gV) + left_angle)
+    cotangents = [cotangent.narrow(-1, 0, n) for cotangent in (gU, gV)]
+    left, right = (
+        matmul(B.narrow(-1, 0, n).mH, g) for B, g in zip((U, V), cotangents, strict=True)
+    )
+    size = ties.column_sizes(cotangents[0]) + ties.column_sizes(cotangents[1])
     apart, sums = 0.5 * ((left - left.mH) - (right - right.mH)), s + s.mT
     if not V.is_complex():
         sums = sums.where(identity_like(sums) == 0, math.inf)
     vanishes = idle & idle.mT & spectrum.is_near(sums) & spectrum.is_quiet(apart, size + size.mT)
-    middle = spectrum.backward_turns(left + right, seeds, as_torch) + _quotient(
+    middle = spectrum.backward_rotation(left + right, cotangents, as_torch) + _quotient(
         apart, sums, vanishes
     )
     if U.shape[-2] == V.shape[-2]:
         return middle, None
-    whole, seed, inner = (U, gU, left) if U.shape[-2] > n else (V, gV, right)
-    (paired, extra), (seed, g_extra) = split_columns(whole, n), split_columns(seed, n)
-    outside = seed - matmul(paired, inner)
+    whole, cotangent, inner = (U, gU, left) if U.shape[-2] > n else (V, gV, right)
+    (paired, extra), (cotangent, g_extra) = split_columns(whole, n), split_columns(cotangent, n)
+    outside = cotangent - matmul(paired, inner)
     if extra.shape[-1]:
         outside = outside - matmul(extra, matmul(g_extra.mH, paired))
     vanishes = idle & spectrum.is_near(s) & spectrum.is_quiet(ties.column_sizes(outside), size)
@@ -76,11 +78,11 @@ def _gradient(
     as_torch: bool,
 ) -> Tensor:
     ok, U, s, V = _without_failures(left, S, Vh)
-    n, seeds = (
+    n, cotangents = (
         s.shape[-1],
         (gU, None if gS is None else gS.unsqueeze(-2), None if gVh is None else gVh.mH),
     )
-    gU, gs, gV = (None if seed is None else seed.where(ok, 0) for seed in seeds)
+    gU, gs, gV = (None if cotangent is None else cotangent.where(ok, 0) for cotangent in cotangents)
     U1, V1 = U.narrow(-1, 0, n), V.narrow(-1, 0, n)
     if gs is not None:
         gs = gs + ties.kink(gs, ties.exact_ties(s))
@@ -97,15 +99,15 @@ def _gradient(
             gA = matmul(matmul(U1, middle) + outside, V1.mH)
         else:
             gA = matmul(U1, matmul(middle, V1.mH) + outside.mH)
-    return exposed(gA, left, *seeds) if as_torch else gA
+    return exposed(gA, left, *cotangents) if as_torch else gA
 
 
-def _tangent_of(whole: Tensor, turns: Tensor, outside: Tensor | None) -> Tensor:
-    paired, extra = split_columns(whole, turns.shape[-1])
+def _tangent_of(whole: Tensor, rotation: Tensor, outside: Tensor | None) -> Tensor:
+    paired, extra = split_columns(whole, rotation.shape[-1])
     if outside is None:
-        return matmul(paired, turns)
+        return matmul(paired, rotation)
     return torch.cat(
-        [matmul(paired, turns) + outside, -matmul(paired, matmul(outside.mH, extra))], -1
+        [matmul(paired, rotation) + outside, -matmul(paired, matmul(outside.mH, extra))], -1
     )
 
 
@@ -150,7 +152,7 @@ class Svd(Derivative):
             unknown = torch.where(near & ~spectrum.is_quiet(X, size), math.nan, 0).to(s.dtype)
             return X.where(~near, 0) / by.where(~near, 1) + unknown
 
-        together = spectrum.forward_turns(0.5 * (P + P.mH))
+        together = spectrum.forward_rotation(0.5 * (P + P.mH))
         apart = over(0.5 * (P - P.mH), s + s.mT)
         left = over(image - matmul(U1, P), s) if U.shape[-2] > n else None
         right = over(matmul(dA.mH, U1) - matmul(V1, P.mH), s) if V.shape[-2] > n else None

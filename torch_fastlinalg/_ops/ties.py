@@ -1,6 +1,6 @@
 """What the derivatives of eigh and the SVD share: quotients by gaps, ties, and complex phases.
 
-csrc/gaps/ties.cuh has the same rules for the kernels. Values and their seeds are rows here.
+csrc/gaps/ties.cuh has the same rules for the kernels. Values and their cotangents are rows here.
 """
 
 import math
@@ -89,19 +89,19 @@ class Spectrum:
         wide = widened(self.gaps)
         return X * (wide / (wide * wide + broadening)).to(self.w.dtype)
 
-    def forward_turns(self, P: Tensor) -> Tensor:
+    def forward_rotation(self, P: Tensor) -> Tensor:
         """P over the gaps. Nothing tells what the loss will read of a tie, so that gives NaN."""
         still = self._near & self.is_quiet(P, constant(P).abs().amax((-2, -1), keepdim=True))
         unknown = torch.where(self._apart & self._near & ~still, math.nan, 0).to(self.w.dtype)
         return self._quotients(P, ~self._near) + unknown
 
-    def backward_turns(self, X: Tensor, seeds: list[Tensor], as_torch: bool) -> Tensor:
-        """The skew part of X = Σ basisᴴ seed over the gaps, and zero on the diagonal."""
+    def backward_rotation(self, X: Tensor, cotangents: list[Tensor], as_torch: bool) -> Tensor:
+        """The skew part of X = Σ basisᴴ cotangent over the gaps, and zero on the diagonal."""
         skew, ties = 0.5 * (X - X.mH), self._near & self._apart
         if ties.is_cpu and is_plain((X,)) and not torch.compiler.is_compiling() and not ties.any():
             return self._quotients(skew, self._apart)
         hermitian, gaps, eps = X - skew, self.gaps.abs(), torch.finfo(X.dtype).eps
-        size = torch.stack(list(map(column_sizes, seeds))).sum(0)
+        size = torch.stack(list(map(column_sizes, cotangents))).sum(0)
         rate, reach = self._rates(diagonal(constant(X)).real.unsqueeze(-2), size)
         rate, reach, size = rate / 2 + rate.mT / 2, reach.minimum(reach.mT), size + size.mT
         quiet = ties & self.is_quiet(skew, size)
@@ -109,16 +109,18 @@ class Spectrum:
         dropped = rate.isnan() & (size > 0) & self.is_quiet(hermitian, size)
         # An exact zero over a gap is the same term, and has a derivative.
         by_rate = within & (dropped | ~rate.isnan()) & ~((rate == 0) & (skew == 0) & (gaps > 0))
-        turns = self._quotients(skew, self._apart & ~by_rate)
-        turns = turns + hermitian * rate.where(by_rate & ~dropped, 0)
+        rotation = self._quotients(skew, self._apart & ~by_rate)
+        rotation = rotation + hermitian * rate.where(by_rate & ~dropped, 0)
         if not as_torch:
             values = self.w.detach().abs()
             unresolved = gaps <= eps * (4 * self._norm).minimum(64 * values.maximum(values.mT))
             noisy = rate.isnan() & ~dropped & ~(gaps > reach * (2 * eps / (QUIET * self.rounding)))
             lost = (ties & ~quiet & unresolved) | (within & noisy)
-            turns = turns + torch.where(lost, math.nan, 0).to(gaps.dtype)
+            rotation = rotation + torch.where(lost, math.nan, 0).to(gaps.dtype)
         tied = by_rate.any(-2, keepdim=True)
-        return turns + sum(kink(seed, tied).sum(-2, keepdim=True) for seed in seeds)
+        return rotation + sum(
+            kink(cotangent, tied).sum(-2, keepdim=True) for cotangent in cotangents
+        )
 
 
 def _at_peaks(V: Tensor) -> Tensor:
@@ -128,14 +130,14 @@ def _at_peaks(V: Tensor) -> Tensor:
     return peaks / V.real.where(peaks, 1)
 
 
-def phase_turn(V: Tensor, gV: Tensor) -> Tensor:
+def phase_derivative(V: Tensor, gV: Tensor) -> Tensor:
     """The derivative of the loss by each vector's phase."""
     return (V.conj() * gV).imag.sum(-2, keepdim=True)
 
 
-def phase_seed(V: Tensor, turn: Tensor) -> Tensor:
-    """What the convention adds to the seed of V."""
-    return -1j * turn * _at_peaks(V)
+def phase_cotangent(V: Tensor, rotation: Tensor) -> Tensor:
+    """What the convention adds to the cotangent of V."""
+    return -1j * rotation * _at_peaks(V)
 
 
 def phase_tangent(V: Tensor, dV: Tensor) -> Tensor:
@@ -148,8 +150,8 @@ def refuse_phases(ctx: Any, op: str, *pairs: tuple[Tensor, Tensor | None]) -> No
     read = [(V, gV) for V, gV in pairs if gV is not None and gV.is_complex()]
     if not (ctx.waits and read) or is_capturing(read[0][0]):
         return
-    turn = torch.stack([phase_turn(*pair) for pair in read]).sum(0)
-    if is_plain((turn,)) and (turn.abs() > 1e-2).any():
+    rotation = torch.stack([phase_derivative(*pair) for pair in read]).sum(0)
+    if is_plain((rotation,)) and (rotation.abs() > 1e-2).any():
         raise RuntimeError(
             f"{op} in the complex case are specified up to multiplication by e^{{i phi}}. The "
             "specified loss function depends on this quantity, so it is ill-defined."

@@ -4,7 +4,7 @@ import torch
 
 from .._target import Gpu
 from .plan import SMALL, Plan, ceil_div, round_up
-from .products import has_wide_tiles
+from .products import has_sm90_gemm
 
 
 def _work(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> float:
@@ -28,14 +28,14 @@ def _blocks(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -
 def _panel_width(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
     """0 for tiles alone, which win at 2x4096 and 8x2048, and lose at 1x8192 and 32x2048."""
     busy = batch * (n // 64) ** 2 >= 100 * gpu.multiprocessors
-    if not has_wide_tiles(dtype, gpu) or n < 2048 or not busy:
+    if not has_sm90_gemm(dtype, gpu) or n < 2048 or not busy:
         return 0
     if dtype is torch.float32:  # The next width loses 1 to 10%.
         return 2048 if 8192 <= n < 16384 else 1024
     return 0 if n < 8192 else 1024 if n < 16384 else 512
 
 
-def _has_halves(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
+def _has_split_fp16(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> bool:
     """They gain 30% at 2x4096, and lose 6% where the diagonal tiles set the pace.
 
     Up to n = 192 they gain little, and their bands of 128 rows can exceed the workspace's bound.
@@ -49,17 +49,17 @@ def _overlaps(blocks: int, gpu: Gpu) -> bool:
     return blocks <= 2 * gpu.multiprocessors
 
 
-def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, all_lows: bool) -> Plan:
+def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, with_lo_lo: bool) -> Plan:
     width = _panel_width(dtype, batch, n, gpu)
     tiling = {"blocks": _blocks(dtype, batch, n, width or n, gpu), "panel_width": width}
     tiling["overlap"] = _overlaps(tiling["blocks"], gpu)
-    tiling["halves"] = _has_halves(dtype, batch, n, gpu)
-    tiling["all_lows"] = all_lows
+    tiling["split_fp16"] = _has_split_fp16(dtype, batch, n, gpu)
+    tiling["with_lo_lo"] = with_lo_lo
     algorithm = "64x64 tiles in dependency order"
     if not width:
-        algorithm += ", multiplied from float16 halves" * tiling["halves"]
+        algorithm += ", multiplied from split fp16" * tiling["split_fp16"]
         return Plan("native", "cholesky_tiles", algorithm, settings=tiling)
-    updates = "from float16 halves" if dtype is torch.float32 else "by wide products"
+    updates = "from split fp16" if dtype is torch.float32 else "by sm90 GEMMs"
     algorithm = f"recursive, with updates {updates}; panels of {width} by {algorithm}"
     return Plan("native", "cholesky_panels", algorithm, settings=tiling)
 
@@ -69,28 +69,32 @@ def _block_limit(dtype: torch.dtype) -> int:
     return {4: 144, 8: 128, 16: 96}[dtype.itemsize]
 
 
-def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, all_lows: bool) -> Plan:
-    """With `all_lows`, float16 halves take a fourth product in every tile."""
+def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, with_lo_lo: bool) -> Plan:
+    """With `with_lo_lo`, split fp16 take a fourth product in every tile."""
     if n <= 4:
         return Plan("native", "cholesky_thread", "in registers, a thread per matrix")
     if n <= SMALL:
         return Plan("native", "cholesky_warp", "in registers, a row per lane")
     if n <= _block_limit(dtype):
         return Plan("native", "cholesky_block", "in registers, a block per matrix")
-    return _plan_large(dtype, batch, n, gpu, all_lows)
+    return _plan_large(dtype, batch, n, gpu, with_lo_lo)
 
 
 UPDATE = Plan("native", "cholesky_update", "rotations, a lane per row, in one pass over the factor")
 
 
-def _pivoting_team(batch: int, n: int, gpu: Gpu) -> int:
-    """A team's meeting costs more than a second row for each thread."""
+def _pivoting_group(batch: int, n: int, gpu: Gpu) -> int:
+    """A group's meeting costs more than a second row for each thread."""
     return max(1, min(gpu.multiprocessors // batch, n // 256)) if n > 1024 else 1
 
 
 def plan_pivoted(batch: int, n: int, gpu: Gpu) -> Plan:
-    team = _pivoting_team(batch, n, gpu)
-    threads = min(1024, round_up(ceil_div(n, team), 32) or 32)
-    algorithm = f"left-looking, a thread per row, in {team} block{'s' * (team > 1)} per matrix"
-    settings = {"threads": threads, "team": team}
-    return Plan("native", "cholesky_pivoted", algorithm, settings=settings, teams_up=team > 1)
+    group_size = _pivoting_group(batch, n, gpu)
+    threads = min(1024, round_up(ceil_div(n, group_size), 32) or 32)
+    algorithm = (
+        f"left-looking, a thread per row, in {group_size} block{'s' * (group_size > 1)} per matrix"
+    )
+    settings = {"threads": threads, "group_size": group_size}
+    return Plan(
+        "native", "cholesky_pivoted", algorithm, settings=settings, cooperative=group_size > 1
+    )

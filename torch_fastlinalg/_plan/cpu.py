@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from .._target import Target, cpu_target, obstacles
+from .._target import Target, cpu_target, unsupported_reasons
 from .plan import Plan, round_up
 
 # Each kernel's method, and its time for a matrix in units of that of Cholesky.
@@ -14,7 +14,7 @@ _IN_LANES = {
     "polar": ("one-sided Jacobi", 50),
     "solve": ("substitution", 2),
     "congruence": ("two substitutions", 4),
-    "product": ("sums of products", 3),
+    "gemm": ("sums of products", 3),
 }
 _BY_COLUMNS = {"update": "rotations", "pivoted": "left-looking"}
 # About 100 µs of work, which is several times a thread's start.
@@ -22,7 +22,7 @@ _CHUNK_WORK = 2_000_000
 
 
 def cpu_kernels_for(longest: int, A: Tensor, *others: Tensor) -> Target | None:
-    if not longest or not A.is_cpu or A.device in obstacles:
+    if not longest or not A.is_cpu or A.device in unsupported_reasons:
         return None
     return cpu_target() if all(max(x.shape[-2:]) <= longest for x in (A, *others)) else None
 

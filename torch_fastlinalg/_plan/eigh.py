@@ -8,7 +8,7 @@ import torch
 
 from .._target import Gpu, Target
 from .plan import DTYPE_CODES, MIB, SMALL, Plan, ceil_div, workspace_query
-from .products import has_wide_tiles
+from .products import has_sm90_gemm
 from .reduction import plan_reduction
 from .reflectors import plan_reflecting
 
@@ -32,13 +32,13 @@ def _streaming(gpu: Gpu) -> dict[str, int]:
 def _merging(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> dict[str, int]:
     # A thread per secular root does the least work, but few roots then leave the GPU idle.
     root_lanes = 32 if batch * n <= 192 * gpu.multiprocessors else 1
-    # A wide product takes a launch for each half, and pays once that fills the GPU.
-    wide_from = max(128, round(128 * math.sqrt(gpu.multiprocessors / 2 / batch)))
-    wide_from *= has_wide_tiles(dtype.to_real(), gpu)
+    # A sm90 GEMM takes a launch for each half, and pays once that fills the GPU.
+    sm90_from = max(128, round(128 * math.sqrt(gpu.multiprocessors / 2 / batch)))
+    sm90_from *= has_sm90_gemm(dtype.to_real(), gpu)
     # Leaves of 64 gain 1 to 3% on all but the sizes that one leaf of 128 finishes.
     leaves = {"leaf": 128 if n <= 128 else 64, "root_lanes": root_lanes}
-    # Halves of 1024 are no faster without their stored vectors than by wide products.
-    products = {"unstored_to": 0 if gpu.is_consumer else 512, "wide_from": wide_from}
+    # Halves of 1024 are no faster without their stored vectors than by sm90 GEMMs.
+    products = {"unstored_to": 0 if gpu.is_consumer else 512, "sm90_from": sm90_from}
     return leaves | products | {"blocks": gpu.multiprocessors}
 
 
@@ -71,8 +71,8 @@ def _plan_chunk(
     }
     problem = {"dtype": DTYPE_CODES[dtype], "batch": chunk, "n": n, "vectors": int(vectors)}
     size = workspace_query(target, "eigh_large", **problem, **settings)
-    teams_up = stages[0].size < n or any(stage.side > 1 for stage in stages)
-    return Plan("native", "eigh_large", algorithm, size, True, chunk, settings, teams_up)
+    cooperative = stages[0].size < n or any(stage.side > 1 for stage in stages)
+    return Plan("native", "eigh_large", algorithm, size, True, chunk, settings, cooperative)
 
 
 def _plan_large(

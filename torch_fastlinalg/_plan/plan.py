@@ -25,7 +25,7 @@ class Plan:
     capturable: bool = True
     chunk: int = 0  # The most matrices that the workspace serves at once.
     settings: dict[str, Any] = field(default_factory=dict, hash=False)  # For the launcher.
-    teams_up: bool = False  # Whether a launch needs several multiprocessors at the same time.
+    cooperative: bool = False  # Whether a launch needs several multiprocessors at the same time.
 
     def __str__(self) -> str:
         return (
@@ -45,5 +45,5 @@ def round_up(a: int, b: int) -> int:
 
 
 def workspace_query(target: Target, kernel: str, **fields: Any) -> int:
-    """The bytes that a launcher would take. It says so itself, in a rehearsal."""
+    """The bytes that a launcher would take. It says so itself, in a workspace query."""
     return getattr(target.kernels.Program(target.device_index), kernel)(0, fields)

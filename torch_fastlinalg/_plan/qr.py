@@ -8,7 +8,7 @@ from .._target import Gpu
 from .plan import Plan, ceil_div, round_up
 from .reflectors import LANE_BYTES, Reflecting, panels, plan_reflecting, strips
 
-# Microseconds: a panel's step, a team's exchange, and the launches that apply a panel; then a
+# Microseconds: a panel's step, a group's exchange, and the launches that apply a panel; then a
 # block's pass over a million bytes of its slab, and the GPU's over as many of the other columns.
 _STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.2, 40.0, 10.0, 2.0
 _PANEL_SCRATCH = 12288
@@ -17,7 +17,7 @@ _PANEL_SCRATCH = 12288
 class _Paneling(NamedTuple):
     microseconds: float
     width: int
-    team: int
+    group_size: int
 
 
 def _paneling(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> _Paneling:
@@ -27,12 +27,12 @@ def _paneling(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu)
     def costed(width: int) -> _Paneling:
         size = rows * width * dtype.itemsize
         needed = ceil_div(size, gpu.shared_bytes - _PANEL_SCRATCH)
-        team = min(sms, max(needed, min(sms // batch, size // 2**16)))
-        slab = size / team / 1e6 * (1 if needed <= sms else 8)
-        step = _STEP + _EXCHANGE * (team > 1) + _SLAB_PASS * slab
+        group_size = min(sms, max(needed, min(sms // batch, size // 2**16)))
+        slab = size / group_size / 1e6 * (1 if needed <= sms else 8)
+        step = _STEP + _EXCHANGE * (group_size > 1) + _SLAB_PASS * slab
         update = _UPDATE + _TRAILING_PASS * batch * rows * columns * dtype.itemsize / 2e6
-        total = ceil_div(batch, sms // team) * count * step + (columns - 1) // width * update
-        return _Paneling(total, width, team)
+        total = ceil_div(batch, sms // group_size) * count * step + (columns - 1) // width * update
+        return _Paneling(total, width, group_size)
 
     return min(costed(width) for width in (4, 8, 16, 32, 64, 128) if width < max(2 * count, 8))
 
@@ -56,22 +56,22 @@ def plan_qr(
     dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
 ) -> Plan:
     if max(rows, columns) <= (16 if dtype is torch.complex128 else 32):
-        return Plan("native", "qr_team", "Householder QR in the registers of a few lanes")
+        return Plan("native", "qr_lane_group", "Householder QR in the registers of a few lanes")
     if _fits_block(dtype, rows, columns):
         return Plan("native", "qr_block", "Householder QR in registers, a thread per column")
     settings: dict[str, Any] = {}
-    steps, paneled, team = [], 0, 1
+    steps, paneled, group_size = [], 0, 1
     if (excess := rows - _strip_rows(dtype)) > 0:
-        _, width, team = _paneling(dtype, batch, rows, columns, gpu)
+        _, width, group_size = _paneling(dtype, batch, rows, columns, gpu)
         paneled = min(rows, columns, round_up(excess, width))
         settings = {
             "panel_columns": paneled,
             "panels": panels(dtype, rows, gpu)._replace(width=width)._asdict(),
-            "team": team,
-            "teams": gpu.multiprocessors // team,
+            "group_size": group_size,
+            "groups": gpu.multiprocessors // group_size,
             "shared_bytes": gpu.shared_bytes,
         }
-        steps.append(f"{paneled} columns in panels of {width}, each in {team} blocks")
+        steps.append(f"{paneled} columns in panels of {width}, each in {group_size} blocks")
     if paneled < min(rows, columns):
         settings["strips"] = _strips(dtype, batch, rows - paneled, columns - paneled, gpu)._asdict()
         steps.append("strips in registers")
@@ -80,7 +80,7 @@ def plan_qr(
         back = plan_reflecting(dtype, batch, rows, q_columns, gpu)
         settings["back"] = back._asdict()
         algorithm += f"; Q by {back}"
-    return Plan("native", "qr_large", algorithm, settings=settings, teams_up=team > 1)
+    return Plan("native", "qr_large", algorithm, settings=settings, cooperative=group_size > 1)
 
 
 SVD_THREAD = Plan("native", "svd_thread", "one-sided Jacobi in registers, a thread per matrix")

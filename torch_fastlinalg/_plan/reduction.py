@@ -1,6 +1,6 @@
 """Divides the Householder reduction into stages, as the matrix shrinks from one store to the next.
 
-A team of side×side blocks holds a matrix. Larger teams hold more and finish a step sooner, but
+A group of side×side blocks holds a matrix. Larger groups hold more and finish a step sooner, but
 fewer fit on the GPU and their blocks must meet. The stages are a cost model's cheapest path.
 """
 
@@ -15,9 +15,9 @@ from .plan import DTYPE_CODES, ceil_div, round_up
 
 _LARGEST_SIDE, _LARGEST_DIRECT_SIDE = 12, 4
 # Microseconds on an H100: a launch; a step apart from its pass; and a trip through L2, of which a
-# small team takes one in each step and a large one two.
+# small group takes one in each step and a large one two.
 _LAUNCH, _STEP, _TRIP = 4.0, 0.45, 0.62
-# For a million bytes: of the vectors that a small and a large team exchange; of a block's pass
+# For a million bytes: of the vectors that a small and a large group exchange; of a block's pass
 # in registers and in shared memory; and of its load and store, alone and on a full GPU.
 _DIRECT, _RELAYED, _REGISTER_PASS, _SHARED_PASS, _MOVE, _CROWDED_MOVE = 195, 110, 8, 11.5, 100, 120
 
@@ -26,12 +26,12 @@ class Stage(NamedTuple):
     size: int  # Of the matrix when the stage begins.
     threads: int
     side: int
-    teams: int  # Matrices in flight.
+    groups: int  # Matrices in flight.
     shared_bytes: int
 
     def __str__(self) -> str:
-        team = "one block" if self.side == 1 else f"{self.side}x{self.side} blocks"
-        return f"from {self.size} in {team}"
+        group = "one block" if self.side == 1 else f"{self.side}x{self.side} blocks"
+        return f"from {self.size} in {group}"
 
 
 class _Shape(NamedTuple):
@@ -73,22 +73,22 @@ def _microseconds(stage: Stage, stop: int, dtype: torch.dtype, batch: int, targe
         return max(_STEP + 2 * work, sharing * (work + _STEP / 6)) if small else _STEP + work
 
     steps = sum(step(stop + (stage.size - stop) * x / 8) for x in (1, 3, 5, 7)) / 4
-    crowd = min(batch, stage.teams * sharing) * stage.side**2 / sms
+    crowd = min(batch, stage.groups * sharing) * stage.side**2 / sms
     moved = (megabytes(stage.size / stage.side) + megabytes(stop / stage.side)) / 2
     move = moved * (_MOVE + _CROWDED_MOVE * crowd * math.sqrt(stage.side))
-    waves = ceil_div(batch, stage.teams * sharing)
+    waves = ceil_div(batch, stage.groups * sharing)
     return _LAUNCH + waves * ((stage.size - stop) * steps + move)
 
 
 def plan_reduction(dtype: torch.dtype, batch: int, n: int, target: Target) -> tuple[Stage, ...]:
-    """The first stage is smaller than n if the matrix is too large for every team."""
+    """The first stage is smaller than n if the matrix is too large for every group."""
     sms, shared = target.gpu.multiprocessors, target.gpu.shared_bytes
     sides = range(1, min(_LARGEST_SIDE, math.isqrt(sms)) + 1)
-    teams = [Stage(n, 64, 1, sms, shared), *(Stage(n, 256, s, sms // s**2, shared) for s in sides)]
-    shapes = {team: _shape(team._replace(size=2**20), dtype, target) for team in teams}
-    largest = max(team.side * shape.most_rows for team, shape in shapes.items())
+    groups = [Stage(n, 64, 1, sms, shared), *(Stage(n, 256, s, sms // s**2, shared) for s in sides)]
+    shapes = {group: _shape(group._replace(size=2**20), dtype, target) for group in groups}
+    largest = max(group.side * shape.most_rows for group, shape in shapes.items())
     first = n - round_up(max(0, n - largest), target.kernels.STREAMED_PANEL)
-    limits = {64, *(team.side * rows for team, shape in shapes.items() for rows in shape[:2])}
+    limits = {64, *(group.side * rows for group, shape in shapes.items() for rows in shape[:2])}
     stops = sorted({1, *(size for size in limits if size < first)})
 
     @functools.cache
@@ -96,7 +96,9 @@ def plan_reduction(dtype: torch.dtype, batch: int, n: int, target: Target) -> tu
         if size == 1:
             return 0, ()
         fitting = [
-            team._replace(size=size) for team in teams if size <= team.side * shapes[team].most_rows
+            group._replace(size=size)
+            for group in groups
+            if size <= group.side * shapes[group].most_rows
         ]
         return min(
             (

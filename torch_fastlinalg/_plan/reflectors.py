@@ -6,7 +6,7 @@ import torch
 
 from .._target import Gpu
 from .plan import ceil_div, round_up
-from .products import has_wide_tiles
+from .products import has_sm90_gemm
 
 # A lane of a strip holds 128 bytes of each of 4 columns.
 LANE_BYTES, GROUP_COLUMNS = 128, 4
@@ -18,7 +18,7 @@ class Reflecting(NamedTuple):
     lanes: int = 0
     threads: int = 0
     width: int = 0
-    wide: bool = False
+    sm90: bool = False
     blocks: int = 0
     least_share: int = 192
     warps: int = 0
@@ -47,7 +47,7 @@ def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) ->
 def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
     """Wider panels take fewer launches, but lose more orthogonality on equal entries."""
     width = (256 if rows >= 2048 else 128) // (2 if dtype.is_complex else 1)
-    return Reflecting(width=width, wide=has_wide_tiles(dtype, gpu), blocks=gpu.multiprocessors)
+    return Reflecting(width=width, sm90=has_sm90_gemm(dtype, gpu), blocks=gpu.multiprocessors)
 
 
 def _tensor_warps(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:

@@ -7,13 +7,13 @@ SMALL_CONGRUENCE = Plan("native", "congruence_by_factor", "two substitutions in 
 FEW_VECTORS = 16
 
 
-def plan_solve(batch: int, n: int, systems: int) -> Plan:
+def plan_solve(batch: int, n: int, nrhs: int) -> Plan:
     if n <= 4:
         return Plan("native", "solve_thread", "in registers, a thread per right-hand side")
     if n <= SMALL:
         return Plan("native", "solve_warp", "in shared memory, part of a warp per matrix")
     # Each vector reads the triangle for itself, but has half the latency of a tile.
-    if systems <= 3 or batch * systems <= FEW_VECTORS:
+    if nrhs <= 3 or batch * nrhs <= FEW_VECTORS:
         algorithm = "64 unknowns at a time in dependency order, streaming the triangle"
         return Plan("native", "solve_vectors", algorithm)
     return TILES
@@ -29,11 +29,11 @@ def inverse_leaf(batch: int, n: int) -> int:
     return round_up(ceil_div(n, 1 << (ceil_div(n, 256) - 1).bit_length()), 64)
 
 
-def is_worth_gathering(n: int, systems: int) -> bool:
+def is_worth_gathering(n: int, nrhs: int) -> bool:
     """Whether right-hand sides that share a triangle should be copied side by side first."""
-    return n > SMALL and systems < 32
+    return n > SMALL and nrhs < 32
 
 
-def is_thin(n: int, systems: int) -> bool:
+def is_thin(n: int, nrhs: int) -> bool:
     """Whether a factor's gradient is cheaper from products with the solution than with itself."""
-    return n > SMALL and 2 * systems < n
+    return n > SMALL and 2 * nrhs < n

@@ -1,1 +1,1 @@
-"""The benchmark, and the matrix families and accuracy gates that it shares with the tests."""
+"""The benchmark, and the matrix families and accuracy tolerances that it shares with the tests."""

@@ -14,8 +14,8 @@ import torch
 import torch_fastlinalg as fl
 
 from . import families, rectangular, report, timing
-from .contest import Contest
-from .contests import CONTESTS
+from .case import Case
+from .cases import CASES
 from .suites import SUITES, Row
 
 _ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh")
@@ -34,12 +34,18 @@ def _parser() -> argparse.ArgumentParser:
     dtypes = ("float32", "float64", "complex64", "complex128")
     add("--suite", nargs="+", default=[], choices=SUITES, help="default: targets")
     add("--shape", nargs="+", default=[], type=_shape, metavar="BATCHx[Mx]N", help="your own")
-    add("--op", default="eigh", choices=CONTESTS, help="for --shape (default: eigh)")
+    add("--op", default="eigh", choices=CASES, help="for --shape (default: eigh)")
     add("--dtype", default="float32", choices=dtypes, help="for --shape (default: float32)")
     add(
         "--family", choices=sorted({*families.HERMITIAN, *families.RECTANGULAR}), help="for --shape"
     )
-    add("--systems", default=1, type=int, help="right-hand sides, for --shape (default: 1)")
+    add(
+        "--nrhs",
+        "--systems",
+        default=1,
+        type=int,
+        help="right-hand sides, for --shape (default: 1)",
+    )
     add("--eager", action="store_true", help="for --shape: time plain calls, not graph replays")
     add("--cpu", action="store_true", help="for --shape: on the CPU")
     add("--kernels", action="store_true", help="split our time by kernel")
@@ -49,43 +55,45 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _contest(row: Row) -> Contest:
-    if row.op in rectangular.CONTESTS:
+def _case(row: Row) -> Case:
+    if row.op in rectangular.CASES:
         shape = row.batch, row.rows or row.n, row.n
         A = families.rectangular(row.family, shape, row.torch_dtype, row.device)
     else:
         A = families.make(row.family, row.batch, row.n, row.torch_dtype, row.device)
     torch.manual_seed(0)
-    return CONTESTS[row.op](A, row.systems)
+    return CASES[row.op](A, row.nrhs)
 
 
 def _by_kernel(row: Row) -> dict[str, float]:
-    contest = _contest(row)
-    with contest.setting():
-        contest.ours()
-        return timing.by_kernel(contest.ours)
+    case = _case(row)
+    with case.setting():
+        case.ours()
+        return timing.by_kernel(case.ours)
 
 
 def measure(row: Row) -> report.Result:
-    contest = _contest(row)
-    with contest.setting():
-        results = contest.ours()
-    error = contest.error(results)
+    case = _case(row)
+    with case.setting():
+        results = case.ours()
+    error = case.error(results)
     del results
     if row.eager:
         works: list[tuple[timing.Work, Any]] = [
-            (contest.ours, contest.setting),
-            *((p.work, nullcontext) for p in contest.peers.values()),
+            (case.ours, case.setting),
+            *((p.work, nullcontext) for p in case.baselines.values()),
         ]
         ours, *times = timing.eager_milliseconds(works)
-        peers = dict(zip(contest.peers, times, strict=True))
+        baselines = dict(zip(case.baselines, times, strict=True))
     else:
-        with contest.setting():
-            ours = timing.milliseconds(contest.ours, capturable=True)
-        peers = {name: timing.milliseconds(*peer[:2]) for name, peer in contest.peers.items()}
-    peers = {name: time / contest.peers[name].share for name, time in peers.items()}
-    fastest = min(peers, key=peers.__getitem__)
-    return report.Result(row, ours, fastest, peers[fastest], error, {})
+        with case.setting():
+            ours = timing.milliseconds(case.ours, capturable=True)
+        baselines = {
+            name: timing.milliseconds(*baseline[:2]) for name, baseline in case.baselines.items()
+        }
+    baselines = {name: time / case.baselines[name].share for name, time in baselines.items()}
+    fastest = min(baselines, key=baselines.__getitem__)
+    return report.Result(row, ours, fastest, baselines[fastest], error, {})
 
 
 def _host_times() -> str:
@@ -96,7 +104,7 @@ def _host_times() -> str:
 
 
 def _rows(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[Row]:
-    op, any_shape = options.op, options.op in rectangular.CONTESTS
+    op, any_shape = options.op, options.op in rectangular.CASES
     default = "gaussian" if any_shape else "random" if op.startswith("eig") else "wishart"
     family = options.family or default
     if family not in (families.RECTANGULAR if any_shape else families.HERMITIAN):
@@ -107,7 +115,7 @@ def _rows(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[
     device = "cpu" if options.cpu else "cuda"
     rows = [row for suite in options.suite for row in SUITES[suite]]
     rows += [
-        Row(op, options.dtype, batch, n, family, None, options.systems, eager, m, device)
+        Row(op, options.dtype, batch, n, family, None, options.nrhs, eager, m, device)
         for batch, m, n in options.shape
     ]
     return rows or SUITES["targets"]

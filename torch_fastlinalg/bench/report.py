@@ -11,17 +11,17 @@ from .suites import Row
 class Result:
     row: Row
     ours_ms: float
-    peer: str
-    peer_ms: float
-    error: float  # As a fraction of the accuracy gate.
+    baseline: str
+    baseline_ms: float
+    error: float  # As a fraction of the accuracy tolerance.
     kernels_ms: dict[str, float]
 
     @property
     def ratio(self) -> float:
-        return self.peer_ms / self.ours_ms
+        return self.baseline_ms / self.ours_ms
 
     @property
-    def verdict(self) -> str:
+    def status(self) -> str:
         if not self.error <= 1:
             return "INACCURATE"
         if self.row.target is None:
@@ -34,11 +34,13 @@ class Result:
 
 def table(results: list[Result]) -> str:
     """Aligned Markdown."""
-    lines = [["row", "ours, ms", "peer", "peer, ms", "ratio", "target", "error / gate", ""]]
+    lines = [
+        ["row", "ours, ms", "baseline", "baseline, ms", "ratio", "target", "error / tolerance", ""]
+    ]
     for r in results:
         target = f"{r.row.target:.3g}" if r.row.target else ""
-        times = [f"{r.ours_ms:.4g}", r.peer, f"{r.peer_ms:.4g}", f"{r.ratio:.2f}"]
-        lines.append([str(r.row), *times, target, f"{r.error:.2f}", r.verdict])
+        times = [f"{r.ours_ms:.4g}", r.baseline, f"{r.baseline_ms:.4g}", f"{r.ratio:.2f}"]
+        lines.append([str(r.row), *times, target, f"{r.error:.2f}", r.status])
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
@@ -55,6 +57,6 @@ def plot(results: list[Result], title: str, path: Path) -> None:
     axes.bar_label(bars, fmt="%.1f×", fontsize=7, padding=2)
     axes.set_yticks(range(len(results)), [str(r.row) for r in results], fontsize=7)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(title=title, xlabel="fastest peer's time / ours", ylim=(len(results), -1))
+    axes.set(title=title, xlabel="fastest baseline's time / ours", ylim=(len(results), -1))
     axes.margins(x=0.1)
     figure.savefig(path, dpi=110)

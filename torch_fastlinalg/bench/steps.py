@@ -1,4 +1,4 @@
-"""Contests of the parts of a training step. Every value and gradient is checked against float64."""
+"""Cases of the parts of a training step. Every value and gradient is checked against float64."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,8 +10,8 @@ from torch import Tensor
 import torch_fastlinalg as fl
 
 from .._plan.eigh import CUSOLVER_CAPTURE_LIMIT
-from . import gates, peers
-from .contest import Contest, Peer
+from . import baselines, tolerances
+from .case import Baseline, Case
 
 _Function = Callable[..., tuple[Tensor, ...]]
 
@@ -29,51 +29,58 @@ def _leaves(inputs: list[Tensor]) -> list[Tensor]:
     return [x.detach().requires_grad_() for x in inputs]
 
 
-def _contest(
+def _case(
     ours: _Function,
     theirs: _Function,
     inputs: list[Tensor],
     backward: bool = True,
     name: str = "torch",
-) -> Contest:
+) -> Case:
     seeds = [torch.randn_like(x) for x in ours(*inputs)] if backward else []
     if backward:
         inputs = _leaves(inputs)
-    peer = partial(_step, theirs, inputs, seeds)
+    baseline = partial(_step, theirs, inputs, seeds)
 
     def reference(cast: Callable[[Tensor], Tensor]) -> tuple[Tensor, ...]:
         leaves = [cast(x.detach()).requires_grad_(backward) for x in inputs]
         return _step(theirs, leaves, list(map(cast, seeds)))
 
     def error(results: tuple[Tensor, ...]) -> float:
-        return max(map(gates.beside_exact, results, reference(gates.narrow), reference(gates.wide)))
+        return max(
+            map(
+                tolerances.beside_exact,
+                results,
+                reference(tolerances.narrow),
+                reference(tolerances.wide),
+            )
+        )
 
-    return Contest(partial(_step, ours, inputs, seeds), error, {name: Peer(peer, True)})
-
-
-def _random(A: Tensor, systems: int) -> Tensor:
-    return torch.randn(*A.shape[:-1], systems, dtype=A.dtype, device=A.device)
-
-
-def cholesky(A: Tensor, _: int) -> Contest:
-    return _contest(lambda X: fl.cholesky_ex(X)[:1], lambda X: torch.linalg.cholesky_ex(X)[:1], [A])
-
-
-def gaussian(A: Tensor, systems: int) -> Contest:
-    inputs = [A, _random(A, systems)]
-    return _contest(lambda A, B: fl.inv_quad_logdet(A, B)[:2], peers.inv_quad_logdet, inputs)
+    return Case(partial(_step, ours, inputs, seeds), error, {name: Baseline(baseline, True)})
 
 
-def power(A: Tensor, _: int) -> Contest:
+def _random(A: Tensor, nrhs: int) -> Tensor:
+    return torch.randn(*A.shape[:-1], nrhs, dtype=A.dtype, device=A.device)
+
+
+def cholesky(A: Tensor, _: int) -> Case:
+    return _case(lambda X: fl.cholesky_ex(X)[:1], lambda X: torch.linalg.cholesky_ex(X)[:1], [A])
+
+
+def gaussian(A: Tensor, nrhs: int) -> Case:
+    inputs = [A, _random(A, nrhs)]
+    return _case(lambda A, B: fl.inv_quad_logdet(A, B)[:2], baselines.inv_quad_logdet, inputs)
+
+
+def power(A: Tensor, _: int) -> Case:
     def of(function: Any) -> _Function:
         return lambda X: (function(X, -0.25),)
 
-    contest = _contest(of(fl.spectral.power), of(peers.power), [A])
-    peer = Peer(contest.peers["torch"].work, A.shape[-1] <= CUSOLVER_CAPTURE_LIMIT)
-    return contest._replace(peers={"XsyevBatched and torch": peer})
+    case = _case(of(fl.spectral.power), of(baselines.power), [A])
+    baseline = Baseline(case.baselines["torch"].work, A.shape[-1] <= CUSOLVER_CAPTURE_LIMIT)
+    return case._replace(baselines={"XsyevBatched and torch": baseline})
 
 
-def eigh(A: Tensor, _: int) -> Contest:
+def eigh(A: Tensor, _: int) -> Case:
     """The gradient's error is taken for our own eigenpairs: close ones would hide it otherwise."""
     pairs = fl.eigh(A)
     leaves, seeds = _leaves([A]), [torch.randn_like(x) for x in pairs]
@@ -85,64 +92,65 @@ def eigh(A: Tensor, _: int) -> Contest:
     def error(results: tuple[Tensor, ...]) -> float:
         w, V, grad = results
         given = [w, V, *seeds]
-        theirs, exact = (peers.eigh_gradient(*map(f, given)) for f in (gates.narrow, gates.wide))
+        theirs, exact = (
+            baselines.eigh_gradient(*map(f, given)) for f in (tolerances.narrow, tolerances.wide)
+        )
         distinct = (w.float().diff() > 0).all(-1)
         return max(
-            gates.eigh(A, w, V), gates.beside_exact(*(x[distinct] for x in (grad, theirs, exact)))
+            tolerances.eigh(A, w, V),
+            tolerances.beside_exact(*(x[distinct] for x in (grad, theirs, exact))),
         )
 
-    peer = Peer(partial(_step, peers.batched_eigh, leaves, seeds), False)
+    baseline = Baseline(partial(_step, baselines.batched_eigh, leaves, seeds), False)
     ours = partial(_step, lambda X: fl.eigh_ex(X)[:2], leaves, seeds)
-    return Contest(ours, error, {"XsyevBatched and torch": peer})
+    return Case(ours, error, {"XsyevBatched and torch": baseline})
 
 
-def solve(A: Tensor, systems: int) -> Contest:
+def solve(A: Tensor, nrhs: int) -> Case:
     def of(library: Any) -> _Function:
         return lambda L, B: (library.solve_triangular(L, B, upper=False),)
 
-    return _contest(of(fl), of(torch.linalg), [fl.cholesky(A), _random(A, systems)])
+    return _case(of(fl), of(torch.linalg), [fl.cholesky(A), _random(A, nrhs)])
 
 
-def shared_solve(A: Tensor, systems: int) -> Contest:
+def shared_solve(A: Tensor, nrhs: int) -> Case:
     """Only the first matrix is used, for a whole batch of right-hand sides."""
 
     def folded(B: Tensor, L: Tensor) -> tuple[Tensor]:
         X = torch.linalg.solve_triangular(L, B.mT.flatten(0, 1).mT, upper=False)
         return (torch.linalg.solve_triangular(L.mH, X, upper=True).mT.reshape(B.mT.shape).mT,)
 
-    inputs = [_random(A, systems), fl.cholesky(A[0])]
-    return _contest(lambda B, L: (fl.cholesky_solve(B, L),), folded, inputs, False, "torch folded")
+    inputs = [_random(A, nrhs), fl.cholesky(A[0])]
+    return _case(lambda B, L: (fl.cholesky_solve(B, L),), folded, inputs, False, "torch folded")
 
 
-def inverse(A: Tensor, _: int) -> Contest:
+def inverse(A: Tensor, _: int) -> Case:
     def two_solves(L: Tensor) -> tuple[Tensor]:
         identity = torch.eye(L.shape[-1], dtype=L.dtype, device=L.device)
         M = torch.linalg.solve_triangular(L, identity, upper=False)
         return (torch.linalg.solve_triangular(L.mH, M, upper=True),)
 
     L = fl.cholesky(A)
-    contest = _contest(
-        lambda L: (fl.cholesky_inverse(L),), two_solves, [L], False, "torch two solves"
-    )
+    case = _case(lambda L: (fl.cholesky_inverse(L),), two_solves, [L], False, "torch two solves")
     if len(A) < 2**16:
-        contest.peers["torch"] = Peer(lambda: torch.cholesky_inverse(L), False)
-    return contest
+        case.baselines["torch"] = Baseline(lambda: torch.cholesky_inverse(L), False)
+    return case
 
 
-def matmul(A: Tensor, _: int) -> Contest:
+def matmul(A: Tensor, _: int) -> Case:
     inputs = [torch.randn_like(A), torch.randn_like(A)]
-    return _contest(lambda A, B: (fl.matmul(A, B),), lambda A, B: (A @ B,), inputs, False)
+    return _case(lambda A, B: (fl.matmul(A, B),), lambda A, B: (A @ B,), inputs, False)
 
 
-def _overridden(function: _Function, inputs: list[Tensor], backward: bool = True) -> Contest:
-    return _contest(function, function, inputs, backward)._replace(setting=fl.override_torch)
+def _overridden(function: _Function, inputs: list[Tensor], backward: bool = True) -> Case:
+    return _case(function, function, inputs, backward)._replace(setting=fl.override_torch)
 
 
-def override(A: Tensor, _: int) -> Contest:
+def override(A: Tensor, _: int) -> Case:
     return _overridden(lambda X: torch.linalg.cholesky_ex(X)[:1], [A], False)
 
 
-def normal_log_prob(A: Tensor, _: int) -> Contest:
+def normal_log_prob(A: Tensor, _: int) -> Case:
     def log_prob(mean: Tensor, covariance: Tensor) -> tuple[Tensor]:
         return (torch.distributions.MultivariateNormal(mean, covariance).log_prob(x.to(mean)),)
 
@@ -150,7 +158,7 @@ def normal_log_prob(A: Tensor, _: int) -> Contest:
     return _overridden(log_prob, [torch.zeros_like(x), A + torch.eye(x.shape[-1], device=A.device)])
 
 
-def exact_gp(A: Tensor, _: int) -> Contest:
+def exact_gp(A: Tensor, _: int) -> Case:
     """GPyTorch's marginal likelihood and its gradient, by Cholesky at every size."""
     import gpytorch
 
@@ -179,6 +187,8 @@ def exact_gp(A: Tensor, _: int) -> Contest:
     step = stepper(x)
 
     def error(results: tuple[Tensor, ...]) -> float:
-        return gates.beside_exact(*results, *stepper(gates.narrow(x))(), *stepper(gates.wide(x))())
+        return tolerances.beside_exact(
+            *results, *stepper(tolerances.narrow(x))(), *stepper(tolerances.wide(x))()
+        )
 
-    return Contest(step, error, {"torch": Peer(step, False)}, fl.override_torch)
+    return Case(step, error, {"torch": Baseline(step, False)}, fl.override_torch)

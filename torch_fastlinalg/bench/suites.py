@@ -1,4 +1,4 @@
-"""The benchmark's rows. A target is the wanted ratio of the fastest peer's time to ours."""
+"""The benchmark's rows. A target is the wanted ratio of the fastest baseline's time to ours."""
 
 import csv
 from importlib.resources import files
@@ -14,7 +14,7 @@ class Row(NamedTuple):
     n: int
     family: str
     target: float | None = None
-    systems: int = 1  # Right-hand sides.
+    nrhs: int = 1  # Right-hand sides.
     eager: bool = False  # Wall time of plain calls, in place of graph replays.
     rows: int = 0  # Of a matrix that need not be square. It has n columns.
     device: str = "cuda"
@@ -24,8 +24,8 @@ class Row(NamedTuple):
         return getattr(torch, self.dtype)
 
     def __str__(self) -> str:
-        systems = f" with {self.systems} columns" * (self.systems > 1)
-        shape = f"{self.batch}×{self.rows or self.n}×{self.n}{systems}"
+        nrhs = f" with {self.nrhs} columns" * (self.nrhs > 1)
+        shape = f"{self.batch}×{self.rows or self.n}×{self.n}{nrhs}"
         how = " cpu" if self.device == "cpu" else " eager" * self.eager
         return f"{self.op} {self.dtype} {shape} {self.family}{how}"
 
@@ -36,7 +36,7 @@ def _targets() -> dict[str, list[Row]]:
         row = Row(
             r["op"], r["dtype"], int(r["batch"]), int(r["n"]), r["family"], float(r["target"])
         )
-        row = row._replace(systems=int(r["systems"] or 1), rows=int(r["rows"] or 0))
+        row = row._replace(nrhs=int(r["systems"] or 1), rows=int(r["rows"] or 0))
         if r["group"] in ("eager", "cpu"):
             row = row._replace(eager=True, device="cpu" if r["group"] == "cpu" else "cuda")
         suites.setdefault(r["group"], []).append(row)
@@ -44,7 +44,7 @@ def _targets() -> dict[str, list[Row]]:
 
 
 def _sweep(op: str, family: str, sizes: tuple[int, ...], elements: int) -> list[Row]:
-    """One matrix, 16 and a batch that fills the GPU; none may be slower than the peer."""
+    """One matrix, 16 and a batch that fills the GPU; none may be slower than the baseline."""
     return [
         Row(op, "float32", batch, n, family, 1.0)
         for n in sizes

@@ -4,23 +4,32 @@ from .recorder import Recorder
 from .view import View
 
 
-def witness_of(r: Recorder, evidence: View) -> View:
+def failure_flags(r: Recorder, evidence: View) -> View:
     """A 1×1 matrix for each of the evidence's, which is NaN if all of that is."""
-    witness = r.matrices((*evidence.batch, 1, 1), evidence.dtype)
+    failure_flag = r.matrices((*evidence.batch, 1, 1), evidence.dtype)
     with r.scope():
         evidence = r.flat(evidence)
         r.launch(
-            "find_failures", **evidence.as_problem(), evidence=evidence, witness=witness.address
+            "find_failures",
+            **evidence.as_problem(),
+            evidence=evidence,
+            failure_flag=failure_flag.address,
         )
-    return witness
+    return failure_flag
 
 
-def expose(r: Recorder, gradient: View, result: View, *seeds: View | None) -> None:
+def expose(r: Recorder, gradient: View, result: View, *cotangents: View | None) -> None:
     """As in torch: NaN in the dense gradient of a matrix that failed, if the loss reads it."""
     with r.scope():
-        witness = r.flat(result.entry(0, 0))
+        failure_flag = r.flat(result.entry(0, 0))
         place = {"gradient": gradient.address, "entries": gradient.shape[-2] * gradient.shape[-1]}
-        for seed in (r.flat(seed) for seed in seeds if seed):
-            problem = seed.as_problem() | {"dtype": gradient.dtype, "seed": seed}
-            real = seed.dtype is not gradient.dtype
-            r.launch("expose_failures", **problem, real_seed=real, witness=witness, **place)
+        for cotangent in (r.flat(cotangent) for cotangent in cotangents if cotangent):
+            problem = cotangent.as_problem() | {"dtype": gradient.dtype, "cotangent": cotangent}
+            real = cotangent.dtype is not gradient.dtype
+            r.launch(
+                "expose_failures",
+                **problem,
+                real_cotangent=real,
+                failure_flag=failure_flag,
+                **place,
+            )

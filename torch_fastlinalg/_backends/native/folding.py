@@ -33,12 +33,12 @@ class Fold:
         assert folded
         return room, folded
 
-    def read(self, view: View, witness: View | None = None) -> View:
-        """With zeros for the matrices whose witness is NaN."""
-        if not witness and (folded := self.in_place(view)):
+    def read(self, view: View, failure_flag: View | None = None) -> View:
+        """With zeros for the matrices whose failure flag is NaN."""
+        if not failure_flag and (folded := self.in_place(view)):
             return folded
         room, folded = self._temporary(view)
-        self._r.copy(view, room, witness=witness)
+        self._r.copy(view, room, failure_flag=failure_flag)
         return folded
 
     @contextlib.contextmanager

@@ -15,7 +15,7 @@ from .view import View
 
 class Basis(NamedTuple):
     vectors: View
-    seed: View | None
+    cotangent: View | None
     inner: View | None = None
 
     def as_field(self) -> dict[str, Any]:
@@ -23,30 +23,38 @@ class Basis(NamedTuple):
 
 
 def _problem(
-    r: Recorder, values: View, seeds: View | None, like: View, **fields: Any
+    r: Recorder, values: View, cotangents: View | None, like: View, **fields: Any
 ) -> dict[str, Any]:
-    values, seeds = r.flat(values.as_row()), seeds and r.flat(seeds.as_row())
+    values, cotangents = r.flat(values.as_row()), cotangents and r.flat(cotangents.as_row())
     batch, _, n = values.shape
     shape = {"dtype": like.dtype, "batch": batch, "n": n}
     rounding = value_rounding(max(like.shape[-2:]), like.dtype)
-    return {**shape, "values": values, "value_seeds": seeds, "rounding": rounding, **fields}
+    return {
+        **shape,
+        "values": values,
+        "value_cotangents": cotangents,
+        "rounding": rounding,
+        **fields,
+    }
 
 
-def _turned(r: Recorder, problem: dict[str, Any], right: Basis, left: Basis | None = None) -> Basis:
-    """The right basis, with a seed that accounts for its phases."""
+def _with_phases(
+    r: Recorder, problem: dict[str, Any], right: Basis, left: Basis | None = None
+) -> Basis:
+    """The right basis, with a cotangent that accounts for its phases."""
     if not right.vectors.dtype.is_complex:
         return right
     out = r.matrices(right.vectors.shape, right.vectors.dtype)
     bases = {"right": right.as_field(), "left": left and left.as_field()}
-    r.launch("turn_phases", **problem, **bases, out=out, columns=out.shape[-1])
-    return right._replace(seed=out)
+    r.launch("rotate_phases", **problem, **bases, out=out, columns=out.shape[-1])
+    return right._replace(cotangent=out)
 
 
-def _note(r: Recorder, problem: dict[str, Any], **bases: Basis) -> dict[str, Any]:
-    room = contiguous((problem["batch"], problem["n"], r.kernels.VECTOR_NOTE_BYTES), torch.uint8)
+def _with_terms(r: Recorder, problem: dict[str, Any], **bases: Basis) -> dict[str, Any]:
+    room = contiguous((problem["batch"], problem["n"], r.kernels.VECTOR_TERMS_BYTES), torch.uint8)
     fields = {name: basis.as_field() for name, basis in bases.items()}
-    problem = {**problem, **fields, "notes": r.temporary(room).address}
-    r.launch("note_vectors", **problem)
+    problem = {**problem, **fields, "all_terms": r.temporary(room).address}
+    r.launch("find_vector_terms", **problem)
     return problem
 
 
@@ -64,50 +72,55 @@ def eigh_backward(
     problem = _problem(r, w, gw, V, broadening=broadening, as_torch=as_torch)
     vectors = basis.vectors
     if gV:
-        basis = _turned(r, problem, basis)
+        basis = _with_phases(r, problem, basis)
     if V.shape[-1] <= SMALL:
         r.launch("eigh_gradient", **problem, left=basis.as_field(), out=out)
-    elif not basis.seed:
-        scaled_outer_product(r, vectors, problem["value_seeds"], out, witness=vectors)
+    elif not basis.cotangent:
+        scaled_outer_product(r, vectors, problem["value_cotangents"], out, failure_flag=vectors)
     else:
-        product(r, vectors.mH, basis.seed, out)
-        r.launch("divide_by_gaps", **_note(r, problem, left=basis._replace(inner=out)), out=out)
+        product(r, vectors.mH, basis.cotangent, out)
+        r.launch(
+            "divide_by_gaps", **_with_terms(r, problem, left=basis._replace(inner=out)), out=out
+        )
         half = r.matrices(out.shape, out.dtype)
         product(r, vectors, out, half)
-        product(r, half, vectors.mH, out, result=Result.HERMITIAN, witness=vectors)
+        product(r, half, vectors.mH, out, result=Result.HERMITIAN, failure_flag=vectors)
     if as_torch:
         expose(r, out, V, gw and gw.as_row(), gV)
 
 
 def _paired(r: Recorder, basis: Basis, n: int) -> Basis:
-    """The first n vectors, with their product by the seed."""
+    """The first n vectors, with their product by the cotangent."""
     vectors = basis.vectors.narrow(-1, 0, n)
-    if not basis.seed:
+    if not basis.cotangent:
         return Basis(vectors, None)
-    seed, inner = basis.seed.narrow(-1, 0, n), r.matrices((*vectors.batch, n, n), vectors.dtype)
-    product(r, vectors.mH, seed, inner)
-    return Basis(vectors, seed, inner)
+    cotangent, inner = (
+        basis.cotangent.narrow(-1, 0, n),
+        r.matrices((*vectors.batch, n, n), vectors.dtype),
+    )
+    product(r, vectors.mH, cotangent, inner)
+    return Basis(vectors, cotangent, inner)
 
 
 def _outside(r: Recorder, whole: Basis, paired: Basis) -> View:
     """What turns the paired vectors out of their span. The extra ones turn the other way."""
-    assert whole.seed and paired.inner
+    assert whole.cotangent and paired.inner
     batch, rows, n = paired.vectors.shape
     part = r.matrices((batch, rows, n), paired.vectors.dtype)
-    product(r, paired.vectors, paired.inner, part, factor=-1, addend=paired.seed)
+    product(r, paired.vectors, paired.inner, part, factor=-1, addend=paired.cotangent)
     if extra := whole.vectors.shape[-1] - n:
         coupling = r.matrices((batch, extra, n), part.dtype)
-        product(r, whole.seed.narrow(-1, n, extra).mH, paired.vectors, coupling)
+        product(r, whole.cotangent.narrow(-1, n, extra).mH, paired.vectors, coupling)
         product(r, whole.vectors.narrow(-1, n, extra), coupling, part, factor=-1, addend=part)
     return part
 
 
 def _through_vectors(r: Recorder, problem: dict[str, Any], U: Basis, V: Basis, out: View) -> None:
     batch, n = problem["batch"], problem["n"]
-    V = _turned(r, problem, V, U)
+    V = _with_phases(r, problem, V, U)
     left, right = _paired(r, U, n), _paired(r, V, n)
     problem, middle = (
-        _note(r, problem, left=left, right=right),
+        _with_terms(r, problem, left=left, right=right),
         r.matrices((batch, n, n), out.dtype),
     )
     r.launch("divide_by_gaps", **problem, out=middle)
@@ -115,10 +128,10 @@ def _through_vectors(r: Recorder, problem: dict[str, Any], U: Basis, V: Basis, o
     whole, longer, shorter = (U, left, right) if tall else (V, right, left)
     half = r.matrices(longer.vectors.shape, out.dtype)
     product(r, longer.vectors, middle if tall else middle.mH, half)
-    if whole.seed and (rows := half.shape[-2]) > n:
+    if whole.cotangent and (rows := half.shape[-2]) > n:
         r.launch("add_outside", **problem, rows=rows, part=_outside(r, whole, longer), out=half)
     a, b = (half, shorter.vectors.mH) if tall else (shorter.vectors, half.mH)
-    product(r, a, b, out, witness=U.vectors)
+    product(r, a, b, out, failure_flag=U.vectors)
 
 
 def svd_backward(
@@ -140,7 +153,7 @@ def svd_backward(
     else:
         paired = left.vectors.narrow(-1, 0, n)
         scaled = r.matrices(paired.shape, paired.dtype)
-        r.copy(paired, scaled, scales=problem["value_seeds"])
-        product(r, scaled, right.vectors.narrow(-1, 0, n).mH, out, witness=paired)
+        r.copy(paired, scaled, scales=problem["value_cotangents"])
+        product(r, scaled, right.vectors.narrow(-1, 0, n).mH, out, failure_flag=paired)
     if as_torch:
         expose(r, out, U, gU, gS and gS.as_row(), gVh)

@@ -6,7 +6,7 @@ from typing import Any
 from ..._plan import SMALL
 from ..._plan.cpu import plan_lanes
 from ..._plan.solve import SMALL_CONGRUENCE, TILES, inverse_leaf
-from .failures import witness_of
+from .failures import failure_flags
 from .product import Part, Result, product
 from .recorder import Recorder
 from .solve import factor_gradient
@@ -65,7 +65,7 @@ def invert_triangle(r: Recorder, L: View, M: View) -> None:
         )
         for T, X in leaves:
             batch, n, _ = T.shape
-            r.launch(TILES, dtype=T.dtype, batch=batch, n=n, systems=n, triangle=T, x=X)
+            r.launch(TILES, dtype=T.dtype, batch=batch, n=n, nrhs=n, triangle=T, x=X)
         while size < L.shape[-1]:
             for T, X in zip(*(_diagonal_blocks(X, 2 * size) for X in (L, M)), strict=True):
                 if T.shape[-1] > size:
@@ -78,7 +78,7 @@ def adjoint_times(r: Recorder, M: View, W: View, out: View, **options: Any) -> N
     product(r, M.mH, W, out, a_part=Part.UPPER, b_part=Part.LOWER, **options)
 
 
-def mirrored_product(r: Recorder, M: View, W: View, out: View, **options: Any) -> View:
+def mirrored_gemm(r: Recorder, M: View, W: View, out: View, **options: Any) -> View:
     """The same made Hermitian, for operands that may lie on and above the diagonal of `out`.
 
     Returns the diagonal as it was computed, as a column.
@@ -97,7 +97,7 @@ def cholesky_inverse(r: Recorder, results: list[View], L: View, upper: bool) -> 
     if X.shape[-1] <= SMALL:
         return small_congruence(r, Middle.IDENTITY, L, X)
     invert_triangle(r, L, X.mH)
-    mirrored_product(r, X.mH, X.mH, X)
+    mirrored_gemm(r, X.mH, X.mH, X)
 
 
 def cholesky_inverse_backward(
@@ -108,4 +108,4 @@ def cholesky_inverse_backward(
     product(r, grad, X, gL)
     product(r, X, gL, G)
     L, gL = (L.mH, gL.mH) if upper else (L, gL)
-    factor_gradient(r, L, G, gL, witness=witness_of(r, X.row(-1)))
+    factor_gradient(r, L, G, gL, failure_flag=failure_flags(r, X.row(-1)))

@@ -1,14 +1,14 @@
-"""Matrix products: see csrc/product/product.h."""
+"""Matrix products: see csrc/gemm/gemm.h."""
 
 from enum import IntEnum
 from typing import Any
 
 import torch
 
-from ..._plan import Plan, plan_product
+from ..._plan import Plan, plan_gemm
 from ..._plan.cpu import plan_lanes
 from ..._tensors import contiguous
-from .failures import witness_of
+from .failures import failure_flags
 from .folding import Fold, distinct
 from .recorder import Recorder
 from .view import View
@@ -29,7 +29,7 @@ class Result(IntEnum):
 
 
 def product(r: Recorder, a: View, b: View, out: View, **options: Any) -> None:
-    """out = a b, for operands that broadcast to `out`. The options are those of ProductProblem."""
+    """out = a b, for operands that broadcast to `out`. The options are those of GemmProblem."""
     with r.scope():
         plan, fields = _planned(r, a, b, out, options)
         r.launch(plan, **fields)
@@ -42,31 +42,37 @@ def _planned(
     for name, view in fields.items():
         if isinstance(view, View):
             fields[name] = r.flat(view.over(out.batch))
-    (batch, rows, columns), depth = fields["out"].shape, a.shape[-1]
-    fields |= {"dtype": out.dtype, "batch": batch, "rows": rows, "columns": columns, "depth": depth}
+    (batch, rows, columns), size_k = fields["out"].shape, a.shape[-1]
+    fields |= {
+        "dtype": out.dtype,
+        "batch": batch,
+        "rows": rows,
+        "columns": columns,
+        "size_k": size_k,
+    }
     if not any(name in options for name in ("a_part", "b_part", "result")):
         fields["blocks"] = r.gpu.multiprocessors
-    return plan_product(out.dtype, batch, rows, columns, depth, r.gpu), fields
+    return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
 
 
-def _product_of_any(r: Recorder, a: View, b: View, out: View) -> None:
+def _gemm_of_any(r: Recorder, a: View, b: View, out: View) -> None:
     """For a user's operands, which may have one sign, or hold Inf or the largest numbers."""
     with r.scope():
         plan, fields = _planned(r, a, b, out, {})
-        if plan.kernel == "product_small" or out.dtype.is_complex:
+        if plan.kernel == "gemm_small" or out.dtype.is_complex:
             return r.launch(plan, **fields)
         alike = None
         if out.dtype is torch.float32 and not r.gpu.is_consumer:
             mixed, alike = (
                 r.temporary(contiguous([fields["batch"]], torch.int32)).address for _ in "ab"
             )
-            r.launch("product_of_like_signs", **fields, **plan.settings, mixed=mixed, alike=alike)
+            r.launch("gemm_of_like_signs", **fields, **plan.settings, mixed=mixed, alike=alike)
         r.launch(plan, **fields, skip=alike)
         r.launch("mend_extremes", **fields)
 
 
-def summed_product(
-    r: Recorder, a: View, b: View, out: View, witness: View | None, **options: Any
+def summed_gemm(
+    r: Recorder, a: View, b: View, out: View, failure_flag: View | None, **options: Any
 ) -> None:
     """The sum of a b over the batch dimensions that `out` lacks, without the failed products.
 
@@ -74,13 +80,15 @@ def summed_product(
     """
     fold = Fold(r, a.batch, out.batch)
     if fold.count == 1:
-        return product(r, a, b, out.over(a.batch), witness=witness, **options)
+        return product(r, a, b, out.over(a.batch), failure_flag=failure_flag, **options)
     with r.scope():
         options = {k: r.flat(v) if isinstance(v, View) else v for k, v in options.items()}
-        product(r, fold.read(a, witness), fold.read(b.mT, witness).mT, r.flat(out), **options)
+        product(
+            r, fold.read(a, failure_flag), fold.read(b.mT, failure_flag).mT, r.flat(out), **options
+        )
 
 
-def _shared_product(r: Recorder, a: View, b: View, out: View) -> bool:
+def _shared_gemm(r: Recorder, a: View, b: View, out: View) -> bool:
     """Multiplies by a shared `a` once, if that takes no copy or spares copies of `a`."""
     fold = Fold(r, out.batch, a.batch)
     free = fold.in_place(b) and fold.in_place(out)
@@ -89,7 +97,7 @@ def _shared_product(r: Recorder, a: View, b: View, out: View) -> bool:
     if not free and a.shape[-2] * a.shape[-1] < b.shape[-2] * b.shape[-1]:
         return False
     with r.scope(), fold.written(out) as (_, folded):
-        _product_of_any(r, r.flat(a), fold.read(b), folded)
+        _gemm_of_any(r, r.flat(a), fold.read(b), folded)
     return True
 
 
@@ -100,24 +108,24 @@ def matmul(r: Recorder, results: list[View], A: View, B: View, *_: bool) -> None
         A, B, out = B.mT, A.mT, out.mT
     if r.target.vector_bytes:
         a, b, out = (r.flat(view.over(out.batch)) for view in (A, B, out))
-        plan = plan_lanes("product", out.shape[1], out.shape[2], r.target)
-        r.launch(plan, **out.as_problem(), depth=a.shape[-1], a=a, b=b, out=out.address)
-    elif not (_shared_product(r, A, B, out) or _shared_product(r, B.mT, A.mT, out.mT)):
-        _product_of_any(r, A, B, out)
+        plan = plan_lanes("gemm", out.shape[1], out.shape[2], r.target)
+        r.launch(plan, **out.as_problem(), size_k=a.shape[-1], a=a, b=b, out=out.address)
+    elif not (_shared_gemm(r, A, B, out) or _shared_gemm(r, B.mT, A.mT, out.mT)):
+        _gemm_of_any(r, A, B, out)
 
 
 def _operand_gradient(r: Recorder, other: View, grad: View, out: View) -> None:
     """out = other grad, summed to its own shape, without the matrices of `other` that failed."""
     # A product is all NaN if each of its inner sums meets one.
     rows, columns = other.shape[-2:]
-    witness = witness_of(r, other.diagonal() if columns <= rows else other.row(0))
+    failure_flag = failure_flags(r, other.diagonal() if columns <= rows else other.row(0))
     if out.numel() == out.over(grad.batch).numel() and not other.over(grad.batch).as_batch():
         out = out.over(grad.batch)
         matmul(r, [out], other, grad)
-        r.copy(out, out, witness=witness)
+        r.copy(out, out, failure_flag=failure_flag)
     else:
         a, b, out = (other, grad, out) if out.strides[-2] == 1 else (grad.mT, other.mT, out.mT)
-        summed_product(r, a.over(grad.batch), b, out, witness)
+        summed_gemm(r, a.over(grad.batch), b, out, failure_flag)
 
 
 def matmul_backward(

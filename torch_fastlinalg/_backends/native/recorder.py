@@ -43,17 +43,17 @@ class Recorder:
         self.program = self.kernels.Program(target.device_index)
         self.plans: list[Plan] = []
         self._buffers = itertools.count(2)
-        self._start = self._free = self._reach = 1 << self.kernels.OFFSET_BITS
+        self._start = self._free = self._high_water = 1 << self.kernels.OFFSET_BITS
 
     @property
     def workspace_bytes(self) -> int:
-        used = self._reach - self._start
+        used = self._high_water - self._start
         return used and used + self.kernels.ALIGNMENT
 
     @property
-    def teams_up(self) -> bool:
+    def cooperative(self) -> bool:
         """Whether a launch needs several multiprocessors at the same time."""
-        return any(plan.teams_up for plan in self.plans)
+        return any(plan.cooperative for plan in self.plans)
 
     def buffer(self, layout: Layout | None) -> View | None:
         """The next of the buffers whose addresses a run is given."""
@@ -63,7 +63,7 @@ class Recorder:
     def temporary(self, layout: Layout) -> View:
         view = View(round_up(self._free, self.kernels.ALIGNMENT), *layout)
         self._free = view.address + math.prod(layout.shape) * layout.dtype.itemsize
-        self._reach = max(self._reach, self._free)
+        self._high_water = max(self._high_water, self._free)
         return view
 
     def matrices(self, shape: Sequence[int], dtype: torch.dtype) -> View:
@@ -82,7 +82,9 @@ class Recorder:
             self.plans.append(kernel)
             fields |= kernel.settings
             kernel = kernel.kernel
-        self._reach = max(self._reach, getattr(self.program, kernel)(self._free, _field(fields)))
+        self._high_water = max(
+            self._high_water, getattr(self.program, kernel)(self._free, _field(fields))
+        )
 
     def flat(self, view: View) -> View:
         """The matrices with one batch dimension: in place if their strides allow, else a copy."""
@@ -97,15 +99,15 @@ class Recorder:
         source: View,
         target: View,
         scales: View | None = None,
-        witness: View | None = None,
+        failure_flag: View | None = None,
         factor: float = 1,
         restores: bool = False,
     ) -> None:
-        """target = factor · scales ∘ source, or zero where the witness is NaN. All broadcast.
+        """target = factor · scales ∘ source, or zero where the failure flag is NaN. All broadcast.
 
-        One that `restores` copies where the witness is NaN, and leaves the rest alone.
+        One that `restores` copies where the failure flag is NaN, and leaves the rest alone.
         """
-        given = {"target": target, "source": source, "scales": scales, "witness": witness}
+        given = {"target": target, "source": source, "scales": scales, "failure_flag": failure_flag}
         views = {name: view.expand(target.shape) for name, view in given.items() if view}
         merged = _merge_dimensions(list(views.values()))
         most = self.kernels.MOST_DIMENSIONS

@@ -37,20 +37,20 @@ def _congruence(r: Recorder, middle: Middle, V: View, out: View, **given: Any) -
     fields |= {"dtype": V.dtype, "batch": batch, "n": n, "middle": middle, "out": S.address}
     if n <= SMALL:
         return r.launch("congruence_by_vectors", vectors=V, **fields)
-    notes = r.temporary(contiguous((batch, n, r.kernels.NOTE_BYTES), torch.uint8))
+    all_terms = r.temporary(contiguous((batch, n, r.kernels.VALUE_TERMS_BYTES), torch.uint8))
     factors = r.temporary(contiguous((batch, 1, n), V.dtype.to_real()))
-    fields |= {"notes": notes.address, "factors": factors.address}
+    fields |= {"all_terms": all_terms.address, "factors": factors.address}
     r.launch("tabulate", **fields)
-    if not (seed := fields.get("seed")):
+    if not (cotangent := fields.get("cotangent")):
         return scaled_outer_product(r, V, factors, S)
     # An eigenvalue outside the domain fails the matrix too, and leaves NaN in the factors.
-    half, witness = r.matrices(V.shape, V.dtype), r.matrices((batch, 1, 1), V.dtype)
-    r.copy(V.entry(0, 0), witness, scales=factors.entry(0, 0))
-    product(r, seed, V, half)
+    half, failure_flag = r.matrices(V.shape, V.dtype), r.matrices((batch, 1, 1), V.dtype)
+    r.copy(V.entry(0, 0), failure_flag, scales=factors.entry(0, 0))
+    product(r, cotangent, V, half)
     product(r, V.mH, half, S)
     r.launch("weigh_pairs", **fields)
     product(r, V, S, half)
-    product(r, half, V.mH, S, result=Result.HERMITIAN, witness=witness)
+    product(r, half, V.mH, S, result=Result.HERMITIAN, failure_flag=failure_flag)
 
 
 def _named(w: View, f: Function) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def matrix_function(r: Recorder, results: list[View], A: View, _: str, *f: Any) 
 def matrix_function_backward(
     r: Recorder, results: list[View], _: View, w: View, V: View, grad: View, *f: Any
 ) -> None:
-    _congruence(r, Middle.DIFFERENCES, V, results[0], seed=grad, **_named(w, Function(*f)))
+    _congruence(r, Middle.DIFFERENCES, V, results[0], cotangent=grad, **_named(w, Function(*f)))
 
 
 def _tabulated(w: View, values: View, slopes: View, *_: View | None) -> dict[str, Any]:
@@ -90,7 +90,7 @@ def tabulated(r: Recorder, results: list[View], _: View, V: View, *table: View) 
     _congruence(r, Middle.FUNCTION, V, results[0], **_tabulated(*table))
 
 
-def tabulated_slope(
+def tabulated_derivative(
     r: Recorder, results: list[View], E: View, _: View, V: View, *table: View
 ) -> None:
-    _congruence(r, Middle.DIFFERENCES, V, results[0], seed=E, **_tabulated(*table))
+    _congruence(r, Middle.DIFFERENCES, V, results[0], cotangent=E, **_tabulated(*table))

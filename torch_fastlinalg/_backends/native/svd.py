@@ -84,15 +84,15 @@ def _decompose(
     with r.scope():
         (_by_gram if squares else _by_dilation)(r, B, w, right, solved)
     parts = {"largest": largest.address, "eigenvalues": w.address, "solved": solved.address}
-    parts["squares"], turned = squares, B
+    parts["squares"], rotated = squares, B
     if right:
-        turned = r.matrices(B.shape, A.dtype)
-        product(r, B, right, turned)
+        rotated = r.matrices(B.shape, A.dtype)
+        product(r, B, right, rotated)
     blocks = 2 * r.gpu.multiprocessors
-    r.launch("svd_graded", **B.as_problem(), **parts, b=B, x=turned, v=right, blocks=blocks)
+    r.launch("svd_graded", **B.as_problem(), **parts, b=B, x=rotated, v=right, blocks=blocks)
     if left and right:
         triangle = r.matrices(right.shape, A.dtype)
-        qr.factor(r, turned, triangle, left)
+        qr.factor(r, rotated, triangle, left)
         parts["triangle"] = triangle.address
     r.launch("svd_finish", **problem, **parts)
 

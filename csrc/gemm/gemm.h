@@ -1,0 +1,92 @@
+// Batched GEMM at the full precision of the scalar type, whatever torch's flags say.
+//
+//   out = addend + factor · scale · A B
+//
+// Every launcher serves every problem; they differ in the shapes at which they are fast.
+#pragma once
+
+#include "core/arena.h"
+
+namespace fl {
+
+// The part of an operand that is read. The rest counts as zero, and its work is skipped.
+enum class Part { kFull, kLower, kUpper };
+
+// All but the first compute the lower triangle only, and differ in what they do with the rest.
+enum class Result {
+  kFull,
+  kLower,          // Zeros above the diagonal.
+  kStrictlyLower,  // Zeros on it too.
+  kLowerOnly,      // Nothing is written above it.
+  kHermitian,      // The mirror image above it, and a real diagonal.
+};
+
+struct GemmProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  int64_t size_k;
+  Matrices a, b, out;
+  double factor = 1;
+  Matrices addend = {};       // Optional, like all that follow. It may be `out`.
+  const int* skip = nullptr;  // Matrices with a non-zero entry are left alone.
+  Part a_part = Part::kFull, b_part = Part::kFull;
+  Result result = Result::kFull;
+  Matrices scale = {};         // One real number for each matrix.
+  Matrices failure_flag = {};  // A B counts as zero where this begins with NaN.
+  // Takes the diagonal, as a dense vector, so that an operand may be the upper triangle of `out`.
+  void* diagonal = nullptr;
+  // Split-K: K is shared among this many sums, which are then added in a fixed order.
+  int split_k = 1;
+  // If not 0, so many blocks may share out the tiles. That suits tiles of equal work.
+  int blocks = 0;
+  // Lets sm90 float64 GEMMs add 256 terms in a row on the tensor cores, in place of 16. That is
+  // faster, and enough for Cholesky, but not for orthogonal vectors.
+  bool long_runs = false;
+};
+
+// The side of the squares that a thread or part of a warp multiplies: 4, 8, 16 or 32.
+struct Squares {
+  int side;
+};
+
+void gemm_small(const GemmProblem& problem, Squares squares, Arena arena, Stream stream);
+void gemm_tiles(const GemmProblem& problem, Arena arena, Stream stream);
+
+// Forms the float32 products whose operands each seem to have one sign, without the bias of tensor
+// cores: nothing cancels in those, so it would be most of their error. Notes which they are.
+struct Signs {
+  int *mixed, *alike;
+};
+
+void gemm_of_like_signs(const GemmProblem& problem, Signs signs, Arena arena, Stream stream);
+
+// After a real product without options: forms again what Inf or a huge entry has spoiled.
+void mend_extremes(const GemmProblem& problem, Arena arena, Stream stream);
+
+// The problem of forming the parts of a split product, one result for each matrix and split.
+GemmProblem parts_of(const GemmProblem& problem, Arena& arena);
+void add_parts(const GemmProblem& problem, const Matrices& parts, Stream stream);
+
+// Calls multiply(problem), or does so for its parts and adds them.
+template <class Multiply>
+void with_split_k(const GemmProblem& problem, Arena arena, Stream stream, Multiply multiply) {
+  if (problem.split_k == 1) return multiply(problem);
+  const GemmProblem parts = parts_of(problem, arena);
+  multiply(parts);
+  add_parts(problem, parts.out, stream);
+}
+
+void gemm_sm90_3xtf32(const GemmProblem& problem, Stream stream);
+void gemm_sm90_f64(const GemmProblem& problem, Stream stream);
+
+// For real types, on Hopper.
+inline void gemm_sm90(const GemmProblem& whole, Arena arena, Stream stream) {
+  const bool single = whole.dtype == Dtype::kFloat32;
+  require(single || whole.dtype == Dtype::kFloat64, "sm90 GEMMs are for real types");
+  with_split_k(whole, arena, stream, [&](const GemmProblem& problem) {
+    (single ? gemm_sm90_3xtf32 : gemm_sm90_f64)(problem, stream);
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,124 @@
+// sm90 GEMMs (sm90.cuh) in float64. A warp has 64×32 entries, and sums them as a tile product
+// does. The warps meet at no barrier, so some use the tensor cores while others load.
+// See BLAS's dgemm.
+#include "gemm/sm90.cuh"
+
+namespace fl {
+namespace {
+
+constexpr int kTileK = Slab<double, true>::kTileK, kStages = 5, kAhead = 2;
+constexpr int kSupplierRegisters = 56, kMultiplierRegisters = 224;
+
+template <bool kRowMajorA, bool kColumnMajorB>
+struct Ring {
+  Slab<double, kRowMajorA> a[kStages][2];
+  Slab<double, kColumnMajorB> b[kStages][2];
+  Mailbox filled[kStages], emptied[kStages];
+};
+
+template <bool kRowMajorA, bool kColumnMajorB>
+FL_DEVICE void supply(const GemmProblem& problem, int count,
+                      Ring<kRowMajorA, kColumnMajorB>& ring) {
+  unsigned next = 0;
+  const auto hand_over_earlier = [&] {
+    commit_copies();
+    await_copies<kAhead>();
+    if (next >= kAhead) ring.filled[(next - kAhead) % kStages].arrive();
+    ++next;
+  };
+  for_each_slab<double, kRowMajorA, kColumnMajorB>(
+      problem, count, [&](const auto& a, const auto& b, int step) {
+        if (next >= kStages) ring.emptied[next % kStages].await(next / kStages - 1);
+        a.fetch(ring.a[next % kStages], step);
+        b.fetch(ring.b[next % kStages], step);
+        hand_over_earlier();
+      });
+  for (int i = 0; i < kAhead; ++i) hand_over_earlier();
+}
+
+// sums[m][n] is mma's result for the rows from 16 m and the warp's columns from 8 n.
+template <bool kLongRuns, class A, class B>
+FL_DEVICE void add_slab(double (&sums)[4][4][4], const A& left, const B& right) {
+  const int g = lane_index() / 4, t = lane_index() % 4, column = warp_index() % 2 * 32 + g;
+  double b[4][4];
+#pragma unroll
+  for (int e = 0; e < 16; ++e) b[e / 4][e % 4] = right(column + e / 4 * 8, t + e % 4 * 4);
+#pragma unroll
+  for (int m = 0; m < 4; ++m) {
+    double a[8];
+#pragma unroll
+    for (int e = 0; e < 8; ++e) a[e] = left(16 * m + g + e % 2 * 8, t + e / 2 * 4);
+#pragma unroll
+    for (int n = 0; n < 4; ++n) {
+      double part[4] = {};
+      mma(kLongRuns ? sums[m][n] : part, a, b[n]);
+#pragma unroll
+      for (int e = 0; e < 4 && !kLongRuns; ++e) sums[m][n][e] += part[e];
+    }
+  }
+}
+
+template <bool kLongRuns, class AnyRing>
+FL_DEVICE void multiply(const GemmProblem& problem, const Sm90Task<double>& task, AnyRing& ring,
+                        unsigned& slab) {
+  // A long sum is parked every so many slabs.
+  constexpr int kParkedSteps = kLongRuns ? 16 : 64;
+  const int group = threadIdx.x / kTileThreads, quarter = warp_index() % 4;
+  double sums[4][4][4] = {}, totals[64];
+  const LongSums long_sums(totals);
+  prefetch_addend(problem, task);
+#pragma unroll 1
+  for (unsigned step = 0; int(step * kTileK) < task.size_k; ++step, ++slab) {
+    if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums[0][0], step == kParkedSteps);
+    const unsigned slot = slab % kStages;
+    ring.filled[slot].await(slab / kStages);
+    add_slab<kLongRuns>(sums, ring.a[slot][group], ring.b[slot][quarter / 2]);
+    ring.emptied[slot].arrive();
+  }
+  if (task.size_k > kParkedSteps * kTileK) long_sums.collect(sums[0][0]);
+
+  const Epilogue<double> epilogue(problem, task.index, task.row + group * kTile + lane_index() / 4,
+                                  task.column + quarter * 32 + lane_index() % 4 * 2);
+  const auto each = [&](auto visit) {
+#pragma unroll
+    for (int e = 0; e < 64; ++e)
+      visit(e / 16 * 16 + e / 2 % 2 * 8, e / 4 % 4 * 8 + e % 2, sums[e / 16][e / 4 % 4][e % 4]);
+  };
+  epilogue.complete(each);
+  epilogue.store(task.slot, each);
+}
+
+template <bool kRowMajorA, bool kColumnMajorB, bool kLongRuns>
+FL_KERNEL(kSm90Threads, 1)
+gemm_sm90_f64_kernel(GemmProblem problem, int count) {
+  auto& ring = *shared_memory<Ring<kRowMajorA, kColumnMajorB>>();
+  if (const int i = thread_index(); i < kStages) {
+    ring.filled[i].open(kTileThreads);
+    ring.emptied[i].open(2 * kTileThreads);
+  }
+  sync_block();
+  if (thread_index() >= 2 * kTileThreads) {
+    shrink_registers<kSupplierRegisters>();
+    supply(problem, count, ring);
+  } else {
+    grow_registers<kMultiplierRegisters>();
+    unsigned slab = 0;
+    for_each_task<double>(problem, count, [&](const Sm90Task<double>& task) {
+      multiply<kLongRuns>(problem, task, ring, slab);
+    });
+  }
+}
+
+}  // namespace
+
+void gemm_sm90_f64(const GemmProblem& problem, Stream stream) {
+  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+    constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
+    // Only X Xᴴ asks for long runs.
+    launch_sm90<double>(problem.long_runs ? gemm_sm90_f64_kernel<kA, kB, kA == kB>
+                                          : gemm_sm90_f64_kernel<kA, kB, false>,
+                        sizeof(Ring<kA, kB>), problem, stream);
+  });
+}
+
+}  // namespace fl

@@ -1,0 +1,219 @@
+"""Accuracy tolerances, computed for every matrix in more precision than it has.
+
+Each function returns the worst error as a fraction of what is allowed: at most 1 passes.
+"""
+
+import torch
+from torch import Tensor
+
+from .._tensors import diagonal
+
+
+def wide(x: Tensor) -> Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float64))
+
+
+def narrow(x: Tensor) -> Tensor:
+    return x.to(torch.complex64 if x.is_complex() else torch.float32)
+
+
+def _leading_part(A: Tensor, dim: int, bits: int) -> Tensor:
+    """A, rounded to that many bits below the largest entry along `dim`."""
+    largest = A.abs().amax(dim, keepdim=True).clamp(min=1e-290)
+    unit = largest / torch.frexp(largest).mantissa * 2.0**-bits
+    if A.is_complex():
+        return torch.complex(*((part / unit).round() * unit for part in (A.real, A.imag)))
+    return (A / unit).round() * unit
+
+
+def residual(A: Tensor, B: Tensor, C: Tensor) -> Tensor:
+    """A B - C. For double precision, the leading parts are multiplied without rounding.
+
+    See Ozaki, Ogita, Oishi and Rump, "Error-free transformations of matrix multiplication", 2012.
+    """
+    if torch.finfo(B.dtype).bits < 64:
+        return (wide(A) @ wide(B)).sub_(C)
+    bits = (52 - A.shape[-1].bit_length()) // 2
+    a, b = _leading_part(A, -1, bits), _leading_part(B, -2, bits)
+    return (a @ b).sub_(C).add_(a @ (B - b) + (A - a) @ B)
+
+
+def _norm1(A: Tensor) -> Tensor:
+    return A.abs().sum(-2).amax(-1)
+
+
+def _worst(error: Tensor, allowed: Tensor | float) -> float:
+    ratio = torch.where(error == 0, 0, error / allowed)
+    return float(ratio.nan_to_num(torch.inf, torch.inf).max())
+
+
+def _orthogonality(Q: Tensor, allowed: float) -> float:
+    identity = torch.eye(Q.shape[-1], dtype=Q.dtype, device=Q.device)
+    return _worst(_norm1(residual(Q.mH, Q, identity)), allowed)
+
+
+def eigh(A: Tensor, w: Tensor, V: Tensor) -> float:
+    """‖A V - V diag(w)‖₁ / (n eps ‖A‖₁) and ‖Vᴴ V - I‖₁ / (n eps), and ascending order."""
+    if (w.diff() < 0).any():
+        return torch.inf
+    n = A.shape[-1]
+    unit = n * torch.finfo(V.dtype).eps
+    residual_limit, orthogonality_limit = (6, 6) if n <= 32 else (2, 3)
+    errors = _norm1(residual(A, V, wide(V) * w[..., None, :]))
+    return max(
+        _worst(errors, residual_limit * unit * _norm1(wide(A))),
+        _orthogonality(V, orthogonality_limit * unit),
+    )
+
+
+def eigvalsh(A: Tensor, w: Tensor, wanted: slice = slice(None)) -> float:
+    """The distance to the true eigenvalues: at most (8 + 4 √n) eps ‖A‖₂, or eigh's residual limit.
+
+    The true ones are Rayleigh quotients, whose error is of second order in that of the vectors.
+    """
+    if (w.diff() < 0).any():
+        return torch.inf
+    n, A = A.shape[-1], wide(A)
+    if torch.finfo(w.dtype).bits < 64:
+        exact = torch.linalg.eigvalsh(A.cpu() if n <= 128 else A).to(w.device)
+    else:
+        rough, V = (x.to(w.device) for x in torch.linalg.eigh(A.cpu() if n <= 128 else A))
+        corrections = (V.conj() * residual(A, V, V * rough[..., None, :])).real.sum(-2)
+        exact = (rough + corrections).sort().values
+    limits = (8 + 4 * n**0.5) * exact.abs().amax(-1), (6 if n <= 32 else 2) * n * _norm1(A)
+    errors = (w - exact[..., wanted]).abs().amax(-1)
+    return _worst(errors, torch.minimum(*limits) * torch.finfo(w.dtype).eps)
+
+
+def _allowance(A: Tensor, small: int, large: int) -> float:
+    side = max(A.shape[-2:])
+    return (small if side <= 32 else large) * side * torch.finfo(A.dtype).eps
+
+
+def _reconstruction(A: Tensor, left: Tensor, right: Tensor, allowed: float) -> float:
+    return _worst(_norm1(residual(left, right, A)), allowed * _norm1(wide(A)))
+
+
+def qr(A: Tensor, Q: Tensor, R: Tensor) -> float:
+    """‖A - Q R‖₁ / ‖A‖₁ and ‖Qᴴ Q - I‖₁, in units of max(m, n) eps, and a triangular R."""
+    if R.tril(-1).any():
+        return torch.inf
+    allowed = _allowance(A, 6, 3)
+    return max(_reconstruction(A, Q, R, allowed), _orthogonality(Q, allowed))
+
+
+def svd(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> float:
+    """The same for U diag(S) Vh and both bases, and an S that descends to no less than zero."""
+    if (S.diff() > 0).any() or (S < 0).any():
+        return torch.inf
+    allowed, n = _allowance(A, 10, 4), S.shape[-1]
+    return max(
+        _reconstruction(A, wide(U[..., :n]) * S[..., None, :], Vh[..., :n, :], allowed),
+        _orthogonality(U, allowed),
+        _orthogonality(Vh.mH, allowed),
+    )
+
+
+def _stirred(A: Tensor) -> Tensor:
+    """A times a fixed random reflector. On equal entries, LAPACK itself is off by 250 eps."""
+    v = torch.randn(A.shape[-1], 1, dtype=A.dtype, generator=torch.Generator().manual_seed(0))
+    return A - (A @ v) @ (2 * v.mH / v.abs().square().sum())
+
+
+def svdvals(A: Tensor, S: Tensor) -> float:
+    """The distance to LAPACK's values in double precision: (8 + 4 √max(m, n)) eps ‖A‖₂ at most."""
+    exact = torch.linalg.svdvals(_stirred(_stirred(wide(A).cpu()).mT)).to(S.device)
+    allowed = (8 + 4 * max(A.shape[-2:]) ** 0.5) * torch.finfo(S.dtype).eps
+    return _worst((S - exact).abs().amax(-1), allowed * exact[..., 0])
+
+
+def polar(A: Tensor, U: Tensor, H: Tensor, special: bool = False) -> float:
+    """The SVD's limits for U H and U. H is Hermitian, and has no sum of two eigenvalues below zero.
+
+    Unless `special` asks for det U = 1, it has no single one below zero either.
+    """
+    if (H.mH != H).any() or (special and not (torch.linalg.det(wide(U)) > 0).all()):
+        return torch.inf
+    allowed, w = _allowance(A, 10, 4), torch.linalg.eigvalsh(wide(H).cpu())
+    lowest = w[..., :2].sum(-1) * (w.shape[-1] > 1) if special else w[..., 0]
+    return max(
+        _reconstruction(A, U, H, allowed),
+        _orthogonality(U if A.shape[-2] >= A.shape[-1] else U.mH, allowed),
+        _worst(-lowest.clamp(max=0), allowed * w[..., -1].abs()),
+    )
+
+
+def cholesky_residual(A: Tensor, L: Tensor) -> Tensor:
+    """‖L Lᴴ - A‖_F / ‖A‖_F, with A scaled to a unit diagonal."""
+    scale = wide(diagonal(A).real).rsqrt()[..., None]
+    size = torch.linalg.matrix_norm((A * scale).mul_(scale.mT))
+    return torch.linalg.matrix_norm(residual(L, L.mH, A).mul_(scale).mul_(scale.mT)) / size
+
+
+def _beside_torch(ours: Tensor, theirs: Tensor, dtype: torch.dtype) -> float:
+    return _worst(ours, 4 * theirs.nan_to_num(0, 0).clamp(min=torch.finfo(dtype).eps))
+
+
+def cholesky(A: Tensor, L: Tensor) -> float:
+    """At most 4 times torch's residual, or 4 eps if that is larger."""
+    theirs, info = torch.linalg.cholesky_ex(A)
+    reference = cholesky_residual(A, theirs).where(info == 0, 0)
+    return _beside_torch(cholesky_residual(A, L), reference, L.dtype)
+
+
+def cholesky_update(L: Tensor, V: Tensor, updated: Tensor, sign: int = 1) -> float:
+    """`beside_exact`, where torch forms L Lᴴ ± V Vᴴ and factors that."""
+    theirs, exact = (
+        torch.linalg.cholesky_ex(f(L) @ f(L).mH + sign * f(V) @ f(V).mH).L for f in (narrow, wide)
+    )
+    return beside_exact(updated, theirs, exact)
+
+
+def cholesky_pivoted(A: Tensor, L: Tensor, pivots: Tensor) -> float:
+    """L Lᴴ has A's pivot columns, and each pivot was the largest diagonal entry that remained.
+
+    Both hold to (4 + 2 √k) eps of the largest diagonal entry, for k columns.
+    """
+    used, picked = (pivots >= 0)[..., None, :], pivots.clamp(min=0)[..., None, :]
+    entries = wide(diagonal(A).real)[..., None]
+    allowed = (4 + 2 * L.shape[-1] ** 0.5) * torch.finfo(L.dtype).eps * entries.amax((-2, -1))
+    errors = residual(L, L.take_along_dim(picked.mT, -2).mH, A.take_along_dim(picked, -1)).abs()
+    squares = wide(L).abs().square()
+    remaining = entries - squares.cumsum(-1) + squares
+    excess = remaining - remaining.take_along_dim(picked, -2)
+    return _worst(errors.maximum(excess).where(used, L.abs()).amax((-2, -1)), allowed)
+
+
+def solve(A: Tensor, B: Tensor, X: Tensor, theirs: Tensor) -> float:
+    """The componentwise backward error, |A X - B| / (|A| |X| + |B|), at its worst in the batch.
+
+    It is at most 4 times that of torch's solution, or 4 eps. See Oettli and Prager, 1964.
+    """
+
+    def backward_error(X: Tensor) -> Tensor:
+        errors = residual(A, X, B).abs()
+        return torch.where(errors == 0, 0, errors / (wide(A).abs() @ wide(X).abs() + B.abs())).max()
+
+    return _beside_torch(backward_error(X), backward_error(theirs), X.dtype)
+
+
+def cholesky_solve(L: Tensor, B: Tensor, X: Tensor, theirs: Tensor) -> float:
+    """The same for A = L Lᴴ, with |L| |Lᴴ| in place of |A|."""
+
+    def backward_error(X: Tensor) -> Tensor:
+        Y = wide(L).mH @ wide(X)
+        errors = (residual(wide(L), Y, B) + wide(L) @ residual(L.mH, X, Y)).abs()
+        sizes = wide(L).abs() @ (wide(L).abs().mT @ wide(X).abs()) + B.abs()
+        return torch.where(errors == 0, 0, errors / sizes).max()
+
+    return _beside_torch(backward_error(X), backward_error(theirs), X.dtype)
+
+
+def beside_exact(ours: Tensor, theirs: Tensor, exact: Tensor) -> float:
+    """The distance to torch's result in double precision: at most 4 times torch's, or 4 eps of it.
+
+    `theirs` is in single precision. If ours is in double, that distance is scaled by their eps.
+    """
+    norm, eps = torch.linalg.vector_norm, torch.finfo(ours.dtype).eps
+    yardstick = norm(theirs - exact).nan_to_num(0, 0) * (eps / torch.finfo(theirs.dtype).eps)
+    return _worst(norm(ours - exact), 4 * yardstick.maximum(eps * norm(exact)))
