@@ -77,6 +77,8 @@ def graded(A):
     scales = torch.logspace(-9, 0, A.shape[-1], device=A.device)
     with pretending(GPUS["h100"]._replace(multiprocessors=1 + (A.shape[-1] > 32))):
         eigh(A * scales.sqrt() * scales.sqrt()[:, None])
+    jump = torch.where(scales > 1e-4, 1, 1e-4)
+    eigh(A * jump * jump[:, None])
     rectangles(A * scales), rectangles(A * scales[:, None])
     fl.matmul(A.real.abs(), A.real.abs() / 0), fl.solve_triangular(A * 1e-40, A, upper=False)
 

@@ -5,7 +5,7 @@ import graded_draws
 import pytest
 import torch
 from draws import Draw
-from support import DTYPES, GPUS, assert_same, emulated, name, retargeted
+from support import DTYPES, GPUS, assert_same, emulated, name, poison, retargeted
 from test_cholesky_accuracy import check_determinants, ridged, terms_from_factor
 
 import torch_fastlinalg as fl
@@ -43,6 +43,27 @@ def test_larger_covariances(native):
         tolerances.eigh(A, *fl.eigh(A, subset_by_index=(0, 5))) <= 1
         and tolerances.eigh(A, w, V) <= 1
     )
+
+
+@pytest.mark.parametrize("definite", [False, True])
+@pytest.mark.parametrize(("n", "large"), [(35, 7), (70, 40), (300, 100), (512, 256)])
+def test_scales_that_jump(native, n, large, definite):
+    if n > 100 and native != "cuda":
+        pytest.skip("slow to emulate")
+    Q = torch.linalg.qr(torch.randn(3, n, n, dtype=torch.float64)).Q
+    signs = torch.ones(n) if definite else torch.randn(n).sign()
+    scales = torch.where(torch.randperm(n) < large, 1e3, 0.1)
+    scales = torch.stack([scales, torch.ones(n), scales.flip(0)])[:, None]
+    A = ((Q * torch.linspace(1, 9, n) * signs) @ Q.mT * scales * scales.mT).float()
+    A = A.tril() + A.tril(-1).mT
+    exact, given = torch.linalg.eigvalsh(A.double()), poison(A, False).to(native)
+    limit = 100 * n * torch.finfo(A.dtype).eps
+    for lo, hi in ((0, n), (n // 3, n // 2)):
+        w, V = fl.eigh(given, subset_by_index=(lo, hi))
+        assert relative_error(w, exact[:, lo:hi]) <= limit
+        assert tolerances.eigh(A, w.cpu(), V.cpu()) <= 1
+        assert (V.amax(-2) == V.abs().amax(-2)).all()
+    assert relative_error(fl.eigvalsh(given), exact) <= limit
 
 
 def test_columns_in_mixed_units(device):

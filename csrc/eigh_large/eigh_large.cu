@@ -82,7 +82,8 @@ finish_kernel(EighProblem problem, Tridiagonal t, const Real<T>* all_values, Col
     value = load_global(values + j, j < n) * up;
     if constexpr (std::is_same_v<T, float>) {
       const bool doubted = again.counters && j < n && t.graded[index];
-      if (doubted && has_leaked(t, index, j, Scaling(largest).down)) again.enlist(index);
+      if (doubted && is_buried(t, index, j, Scaling(largest).down, problem.vectors))
+        again.enlist(index);
     }
   } else if (!info) {
     const Matrix<T> a(problem.a, index);

@@ -3,7 +3,8 @@
 // The reduction is Lanczos's process, whose vectors leak from the large rows of a graded matrix
 // into the small ones at a geometric rate. Where the scales fall gradually that does no harm. After
 // a plateau, T has large entries in rows that should be small, and their rounding buries the small
-// eigenvalues.
+// eigenvalues. An indefinite matrix does not leak, but divide and conquer mixes T's rows across a
+// jump in the same way.
 #pragma once
 
 #include "core/eigh.h"
@@ -15,12 +16,16 @@ namespace fl {
 // Scales below this fraction of the largest entry are not worth resolving.
 constexpr float kLeastScale = kEpsilon<float> * kEpsilon<float> * kEpsilon<float>;
 
-// Whether row j of T is so far above its scale that its rounding could exceed 8 n eps of that.
-FL_DEVICE bool has_leaked(const Tridiagonal& t, int64_t index, int j, float down) {
-  const float scale = t.scale<float>(index)[t.order[index * t.pitch + j]] * down;
+// Whether rounding beside row j of T could exceed 8 n eps of that row's scale.
+FL_DEVICE bool is_buried(const Tridiagonal& t, int64_t index, int j, float down, bool merged) {
+  const auto scale = [&](int i) {
+    return t.scale<float>(index)[t.order[index * t.pitch + i]] * down;
+  };
   const float coupling = load_global(t.coupling<float>(index) + j, j + 1 < t.n);
-  const float size = fmax(fabs(t.diagonal<float>(index)[j]), fabs(coupling));
-  return scale > 0 && size > 8 * t.n * fmax(scale, kLeastScale);
+  float size = fmax(fabs(t.diagonal<float>(index)[j]), fabs(coupling));
+  // QL splits off one or two large rows at the top without loss.
+  if (merged && j > 2) size = fmax(size, scale(j - 1));
+  return scale(j) > 0 && size > 8 * t.n * fmax(scale(j), kLeastScale);
 }
 
 // Replaces the results of the listed matrices.
