@@ -40,7 +40,7 @@ architectures: build/tools/installed
 	  --no-isolation --outdir build/architectures -Ccmake.define.FASTLINALG_WERROR=ON
 
 bench: .venv/installed
-	$(BIN)/python -m torch_fastlinalg.bench $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

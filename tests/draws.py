@@ -115,6 +115,3 @@ def pivoted(draw):
     A, draw.upper = draw.matrices(families.CHOLESKY), False
     L, pivots, *_ = fl.cholesky_pivoted(draw.disguised(A), int((draw.n + 1) ** draw.random()))
     return tolerances.cholesky_pivoted(A, L, pivots)
-
-
-CASES = [eigh, eigvalsh, cholesky, solve, subset, qr, svd, polar, update, pivoted]

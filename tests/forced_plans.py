@@ -5,11 +5,15 @@ from unittest import mock
 
 import torch
 
-from torch_fastlinalg._backends.native import inverse
-from torch_fastlinalg._ops.registry import forget_plans
-from torch_fastlinalg._plan import cholesky, eigh, products, qr, reflectors
-from torch_fastlinalg._plan.reduction import Stage
-from torch_fastlinalg._plan.reflectors import Reflecting
+from torch_fastlinalg._ops.cholesky import cuda_plan as cholesky
+from torch_fastlinalg._ops.cholesky_inverse import cuda as inverse
+from torch_fastlinalg._ops.cholesky_pivoted import cuda as pivoted
+from torch_fastlinalg._ops.eigh import cuda_plan as eigh
+from torch_fastlinalg._ops.eigh.cuda_reduction import Stage
+from torch_fastlinalg._ops.matmul import cuda_plan as gemm
+from torch_fastlinalg._ops.qr import cuda_plan as qr
+from torch_fastlinalg._ops.shared import cuda_reflectors as reflectors
+from torch_fastlinalg._runtime.registry import forget_plans
 
 STAGE_KINDS = ("overflowing", "groups", "streamed", "crowded")
 
@@ -57,16 +61,16 @@ def workspace_limit(limit):
 
 def sm90_gemms():
     def sm90(dtype, batch, rows, columns, size_k, gpu):
-        return products.has_sm90_gemm(dtype, gpu)
+        return gemm.has_sm90_gemm(dtype, gpu)
 
-    return replanned(products, _takes_sm90=sm90)
+    return replanned(gemm, _takes_sm90=sm90)
 
 
 @contextlib.contextmanager
 def reflector_panels(width=96):
     def plan(dtype, batch, rows, columns, gpu):
-        sm90 = products.has_sm90_gemm(dtype, gpu)
-        return Reflecting(width=width, sm90=sm90, blocks=8, least_share=40)
+        sm90 = gemm.has_sm90_gemm(dtype, gpu)
+        return reflectors.Reflecting(width=width, sm90=sm90, blocks=8, least_share=40)
 
     with replanned(eigh, plan_reflecting=plan), replanned(qr, plan_reflecting=plan):
         yield
@@ -87,12 +91,12 @@ def qr_panels(width, group_size, strip_rows):
 
 
 def pivoting_group(group_size):
-    return replanned(cholesky, _pivoting_group=lambda *_: group_size)
+    return replanned(pivoted, _pivoting_group=lambda *_: group_size)
 
 
 def merges(root_lanes, sm90_from=0, unstored_to=0):
     def plan(dtype, batch, n, gpu):
-        sm90 = products.has_sm90_gemm(dtype.to_real(), gpu)
+        sm90 = gemm.has_sm90_gemm(dtype.to_real(), gpu)
         sizes = {"unstored_to": unstored_to, "sm90_from": sm90_from * sm90}
         return {"leaf": 32, "root_lanes": root_lanes, "blocks": 2, **sizes}
 
@@ -114,5 +118,5 @@ def tile_tasks(overlap, split_fp16):
 def narrow_panels():
     return replanned(
         cholesky,
-        _panel_width=lambda dtype, batch, n, gpu: 256 * products.has_sm90_gemm(dtype, gpu),
+        _panel_width=lambda dtype, batch, n, gpu: 256 * gemm.has_sm90_gemm(dtype, gpu),
     )

@@ -130,6 +130,3 @@ def graded_qr(draw):
         return (found - x[part]).norm(dim=(1, 2)) / x[part].norm(dim=(1, 2))
 
     return beside_torch(draw, error_of, fl.qr(A), lambda: torch.linalg.qr(A[part]), True)
-
-
-CASES = [graded_eigh, graded_svd, graded_qr]

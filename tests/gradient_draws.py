@@ -282,6 +282,3 @@ def pivoted(draw):
         return [outer(fl.cholesky_pivoted(spoil(outer(G)), k).L)]
 
     return judge(draw, function, [G], draw.n**0.5)
-
-
-CASES = [eigh, spectral, svd, polar, qr, factors, pivoted]

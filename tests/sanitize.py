@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import forced_plans
+import op_db
 import torch
 from support import DTYPES, GPUS, name, pretending
 
@@ -115,6 +116,8 @@ def merges(dtype):
 
 
 def every_op(n, dtype):
+    for call in op_db.CALLS.values():
+        op_db.with_gradient(call, *(x.cuda() for x in op_db.operands(3, n, dtype, "cpu")))
     A = matrices(n, dtype)
     eigh(A)
     cholesky(A)

@@ -8,20 +8,14 @@ import time
 from collections import Counter
 
 import draws
-import graded_draws
-import gradient_draws
 import torch
-
-# The references of eigvalsh and polar are slow, so they get a smaller share.
-ROTATION = [case for case in draws.CASES * 2 if case not in (draws.eigvalsh, draws.polar)]
-ROTATION += [draws.eigh, draws.eigh, draws.cholesky, draws.eigvalsh, draws.polar]
-KINDS = {"tolerances": ROTATION, "graded": graded_draws.CASES, "gradients": gradient_draws.CASES}
+from op_db import DRAWS
 
 
 def work(options, worker):
     torch.set_num_threads(1)
     device, entries = ("cpu", 2**15) if options.cpu else ("cuda", 2**22)
-    rotation = KINDS[options.kind]
+    rotation = DRAWS[options.kind]
     counts, worst, deadline = Counter(), Counter(), time.monotonic() + options.seconds
     for seed in itertools.count(options.seed + worker, options.workers):
         case = rotation[(seed // options.workers + worker) % len(rotation)]
@@ -44,14 +38,14 @@ def main():
     parser.add_argument("--largest", type=int, default=1200, help="the largest n")
     parser.add_argument("--workers", type=int, default=4, help="processes that share the GPU")
     parser.add_argument("--cpu", action="store_true", help="in place of the GPU")
-    parser.add_argument("--kind", default="tolerances", choices=KINDS, help="of the draws")
+    parser.add_argument("--kind", default="tolerances", choices=DRAWS, help="of the draws")
     options = parser.parse_args()
     if not (options.cpu or torch.cuda.is_available()):
         parser.error("the soak needs a CUDA GPU, or --cpu")
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         results = pool.starmap(work, [(options, worker) for worker in range(options.workers)])
     counts = sum((counts for counts, _ in results), Counter())
-    for name in dict.fromkeys(case.__name__ for case in KINDS[options.kind]):
+    for name in dict.fromkeys(case.__name__ for case in DRAWS[options.kind]):
         print(
             f"{name}: {counts[name, 'all']} matrices, {counts[name, 'large']} above n = 32, "
             f"{counts[name, 'missed']} batches missed, "

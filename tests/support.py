@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import contextlib
+import dataclasses
 import os
 import subprocess
 import sys
@@ -8,8 +9,9 @@ from unittest import mock
 
 import torch
 
-from torch_fastlinalg._ops.registry import forget_plans
-from torch_fastlinalg._target import Gpu, Target, target_of, targets
+from torch_fastlinalg._runtime.registry import forget_plans
+from torch_fastlinalg._runtime.target import CudaTarget, Gpu, target_of, targets
+from torch_fastlinalg._runtime.torch_private import empty_on_cpu
 from torch_fastlinalg.bench import families
 
 DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
@@ -46,15 +48,14 @@ def emulated(gpu):
 
     _emulator_controls.set_device(*gpu)
     _emulator_controls.seed(0)
-    allocate = torch._C._dynamo.guards._empty_strided_cpu
     return retargeted(
-        torch.device("cpu"), Target(gpu, _emulator_kernels, 0, _zero, _zero, allocate)
+        torch.device("cpu"), CudaTarget(_emulator_kernels, 0, _zero, _zero, empty_on_cpu, gpu)
     )
 
 
 def changed_target(device, **changes):
     probe = torch.empty(0, device=device)
-    return retargeted(probe.device, target_of(probe)._replace(**changes))
+    return retargeted(probe.device, dataclasses.replace(target_of(probe), **changes))
 
 
 def pretending(gpu):

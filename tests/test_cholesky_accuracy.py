@@ -158,7 +158,9 @@ def test_large_factors_of_each_family_are_unbiased(cuda, batch, n, family):
     else:
         A = families.make(family, batch, n, torch.float32, cuda)
     check_determinants(A)
-    assert determinant_errors(A, terms_from_factor)[1] <= 1
+    quadratic_form, logdet = determinant_errors(A, terms_from_factor)
+    # As the manual says, only `inv_quad_logdet` has the lo·lo products that Brownian rows need.
+    assert logdet <= 1 and quadratic_form <= (1.2 if family == "brownian" else 1)
 
 
 def test_failures_and_jitter_with_panels(narrow_panels):

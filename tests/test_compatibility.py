@@ -7,6 +7,7 @@ import torch
 from released.format_1 import program as first
 from released.format_2 import program as second
 
+from benchmarks.suites import SUITES
 from torch_fastlinalg.bench import __main__ as bench
 
 each_release = pytest.mark.parametrize("program", [first, second], ids=["format-1", "format-2"])
@@ -63,4 +64,6 @@ def test_the_released_flags_of_the_benchmark():
     flags = "--shape 2x3 --dtype float64 --family rbf --kernels --host --json a --plot b"
     ops = "eigh eigvalsh foreach_eigh_gpt2 cholesky cholesky_jittered cholesky_solve "
     for op in (ops + "cholesky_solve_square eigh+backward cholesky+backward").split():
-        assert bench._parser().parse_args(f"--suite {suites} --op {op} {flags}".split()).op == op
+        assert (
+            bench._parser(SUITES).parse_args(f"--suite {suites} --op {op} {flags}".split()).op == op
+        )

@@ -1,73 +1,43 @@
 """The ops under opcheck, torch.compile, torch.export and CUDA graphs."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
-from support import assert_same, captured, counted_runs, name
+from op_db import OPS
+from support import assert_same, captured, counted_runs, run_python
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 from torch._inductor import utils as inductor_utils
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import torch_fastlinalg as fl
+from torch_fastlinalg._runtime import compile_cache
 from torch_fastlinalg.bench import families
-
-ARGUMENTS = {
-    "eigh": lambda A: (A, "U"),
-    "eigh_ex": lambda A: (A, "L", "auto", 0.0, -2),
-    "eigvalsh": lambda A: (A,),
-    "cholesky": lambda A: (A, True),
-    "cholesky_ex": lambda A: (A,),
-    "cholesky_jittered": lambda A: (A,),
-    "cholesky_solve": lambda A: (A.detach()[0, :, :2].clone().requires_grad_(), A),
-    "cholesky_inverse": lambda A: (A,),
-    "inv_quad_logdet": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
-    "matmul": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
-    "_matrix_function": lambda A: (A, "auto", "power", -0.5, 0.1, False, None, None),
-    "solve_triangular": lambda A: (A, A.detach()[0, :2].clone().requires_grad_(), True, False),
-    "qr": lambda A: (A.detach()[..., :3].clone().requires_grad_(),),
-    "geqrf": lambda A: (A.detach(),),
-    "svd": lambda A: (A.detach()[:, :3].clone().requires_grad_(),),
-    "svd_ex": lambda A: (A, False),
-    "svdvals": lambda A: (A,),
-    "polar": lambda A: (A,),
-    "cholesky_update": lambda A: (A, A.detach()[0, :, :2].clone().requires_grad_()),
-    "cholesky_pivoted": lambda A: (A, 3),
-}
 
 
 def spd(batch, n, device, dtype=torch.float32, seed=0):
     return families.make("wishart", batch, n, dtype, device, seed) + torch.eye(n, device=device)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
-@pytest.mark.parametrize("op", ARGUMENTS)
-def test_opcheck(plain, op, dtype):
-    arguments = ARGUMENTS[op](spd(2, 4, plain, dtype).requires_grad_())
-    results = torch.library.opcheck(getattr(torch.ops.fastlinalg, op).default, arguments)
-    assert set(results.values()) == {"SUCCESS"}
+def loss_of(ops):
+    calls = [op.calls[0] for op in ops]
+
+    def loss(A):
+        B = A[(0,) * (A.dim() - 2)][:, :2].sin()
+        results = [call(A, B) for call in calls]
+        parts = [x for found in results for x in (found if isinstance(found, tuple) else [found])]
+        return sum(x.cos().sum() for x in parts if x.is_floating_point())
+
+    return loss
 
 
-def loss(A):
-    w, V = fl.eigh(A)
-    L, _ = fl.cholesky_ex(A)
-    solved = fl.cholesky_solve(A.cos(), fl.cholesky_jittered(A).L)
-    misfit, logdet, _ = fl.inv_quad_logdet(A, fl.matmul(A, fl.cholesky_inverse(L)))
-    solved = solved + fl.spectral.log(A) + (misfit + logdet[..., None])[..., None] / 100
-    return (w.log() + V[..., -1] ** 4 + fl.eigvalsh(A)).sum() + L.sin().sum() + solved.sum()
-
-
-def other_loss(A):
-    B = A[..., 1:].sin()
-    updated = fl.cholesky_update(A, B[..., :2]).L
-    results = [*fl.qr(B), *fl.svd(B, False), *fl.polar(A)[:2], fl.svdvals(B), updated]
-    results += [*fl.eigh(A, subset_by_index=(-2, None)), fl.cholesky_pivoted(A, 2).L]
-    return sum(x.cos().sum() for x in results)
-
-
-LOSSES = pytest.mark.parametrize("loss", [loss, other_loss])
+# geqrf has no derivative.
+_DIFFERENTIABLE = [op for op in OPS if op.smooth or op.like_torch]
+LOSSES = pytest.mark.parametrize("loss", [loss_of(_DIFFERENTIABLE[i::2]) for i in (0, 1)], ids="ab")
 
 
 def value_and_gradient(function, A):
@@ -116,10 +86,51 @@ def test_export(plain, loss, tmp_path):
     assert_same(torch.export.load(tmp_path / "model.pt2").module()(A), loss(A))
 
 
-def test_the_compile_cache_knows_our_formulas():
+def test_every_thread_has_our_cache_key():
     with ThreadPoolExecutor() as pool:
         elsewhere = pool.submit(lambda: torch.compiler.config.cache_key_tag).result()
     assert "fastlinalg-" in elsewhere and elsewhere == torch.compiler.config.cache_key_tag
+
+
+@pytest.fixture
+def package(tmp_path):
+    """A copy, and a way to edit it."""
+    copy = shutil.copytree(Path(fl.__file__).parent, tmp_path / "torch_fastlinalg")
+
+    def edit(file, old, new):
+        assert old in (text := (copy / file).read_text())
+        (copy / file).write_text(text.replace(old, new))
+
+    return copy, edit
+
+
+def test_only_what_is_traced_changes_the_cache_key(package):
+    copy, edit = package
+    before = compile_cache.tag(copy)
+    for file in ("_ops/qr/cuda_plan.py", "_ops/qr/cpu.py", "bench/cases.py", "_override.py"):
+        edit(file, "\ndef", "\n\ndef")
+    assert compile_cache.tag(copy) == before
+    edit("_ops/shared/ties.py", "QUIET = 16", "QUIET = 17")
+    assert compile_cache.tag(copy) != before
+
+
+def test_a_cached_backward_is_not_served_to_another_formula(package):
+    copy, edit = package
+    program = f"""
+import sys; sys.path.insert(0, {str(copy.parent)!r})
+import torch, torch_fastlinalg as fl
+from torch._dynamo.utils import counters
+A = torch.ones(1, 1, requires_grad=True)
+torch.compile(lambda A: fl.cholesky(A))(A).backward(torch.ones(1, 1))
+print(A.grad.item(), counters["aot_autograd"]["autograd_cache_hit"])
+"""
+    assert [run_python("-c", program).split() for _ in range(2)] == [["0.5", "0"], ["0.5", "1"]]
+    edit(
+        "_ops/cholesky/op.py",
+        "else cholesky_backward(*ctx.saved_tensors, grad, ctx.upper, ctx.as_torch)",
+        "else grad",
+    )
+    assert run_python("-c", program).split() == ["1.0", "0"]
 
 
 @pytest.mark.parametrize(

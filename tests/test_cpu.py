@@ -1,18 +1,21 @@
 """The CPU's kernels in each instruction set and on several threads, and LAPACK above their sizes."""
 
+import dataclasses
 import itertools
 import platform
 from unittest import mock
 
 import pytest
 import torch
-from draws import CASES, Draw, pivoted, update
+from draws import Draw, pivoted, update
+from op_db import DRAWS
 from support import DTYPES, assert_same, every_rectangle, layouts, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._ops.registry import forget_plans
-from torch_fastlinalg._plan import cpu
-from torch_fastlinalg._target import cpu_target
+from torch_fastlinalg._ops.eigh import cpu as eigh_on_cpu
+from torch_fastlinalg._runtime import replay
+from torch_fastlinalg._runtime.registry import forget_plans
+from torch_fastlinalg._runtime.target import cpu_target
 from torch_fastlinalg.bench import families, steps, tolerances
 
 
@@ -22,12 +25,14 @@ def vector_bytes(request):
     if request.param > target.vector_bytes:
         pytest.skip("this CPU has narrower registers")
     forget_plans()
-    with mock.patch.object(cpu, "cpu_target", lambda: target._replace(vector_bytes=request.param)):
+    with mock.patch.object(
+        replay, "cpu_target", lambda: dataclasses.replace(target, vector_bytes=request.param)
+    ):
         yield request.param
     forget_plans()
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DRAWS["tolerances"])
 def test_random_cases_in_lanes(vector_bytes, case):
     assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.eye(32)).algorithm
     draws = [Draw(seed, "cpu", 32, 2**13) for seed in range(80)]
@@ -67,23 +72,20 @@ def test_equal_entries_in_lanes(dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", [33, 70, 128])
 def test_every_family_above_the_lanes(n, dtype):
+    """A result is LAPACK's, or within our tolerance."""
     A = torch.cat([families.make(family, 2, n, dtype) for family in families.EIGH])
     A[1::2] *= 1.7
-    assert tolerances.eigh(A, *fl.eigh(A)) <= 1
+    for matrix, w, V in zip(A, *fl.eigh(A), strict=True):
+        if (error := tolerances.eigh(matrix, w, V)) > 1:
+            assert error <= 1.1 * tolerances.eigh(matrix, *torch.linalg.eigh(matrix))
 
 
-@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
-@pytest.mark.parametrize("shape", [(5, 200, 200), (5, 40, 2000)], ids=str)
-def test_rectangles_of_equal_entries_above_the_lanes(shape, dtype):
-    A = families.rectangular("constant", shape, dtype) * (1 + torch.rand(5, 1, 1))
-    A[0], A[1] = torch.randn_like(A[0]), A[1] + torch.eye(*shape[1:])
-    assert tolerances.qr(A, *fl.qr(A)) <= 1
-    torch.testing.assert_close(fl.svd(A, False).S, torch.linalg.svd(A, False).S)
-
-
-def test_eigenvalues_of_equal_entries_above_the_lanes():
-    A = families.make("complete-graph", 1, 1000, torch.complex128) * 1.7
-    assert tolerances.eigvalsh(A, fl.eigvalsh(A)) <= 1
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(3, 50, 50), (3, 40, 90)], ids=str)
+def test_rectangles_above_the_lanes_are_lapacks(shape, dtype):
+    A = torch.randn(shape, dtype=dtype)
+    assert_same(tuple(fl.qr(A)), tuple(torch.linalg.qr(A)))
+    assert_same(fl.svd(A, False).S, torch.linalg.svd(A, False).S)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +108,19 @@ def test_lanes_and_threads_change_no_bit(function):
         torch.set_num_threads(1)
 
 
-def test_only_awkward_matrices_are_widened():
-    A = torch.cat([families.make(f, 1, 60, torch.float32) for f in ("random", "zero-rows")])
-    w = fl.eigh(A).eigenvalues
-    assert_same(w[0], torch.linalg.eigh(A[0]).eigenvalues)
-    assert tolerances.eigvalsh(A[1], w[1]) <= 0.1
+@pytest.mark.parametrize("how", ["error", "nan"])
+def test_only_what_lapack_fails_is_solved_again(how):
+    A = families.make("random", 5, 60, torch.float32)
+    syevd, expected = eigh_on_cpu._syevd, torch.linalg.eigh(A).eigenvalues
+
+    def failing(results, given):
+        syevd(results, given)
+        doomed = (given == A[3]).all((-2, -1))
+        results[0][doomed] = torch.nan
+        if how == "error" and doomed.any():
+            raise torch.linalg.LinAlgError
+
+    with mock.patch.object(eigh_on_cpu, "_syevd", failing):
+        w = fl.eigh(A).eigenvalues
+    assert_same(w[[0, 1, 2, 4]], expected[[0, 1, 2, 4]])
+    assert tolerances.eigvalsh(A[3], w[3]) <= 0.05

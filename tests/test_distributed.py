@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
+from op_db import CALLS
 from support import run_python
 
 
 def test_a_sharded_batch_is_factored_where_it_lies(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     output = run_python(Path(__file__).with_name("sharded_worker.py"), tmp_path / "store")
-    assert output.count("spectral") == 2
+    assert all(output.count(name) >= 2 for name in CALLS)
 
 
 def test_importing_starts_nothing():
@@ -18,7 +19,7 @@ def test_importing_starts_nothing():
 
 
 def test_the_rules_arrive_when_dtensor_is_imported_later():
-    code = "import sys, torch_fastlinalg, torch.distributed.tensor; print('torch_fastlinalg._ops.sharding' in sys.modules)"
+    code = "import sys, torch_fastlinalg, torch.distributed.tensor; print('torch_fastlinalg._runtime.sharding' in sys.modules)"
     assert run_python("-c", code).strip() == "True"
 
 

@@ -157,7 +157,7 @@ def test_cusolver_passes_or_says_so(cuda, n, dtype):
 
 
 def test_the_check_of_cusolver_finds_bad_vectors():
-    from torch_fastlinalg._backends.cusolver import is_inaccurate
+    from torch_fastlinalg._ops.eigh.cusolver import is_inaccurate
 
     A = families.make("random", 3, 50, torch.float32)
     w, V = fl.eigh(A)

@@ -144,7 +144,7 @@ def test_a_singular_neighbour_has_zero_gradient(device):
 
 
 def test_first_use_from_two_threads(cuda):
-    from torch_fastlinalg._target import targets
+    from torch_fastlinalg._runtime.target import targets
 
     A = families.make("wishart", 8, 70, torch.float32, cuda)
     torch.cuda.synchronize()

@@ -10,8 +10,8 @@ from expecttest import assert_expected_inline
 from support import GPUS, emulated
 
 import torch_fastlinalg as fl
-from torch_fastlinalg import _target
-from torch_fastlinalg._ops.registry import runners
+from torch_fastlinalg._runtime import target as _target
+from torch_fastlinalg._runtime.registry import runners
 
 
 def test_schemas():
@@ -29,7 +29,7 @@ fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float bro
 fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
-fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? inv_quad, Tensor? logdet, bool for_A) -> (Tensor?, Tensor?)
+fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? gq, Tensor? gl, bool for_A) -> (Tensor?, Tensor?)
 fastlinalg::_lyapunov(Tensor H, Tensor X, Tensor? w=None, Tensor? V=None, Tensor? size=None, str equation="skew") -> Tensor
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
 fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B) -> (Tensor?, Tensor?)
@@ -75,7 +75,7 @@ def test_a_printed_plan():
             """\
 backend:    native
 algorithm:  Householder reduction from 512 in 2x2 blocks, from 384 in one block, from 128 in one block, from 64 in one block; divide and conquer; back-transformation by strips on tensor cores
-workspace:  1388065536 bytes
+workspace:  1389471232 bytes
 capturable: yes""",
         )
 
@@ -221,7 +221,7 @@ fastlinalg.eigh: broadening must be finite and not negative, got -1.0
 fastlinalg.cholesky: A must be dense, got layout torch.sparse_csr
 fastlinalg.spectral.foreach_power: p must be one number, or one for each of 2 matrices, got 1
 fastlinalg.spectral.foreach_power: matrices[1] must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
-fastlinalg.explain: op_name must be one of 'eigh', 'eigh_ex', 'eigvalsh', 'cholesky', 'cholesky_ex', 'cholesky_jittered', 'cholesky_solve', 'cholesky_inverse', 'solve_triangular', 'inv_quad_logdet', 'cholesky_update', 'cholesky_pivoted', 'matmul', 'qr', 'geqrf', 'svd', 'svd_ex', 'svdvals', 'polar', got 'lu'
+fastlinalg.explain: op_name must be one of 'cholesky', 'cholesky_ex', 'cholesky_inverse', 'cholesky_jittered', 'cholesky_pivoted', 'cholesky_solve', 'cholesky_update', 'eigh', 'eigh_ex', 'eigvalsh', 'geqrf', 'inv_quad_logdet', 'matmul', 'polar', 'qr', 'solve_triangular', 'svd', 'svd_ex', 'svdvals', got 'lu'
 fastlinalg.qr: mode must be one of 'reduced', 'complete', 'r', got 'full'
 fastlinalg.qr: A is 3x33554432, above the limits of 65536 on its shorter side and 16777216 on its longer
 fastlinalg.qr: A is 131072x3, above the limit of 65536 for a complete basis

@@ -5,6 +5,7 @@ import torch
 from support import assert_same, name
 
 import torch_fastlinalg as fl
+from torch_fastlinalg._runtime.registry import runners
 from torch_fastlinalg.bench import families, tolerances
 
 
@@ -29,6 +30,18 @@ def test_each_matrix_gets_the_first_amount_that_works(device, n, relative, dtype
     torch.testing.assert_close(jitter[:4], steps * first * (mean if relative else mean**0)[:4])
     assert not info[:4].any() and info[4] > 0 and L[4].isnan().all()
     assert tolerances.cholesky(A[:4] + jitter[:4, None, None] * eye, L[:4]) <= 1
+
+
+def test_one_program_serves_every_jitter(device):
+    A, runs = -torch.ones(2, 1, 1, device=device), runners["cholesky_jittered"].runs
+    runs.clear()
+    for amount in (2.0, 3.0, 5.5):
+        assert (
+            fl.cholesky_jittered(A, jitter=amount, relative=False).jitter.tolist() == [amount] * 2
+        )
+    assert len(runs) == 1
+    with pytest.raises(RuntimeError, match="jitter must be positive"):
+        fl.cholesky_jittered(A, jitter=-2.0, relative=False)
 
 
 def test_without_failures_it_is_cholesky(device):

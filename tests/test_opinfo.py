@@ -30,7 +30,7 @@ def test_the_override_differs_in_nothing(native, dtype, each):
 def test_a_difference_is_noticed():
     program = """
 import differential, support, torch
-from torch_fastlinalg._ops import registry
+from torch_fastlinalg._runtime import registry
 registry.resolved = lambda x: x
 differential.REPLACED, differential.BUILT_ON_THEM = ["linalg.solve_triangular"], []
 with support.emulated(support.GPUS["h100"]):

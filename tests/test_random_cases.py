@@ -1,14 +1,14 @@
 """A short soak. No case may miss a tolerance."""
 
-import graded_draws
 import gradient_draws
 import pytest
 import torch
-from draws import CASES, Draw
+from draws import Draw
+from op_db import DRAWS
 
 
 @pytest.mark.parametrize("part", range(3))
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DRAWS["tolerances"])
 def test_random_cases(native, case, part):
     """Of each kind, 150 cases on a GPU, and 15 in the emulator."""
     count, *limits = (50, 600, 2**19) if native == "cuda" else (5, 140, 2**11)
@@ -17,7 +17,7 @@ def test_random_cases(native, case, part):
     assert not {str(draws[seed]): error for seed, error in errors.items() if not error <= 1}
 
 
-@pytest.mark.parametrize("case", graded_draws.CASES)
+@pytest.mark.parametrize("case", DRAWS["graded"])
 def test_random_graded_matrices(device, request, case):
     place = request.node.callspec.params["device"]
     count, *limits = {"cuda": (80, 300, 2**17), "cpu": (100, 32, 2**11)}.get(place, (40, 90, 2**8))
@@ -25,7 +25,7 @@ def test_random_graded_matrices(device, request, case):
     assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
 
 
-@pytest.mark.parametrize("case", gradient_draws.CASES)
+@pytest.mark.parametrize("case", DRAWS["gradients"])
 def test_random_gradients(device, request, case):
     place = request.node.callspec.params["device"]
     count, *limits = {"cuda": (60, 200, 2**16), "cpu": (40, 50, 2**11)}.get(place, (20, 40, 2**7))

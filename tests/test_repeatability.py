@@ -4,19 +4,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from op_db import OPS, operands
 from support import assert_same, changed_target
+from torch.utils._pytree import tree_leaves
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families
 
 
 def everything(A):
-    L = fl.cholesky_ex(A).L
-    shifted = A - 0.05 * torch.eye(A.shape[-1], device=A.device)
-    more = [fl.cholesky_solve(A[..., :nrhs], L) for nrhs in (1, 70)]
-    more += [*fl.qr(A), *fl.geqrf(A[..., ::3]), *fl.svd_ex(A[:, :1200:4]), *fl.polar(A[:, :9, :9])]
-    more += [*fl.cholesky_update(L, A[..., :2]), *fl.cholesky_pivoted(A, 7)]
-    return *fl.eigh_ex(A), fl.eigvalsh(A), L, *fl.cholesky_jittered(shifted), *more
+    results = []
+    for op in OPS:
+        n = None if A.is_cuda else op.emulated_size
+        B = torch.ones_like(A[0, :n, :2]).cumsum(0).cos()
+        results += [call(A[:, :n, :n], B) for call in op.calls]
+    return tree_leaves(results)
 
 
 def problems(device):
@@ -24,7 +26,7 @@ def problems(device):
     shapes = [(3, 3), (2, 20), (2, 147)]
     if device == "cuda":
         shapes += [(5000, 20), (300, 100), (50, 400), (3, 1100), (1, 3300)]
-    return [families.make("wishart", *shape, torch.float32, device) for shape in shapes]
+    return [operands(*shape, torch.float32, device)[0] for shape in shapes]
 
 
 @pytest.mark.parametrize("byte", [0x00, 0x7F, 0xFF])

@@ -5,7 +5,7 @@ import torch
 from support import DTYPES
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._target import target_of
+from torch_fastlinalg._runtime.target import target_of
 from torch_fastlinalg.bench import families, tolerances
 
 

@@ -8,7 +8,7 @@ from support import assert_same, captured, name, poison
 from torch import func
 from torch.utils.checkpoint import checkpoint
 
-from torch_fastlinalg import spectral
+from torch_fastlinalg import explain, spectral
 from torch_fastlinalg.bench import families
 
 # Each with the function that it applies to the eigenvalues.
@@ -181,7 +181,9 @@ def test_checkpointing_and_offloading(plain, reentrant):
 def test_semidefinite_input(device, n):
     ones = torch.ones(n, n, device=device)
     # A zero eigenvalue may come out as one rounding of the largest, which is n.
-    root_of_a_rounding = (n * torch.finfo().eps) ** 0.5
+    # LAPACK's own may be two.
+    roundings = 2 if explain("eigh", ones).backend == "aten" else 1
+    root_of_a_rounding = (roundings * n * torch.finfo().eps) ** 0.5
     torch.testing.assert_close(spectral.sqrt(ones), ones / n**0.5, rtol=0, atol=root_of_a_rounding)
     X = torch.randn(9, n, 1, device=device) * torch.logspace(-9, 9, 9, device=device)[:, None, None]
     assert spectral.power(X @ X.mT, -0.25, eps=1e-12).isfinite().all()

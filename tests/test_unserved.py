@@ -5,13 +5,15 @@ from unittest import mock
 
 import pytest
 import torch
-from draws import CASES, Draw
+from draws import Draw
+from op_db import DRAWS
 from support import retargeted
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import torch_fastlinalg as fl
-from torch_fastlinalg import _target, _tensors, _torch_interfaces
+from torch_fastlinalg import _tensors
+from torch_fastlinalg._runtime import target as _target
 from torch_fastlinalg.bench import families, steps, tolerances
 
 
@@ -49,7 +51,7 @@ def test_auto_warns_once_and_is_accurate(A):
 
 
 @pytest.mark.filterwarnings("ignore:fastlinalg goes through ATen")
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", DRAWS["tolerances"])
 @pytest.mark.parametrize("plain", ["cpu"], indirect=True)
 def test_random_cases_through_aten(A, case):
     assert fl.explain("cholesky_update", A).backend == "aten"
@@ -100,9 +102,3 @@ def test_a_device_without_double_precision(A):
     finally:
         _tensors.WITHOUT_DOUBLES.remove(A.device.type)
     torch.testing.assert_close(found, expected, rtol=1e-2, atol=1e-2)
-
-
-def test_a_missing_interface_of_torchs_is_named(monkeypatch):
-    monkeypatch.delattr(torch, "_unpack_dual")
-    with pytest.raises(ImportError, match=r"needs torch._unpack_dual, which torch 2\."):
-        _torch_interfaces.check()

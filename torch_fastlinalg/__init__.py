@@ -1,46 +1,32 @@
 """Batched eigendecomposition, Cholesky, QR and SVD for PyTorch, on its own CUDA kernels."""
 
-from . import _torch_interfaces  # noqa: F401  (checks them)
+from pathlib import Path
 
-# isort: split
-from . import _ops, spectral  # noqa: F401  (_ops registers torch.ops.fastlinalg)
+import torch
+
+from . import spectral
 from ._explain import explain
-from ._foreach import foreach_eigh
-from ._functions import (
-    CholeskyEx,
-    CholeskyJittered,
-    CholeskyPivoted,
-    Eigh,
-    EighEx,
-    Geqrf,
-    InvQuadLogdet,
-    Polar,
-    Qr,
-    Svd,
-    SvdEx,
-    cholesky,
-    cholesky_ex,
-    cholesky_inverse,
-    cholesky_jittered,
-    cholesky_pivoted,
-    cholesky_solve,
-    cholesky_update,
-    eigh,
-    eigh_ex,
-    eigvalsh,
-    geqrf,
-    inv_quad_logdet,
-    matmul,
-    polar,
-    qr,
-    solve_triangular,
-    svd,
-    svd_ex,
-    svdvals,
-)
-from ._generalized import eigh_generalized
+from ._imports import import_after
+from ._ops.cholesky.op import CholeskyEx, CholeskyJittered, cholesky, cholesky_ex, cholesky_jittered
+from ._ops.cholesky_inverse.op import cholesky_inverse
+from ._ops.cholesky_pivoted.op import CholeskyPivoted, cholesky_pivoted
+from ._ops.cholesky_update.op import cholesky_update
+from ._ops.eigh.generalized import eigh_generalized
+from ._ops.eigh.op import Eigh, EighEx, eigh, eigh_ex, eigvalsh, foreach_eigh
+from ._ops.gaussian.op import InvQuadLogdet, inv_quad_logdet
+from ._ops.matmul.op import matmul
+from ._ops.polar.op import Polar, polar
+from ._ops.qr.op import Geqrf, Qr, geqrf, qr
+from ._ops.svd.op import Svd, SvdEx, svd, svd_ex, svdvals
+from ._ops.triangular.op import cholesky_solve, solve_triangular
 from ._override import Override, override_torch
-from ._plan import Plan
+from ._runtime import compile_cache, torch_private
+from ._runtime.plan import Plan
+
+torch_private.extend_cache_key(compile_cache.tag(Path(__file__).parent))
+# DTensor takes most of a second to import, which programs without it should not pay.
+if torch.distributed.is_available():
+    import_after("torch.distributed.tensor", f"{__name__}._runtime.sharding")
 
 __version__ = "0.3.0"
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from ._target import cpu_target, gpu_of, unsupported_reasons
+from ._runtime.target import cpu_target, gpu_of, unsupported_reasons
 from .bench import families, tolerances
 
 

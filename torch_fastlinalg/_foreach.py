@@ -1,18 +1,23 @@
-"""Runs an eigendecomposition on a list of matrices of mixed sizes."""
+"""Runs a function on a list of matrices of mixed sizes."""
 
 import functools
 import math
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._functions import EighEx, eigh_ex
-from ._ops import checks
-from ._plan.eigh import fills
-from ._target import gpu_of
+from ._runtime import torch_private
+from ._runtime.target import gpu_of
+
+
+def _fills(A: Tensor) -> bool:
+    """Whether a batch keeps every multiprocessor busy, as one does that overflows them all."""
+    gpu = gpu_of(A)
+    return gpu is None or A.nbytes > 2 * gpu.multiprocessors * gpu.shared_bytes
+
 
 _Results = tuple[Tensor, ...]
 _Call = Callable[[Tensor], _Results]
@@ -34,7 +39,7 @@ def _overlapped(batches: list[Tensor], calls: list[_Call]) -> list[_Results]:
     sides = {
         i: _side_streams.of(A.device, i % _SIDE_STREAMS)
         for i, A in enumerate(batches)
-        if not fills(gpu_of(A), A.nbytes)
+        if not _fills(A)
     }
     # The most work stays on the caller's stream, which would otherwise only wait.
     if len(sides) == len(batches):
@@ -55,7 +60,7 @@ def _overlapped(batches: list[Tensor], calls: list[_Call]) -> list[_Results]:
 
 def _can_overlap(batches: list[Tensor]) -> bool:
     """Compilers, function transforms and subclasses cannot follow a tensor across streams."""
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active():
+    if torch.compiler.is_compiling() or torch_private.is_transformed():
         return False
     return len(batches) > 1 and all(A.is_cuda and type(A) is Tensor for A in batches)
 
@@ -84,14 +89,3 @@ def in_batches(
         for i, *mine in zip(members, *parts, strict=True):
             results[i] = tuple(x.view(matrices[i].shape[:-2] + x.shape[1:]) for x in mine)
     return [results[i] for i in range(len(matrices))]
-
-
-def foreach_eigh(matrices: Iterable[Tensor], *, backend: str = "auto") -> list[EighEx]:
-    """`eigh_ex` of each tensor. Those of one size, dtype and device are solved as one batch."""
-    matrices = list(matrices)
-    for i, A in enumerate(matrices):
-        checks.eigenproblem("foreach_eigh", f"matrices[{i}]", A, backend)
-    solved = in_batches(
-        matrices, [backend] * len(matrices), lambda A, option: eigh_ex(A, backend=option)
-    )
-    return [EighEx(*results) for results in solved]

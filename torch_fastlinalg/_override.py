@@ -10,20 +10,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from ._backends.aten import wants_stock_kernels
 from ._errors import Unsupported
-from ._ops.autograd import standing_in
-from ._ops.checks import any_failed
-from ._ops.declaration import Replacement
-from ._ops.eager import are_plain
-from ._ops.registry import runners
-from ._plan.plan import DTYPE_CODES
 from ._recomputation import regions
-from ._target import target_of
+from ._runtime import torch_private
+from ._runtime.autograd import standing_in
+from ._runtime.checks import any_failed
+from ._runtime.declaration import Replacement
+from ._runtime.registry import runners
+from ._runtime.replay import wants_stock_kernels
+from ._runtime.target import target_of
 
 _DISPATCH_KEY = "CUDA"
+_HALF_PRECISION = torch.float16, torch.bfloat16  # We would serve these, where torch raises.
 _lock = threading.Lock()
 _libraries: dict[str, torch.library.Library] = {}  # By dispatch key.
 _active: list["Override"] = []
@@ -54,8 +53,8 @@ def _served(ours: Replacement, arguments: tuple[Any, ...], options: dict[str, An
     wait = _wait_for_vectors() if ours.picks_signs else _wait
     if wait is None or wants_stock_kernels.get() or not target_of(arguments[0]):
         return None
-    for x in arguments[: ours.tensors]:
-        if x.dtype not in DTYPE_CODES:
+    for x in arguments:
+        if isinstance(x, Tensor) and x.dtype in _HALF_PRECISION:
             return None
     token = standing_in.set(wait)
     try:
@@ -101,8 +100,7 @@ def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
     """Plain calls get our backward pass. Tracers, subclasses and tangents must see torch's op."""
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        plain = are_plain(keys) and forward_ad._current_level < 0
-        results = _served(ours, arguments, options) if plain else None
+        results = _served(ours, arguments, options) if torch_private.are_plain(keys) else None
         return stock.call_boxed(keys, *arguments, **options) if results is None else results
 
     return kernel
@@ -131,12 +129,14 @@ def _installed() -> torch.library.Library:
         return library
     replace("_linalg_check_errors", _DISPATCH_KEY, _check_errors_kernel)
     for runner in runners.values():
-        if not (ours := runner.declaration.replaces):
+        if not (ours := runner.op.declaration.replaces):
             continue
         if ours.with_derivative:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
         packet = getattr(torch.ops.aten, ours.name)
-        for schema in (getattr(packet, overload)._schema for overload in packet.overloads()):
+        for schema in (
+            torch_private.schema_of(getattr(packet, overload)) for overload in packet.overloads()
+        ):
             outs = [argument.name for argument in schema.arguments if argument.is_out]
             make = (
                 partial(_out_kernel, ours, names=outs) if outs else partial(_backend_kernel, ours)
@@ -168,7 +168,7 @@ class Override:
             # our kernels stay and pass every call on.
             if not (_active or _served_regions or len(sys._current_frames()) > 1):
                 while _libraries:
-                    _libraries.popitem()[1]._destroy()
+                    torch_private.destroy_library(_libraries.popitem()[1])
 
     def __enter__(self) -> "Override":
         return self

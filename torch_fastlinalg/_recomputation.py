@@ -14,7 +14,8 @@ from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
-from torch.utils.checkpoint import _CheckpointFrame
+
+from ._runtime import torch_private
 
 _APPLY = torch.autograd.Function.apply.__code__
 
@@ -22,24 +23,26 @@ _APPLY = torch.autograd.Function.apply.__code__
 @contextlib.contextmanager
 def lifted_hooks() -> Iterator[list[Any]]:
     """Suspends this thread's saved-tensor hooks, and gives their pairs, the innermost first."""
-    autograd, hooks = torch._C._autograd, []
-    while top := autograd._top_saved_tensors_default_hooks(True):
+    hooks = []
+    while top := torch_private.top_saved_tensor_hooks(True):
         hooks.append(top)
-        autograd._pop_saved_tensors_default_hooks()
+        torch_private.pop_saved_tensor_hooks()
     try:
         yield hooks
     finally:
         for pair in reversed(hooks):
-            autograd._push_saved_tensors_default_hooks(*pair)
+            torch_private.push_saved_tensor_hooks(*pair)
 
 
 def _held_by_hooks() -> list[Any]:
-    if not torch._C._autograd._top_saved_tensors_default_hooks(True):
+    if not torch_private.top_saved_tensor_hooks(True):
         return []
     with lifted_hooks() as hooks:
         packs = [inspect.unwrap(pack) for pack, _ in hooks]
     ours = (
-        pack for pack in packs if getattr(pack, "__module__", "") == _CheckpointFrame.__module__
+        pack
+        for pack in packs
+        if getattr(pack, "__module__", "") == torch_private.CheckpointFrame.__module__
     )
     return [cell.cell_contents for pack in ours for cell in pack.__closure__ or ()]
 
@@ -63,10 +66,10 @@ def _running_functions() -> Iterator[Any]:
 def regions() -> tuple[list[Any], list[Any]]:
     """Those in their forward pass, and those that are being run again."""
     held = _held_by_hooks()
-    first = [x for x in held if isinstance(x, _CheckpointFrame)]
+    first = [x for x in held if isinstance(x, torch_private.CheckpointFrame)]
     again = [x() for x in held if isinstance(x, weakref.ref)]
-    if not torch._C._is_fwd_grad_enabled():  # As inside every `autograd.Function`.
+    if not torch_private.is_forward_grad_enabled():  # As inside every `autograd.Function`.
         first += _running_functions()
-    if isinstance(node := torch._C._current_autograd_node(), BackwardCFunction):
-        again += [node, node._forward_cls]
+    if isinstance(node := torch_private.current_autograd_node(), BackwardCFunction):
+        again += [node, torch_private.function_of(node)]
     return first, again

@@ -1,6 +1,6 @@
 """Small facts about tensors that ops and backends share."""
 
-import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -77,8 +77,10 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
         type(size) is int for shape in shapes for size in shape
     ):
         return tuple(torch.broadcast_shapes(*shapes))
-    sizes = [torch.Size(shape) for shape in shapes]
-    return tuple(functools.reduce(torch._C._infer_size, sizes))
+    sizes = [set(each) - {1} for each in itertools.zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(each) > 1 for each in sizes):
+        raise RuntimeError(f"the shapes {shapes} do not broadcast")
+    return tuple(max(each, default=1) for each in reversed(sizes))
 
 
 def per_matrix(x: Tensor) -> Tensor:
@@ -104,7 +106,8 @@ def hermitian_from_lower(A: Tensor) -> Tensor:
 
 
 def hermitian_part(A: Tensor) -> Tensor:
-    return 0.5 * A + 0.5 * A.mH
+    half = 0.5 * A
+    return half + half.mH
 
 
 def identity_like(A: Tensor) -> Tensor:

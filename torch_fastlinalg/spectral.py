@@ -14,9 +14,9 @@ from torch import Tensor
 
 from ._errors import argument_error
 from ._foreach import in_batches
-from ._ops import checks, eigh
-from ._ops import spectral as ops
-from ._tabulation import tabulate
+from ._ops.eigh.op import check_eigenproblem, eigh_ex
+from ._ops.spectral import op as ops
+from ._ops.spectral.tabulation import tabulate
 
 __all__ = ["apply", "clamp", "exp", "foreach_power", "log", "power", "sqrt"]
 
@@ -79,8 +79,8 @@ def apply(A: Tensor, f: Callable[[Tensor], Tensor], *, backend: str = "auto") ->
 
     Tensors that `f` closes over get their gradients too.
     """
-    checks.eigenproblem("spectral.apply", "A", A, backend)
-    w, V, _ = eigh.eigh_ex(A.detach(), "L", backend, 0.0, *eigh.ALL)
+    check_eigenproblem("spectral.apply", "A", A, backend)
+    w, V, _ = eigh_ex(A.detach(), backend=backend)
     return ops.tabulated(A, V, *tabulate(f, w))
 
 
@@ -103,7 +103,7 @@ def foreach_power(
         )
         raise argument_error(f"spectral.{op}", cause)
     for i, A in enumerate(matrices):
-        checks.eigenproblem(f"spectral.{op}", f"matrices[{i}]", A, backend)
+        check_eigenproblem(f"spectral.{op}", f"matrices[{i}]", A, backend)
     if any(isinstance(x, Tensor) for x in (*given, eps)):
         raise argument_error(f"spectral.{op}", "p and eps must be numbers, not tensors")
 

@@ -66,8 +66,19 @@ void update_range(const UpdateProblem& problem, Range range);
 template <int kBytes>
 void pivoted_range(const PivotedProblem& problem, Range range);
 
-// Gives dense eigenvectors their signs. One that is not finite sets its matrix's info.
+struct DenseColumns {
+  void* data;
+  int rows, columns;
+};
+
+// Gives each vector its sign, and multiplies its partner, if it has one, by the conjugate factor.
+struct SignProblem {
+  Dtype dtype;
+  int64_t batch;
+  DenseColumns vectors, partners;
+};
+
 template <int kBytes>
-void sign_range(const EighProblem& problem, Range range);
+void sign_range(const SignProblem& problem, Range range);
 
 }  // namespace fl

@@ -243,42 +243,12 @@ class Eigensystems {
   }
 };
 
-// Returns whether the vector is finite.
-template <class T>
-bool fix_sign(T* vector, int n) {
-  using S = Real<T>;
-  // Sizes are compared as integers, which vectorises and keeps NaN.
-  using Bits = std::conditional_t<kIsSingle<T>, int32_t, int64_t>;
-  Bits largest = 0;
-  for (int i = 0; i < n; ++i)
-    largest = greater(largest, bit_cast<Bits>(fabs(Phase<T>::size(vector[i]))));
-  const Phase<T> phase{bit_cast<S>(largest)};
-  if (!is_finite(phase.largest)) return false;
-  int place = n - 1;
-  for (int i = 0; i < n; ++i) place = lesser(place, phase.qualifies(vector[i]) ? i : n);
-  const T factor = phase.factor(vector[place]);
-  for (int i = 0; i < n; ++i) vector[i] = vector[i] * factor;
-  vector[place] = phase.peak();
-  return true;
-}
-
 }  // namespace
 
 template <>
 void eigh_range<FL_VECTOR_BYTES>(const EighProblem& problem, Columns wanted, Range range) {
   in_groups(problem.dtype, range, [&](auto group, auto* scratch) {
     Eigensystems(problem, group, scratch).solve(wanted);
-  });
-}
-
-template <>
-void sign_range<FL_VECTOR_BYTES>(const EighProblem& problem, Range range) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    const int n = problem.n;
-    auto* vectors = static_cast<decltype(scalar)*>(problem.vectors);
-    for (int64_t j = range.first * n; j < range.end * n; ++j) {
-      if (!fix_sign(vectors + j * n, n)) problem.info[j / n] = kInaccurate;
-    }
   });
 }
 

@@ -13,6 +13,8 @@ struct Vectorising {
 };
 FL_FIELDS(Vectorising, vector_bytes, chunk)
 FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
+FL_FIELDS(DenseColumns, data, rows, columns)
+FL_FIELDS(SignProblem, dtype, batch, vectors, partners)
 FL_FIELDS(PlainGemm, dtype, batch, rows, columns, size_k, a, b, out)
 
 namespace {
@@ -97,7 +99,7 @@ void pivoted_by_columns(const PivotedProblem& problem, Vectorising plan, Stream 
             [&](auto bytes, Range range) { pivoted_range<bytes>(problem, range); });
 }
 
-void fix_signs(const EighProblem& problem, Vectorising plan, Stream stream) {
+void signs_by_columns(const SignProblem& problem, Vectorising plan, Stream stream) {
   in_chunks(problem.batch, 0, plan, stream,
             [&](auto bytes, Range range) { sign_range<bytes>(problem, range); });
 }
@@ -118,5 +120,5 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(gemm_in_lanes);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);
-  FL_LAUNCHER(fix_signs);
+  FL_LAUNCHER(signs_by_columns);
 }

@@ -1,10 +1,4 @@
-"""Defines torch.ops.fastlinalg. Each module holds one family: checks, shapes and derivatives."""
+"""A folder for each family of ops: see "Adding an op" in docs/architecture.md.
 
-import torch
-
-from .._imports import import_after
-from . import cholesky, eigh, gaussian, matmul, partial, polar, qr, solve, spectral, svd  # noqa: F401
-
-# DTensor takes most of a second to import, which programs without it should not pay.
-if torch.distributed.is_available():
-    import_after("torch.distributed.tensor", f"{__name__}.sharding")
+The timings beside the plans' thresholds are from an H100.
+"""

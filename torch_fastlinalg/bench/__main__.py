@@ -16,8 +16,9 @@ import torch_fastlinalg as fl
 from . import families, rectangular, report, timing
 from .case import Case
 from .cases import CASES
-from .suites import SUITES, Row
+from .row import Row
 
+_Suites = dict[str, list[Row]]
 _ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh")
 
 
@@ -28,11 +29,13 @@ def _shape(text: str) -> tuple[int, int, int]:
     return int(match[1]), int(match[2] or 0), int(match[3])
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(suites: _Suites) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m torch_fastlinalg.bench", description=__doc__)
     add = parser.add_argument
     dtypes = ("float32", "float64", "complex64", "complex128")
-    add("--suite", nargs="+", default=[], choices=SUITES, help="default: targets")
+    parser.set_defaults(suite=[])
+    if suites:
+        add("--suite", nargs="+", default=[], choices=suites, help="default: the first")
     add("--shape", nargs="+", default=[], type=_shape, metavar="BATCHx[Mx]N", help="your own")
     add("--op", default="eigh", choices=CASES, help="for --shape (default: eigh)")
     add("--dtype", default="float32", choices=dtypes, help="for --shape (default: float32)")
@@ -103,7 +106,9 @@ def _host_times() -> str:
     return f"Host time of an eager cholesky_ex: {ours:.1f} µs; torch: {theirs:.1f} µs"
 
 
-def _rows(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[Row]:
+def _rows(
+    parser: argparse.ArgumentParser, options: argparse.Namespace, suites: _Suites
+) -> list[Row]:
     op, any_shape = options.op, options.op in rectangular.CASES
     default = "gaussian" if any_shape else "random" if op.startswith("eig") else "wishart"
     family = options.family or default
@@ -113,26 +118,28 @@ def _rows(parser: argparse.ArgumentParser, options: argparse.Namespace) -> list[
         parser.error(f"{op} needs square matrices")
     eager = options.eager or options.cpu or op in _ALWAYS_EAGER
     device = "cpu" if options.cpu else "cuda"
-    rows = [row for suite in options.suite for row in SUITES[suite]]
+    rows = [row for suite in options.suite for row in suites[suite]]
     rows += [
-        Row(op, options.dtype, batch, n, family, None, options.nrhs, eager, m, device)
+        Row(op, options.dtype, batch, n, family, options.nrhs, eager, m, device)
         for batch, m, n in options.shape
     ]
-    return rows or SUITES["targets"]
+    if not (rows or suites):
+        parser.error("give a --shape, such as 4096x32")
+    return rows or next(iter(suites.values()))
 
 
-def main() -> int:
-    parser = _parser()
+def main(suites: _Suites) -> int:
+    parser = _parser(suites)
     options = parser.parse_args()
     for path in (options.json, options.plot):
         if path and not path.parent.is_dir():
             parser.error(f"there is no folder {path.parent}")
     if options.plot and not importlib.util.find_spec("matplotlib"):
         parser.error("--plot needs matplotlib")
-    rows = _rows(parser, options)
+    rows = _rows(parser, options, suites)
     on_gpu = options.host or any(row.device == "cuda" for row in rows)
     if on_gpu and not torch.cuda.is_available():
-        parser.error("the benchmark needs a CUDA GPU, except for --suite cpu and --cpu")
+        parser.error("the benchmark needs a CUDA GPU, except with --cpu")
 
     results = []
     for number, row in enumerate(rows, 1):
@@ -162,4 +169,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main({}))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._backends import cusolver
+from .._ops.eigh import cusolver
 
 _WORKSPACE_BYTES = 16 * 2**30
 _LOWER = 0

@@ -8,7 +8,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from .._plan.eigh import CUSOLVER_CAPTURE_LIMIT
+from .._ops.eigh.cusolver import CUSOLVER_CAPTURE_LIMIT
 from . import families, rectangular, steps, tolerances
 from .baselines import bare_eigh, bare_potrf, bare_syevd, pivoted_cholesky
 from .case import Baseline, Case, looping

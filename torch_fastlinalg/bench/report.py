@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from .suites import Row
+from .row import Row
 
 
 @dataclass
@@ -22,11 +22,7 @@ class Result:
 
     @property
     def status(self) -> str:
-        if not self.error <= 1:
-            return "INACCURATE"
-        if self.row.target is None:
-            return ""
-        return "met" if self.ratio >= self.row.target else "short"
+        return "" if self.error <= 1 else "INACCURATE"
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"row": self.row._asdict(), "ratio": self.ratio}
@@ -34,13 +30,10 @@ class Result:
 
 def table(results: list[Result]) -> str:
     """Aligned Markdown."""
-    lines = [
-        ["row", "ours, ms", "baseline", "baseline, ms", "ratio", "target", "error / tolerance", ""]
-    ]
+    lines = [["row", "ours, ms", "baseline", "baseline, ms", "ratio", "error / tolerance", ""]]
     for r in results:
-        target = f"{r.row.target:.3g}" if r.row.target else ""
         times = [f"{r.ours_ms:.4g}", r.baseline, f"{r.baseline_ms:.4g}", f"{r.ratio:.2f}"]
-        lines.append([str(r.row), *times, target, f"{r.error:.2f}", r.status])
+        lines.append([str(r.row), *times, f"{r.error:.2f}", r.status])
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from .._plan.eigh import CUSOLVER_CAPTURE_LIMIT
+from .._ops.eigh.cusolver import CUSOLVER_CAPTURE_LIMIT
 from . import baselines, tolerances
 from .case import Baseline, Case
 

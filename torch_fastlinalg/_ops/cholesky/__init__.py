@@ -1,0 +1,1 @@
+"""The Cholesky factorisation, with and without jitter."""

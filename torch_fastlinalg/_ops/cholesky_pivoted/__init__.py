@@ -1,0 +1,1 @@
+"""Cholesky with diagonal pivoting."""

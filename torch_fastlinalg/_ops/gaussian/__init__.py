@@ -1,0 +1,1 @@
+"""The terms of a Gaussian's log-density."""

@@ -1,0 +1,41 @@
+"""The product on the CPU: a matrix in each lane of a vector up to 32×32, and BLAS above."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch import matmul as _matmul
+
+from ..._runtime.declaration import fits_lanes
+from ..._runtime.folding import distinct
+from ..._runtime.recorder import CpuRecorder
+from ..._runtime.view import View
+from . import reference
+
+_MKLDNN: Any = torch.backends.mkldnn
+
+
+def beats_blas(A: Tensor, B: Tensor) -> bool:
+    """At 16×16×16 the lanes have 0.9 of its speed, and at 32×32×32 under half."""
+    return fits_lanes(A=A, B=B) and math.prod(A.shape[-2:]) * B.shape[-1] <= 16**3
+
+
+def matmul(r: CpuRecorder, results: list[View], A: View, B: View) -> None:
+    a, b, out = (r.flat(distinct(x).over(results[0].batch)) for x in (B.mT, A.mT, results[0].mT))
+    operands = {"size_k": a.shape[-1], "a": a, "b": b, "out": out.address}
+    r.in_lanes("gemm", "sums of products", 3, out.shape[1:], **out.as_problem(), **operands)
+
+
+def _gemm(A: Tensor, B: Tensor) -> Tensor:
+    """Autocast leaves a call with `out` alone."""
+    return _matmul(A, B, out=A.new_empty(0))
+
+
+def by_blas(results: list[Tensor], A: Tensor, B: Tensor) -> None:
+    if A.dtype is torch.float32 and _MKLDNN.matmul.fp32_precision in ("bf16", "tf32"):
+        return reference.matmul(results, A, B)  # No single call can opt out of that setting.
+    if A.shape[:-2] == B.shape[:-2]:
+        _matmul(A.detach(), B.detach(), out=results[0])
+    else:
+        reference.with_sharing(_gemm, A.detach(), B.detach(), *results)

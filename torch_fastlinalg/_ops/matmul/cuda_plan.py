@@ -1,0 +1,46 @@
+"""Plans for GEMM."""
+
+import torch
+
+from ..._runtime.plan import SMALL, Plan, ceil_div
+from ..._runtime.target import Gpu
+
+# The longest sum that the small kernel adds term by term, and that one block of the others takes.
+_SMALL_CHAIN, _TILE_CHAIN = 256, 2**24
+
+
+def _plan_small(batch: int, rows: int, columns: int, size_k: int, gpu: Gpu) -> Plan:
+    longer, shorter = max(rows, columns), min(rows, columns)
+    side = max(4, 1 << ((longer if longer <= SMALL else shorter) - 1).bit_length())
+    threads = batch * ceil_div(rows, side) * ceil_div(columns, side) * (side if side > 4 else 1)
+    to_fill = min(size_k // 64, 1024 * gpu.multiprocessors // threads)
+    settings = {"side": side, "split_k": max(1, to_fill, ceil_div(size_k, _SMALL_CHAIN))}
+    return Plan("native", "gemm_small", f"{side}x{side} squares in registers", settings=settings)
+
+
+def has_sm90_gemm(dtype: torch.dtype, gpu: Gpu) -> bool:
+    return gpu.warpgroups and not dtype.is_complex
+
+
+def _takes_sm90(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, size_k: int, gpu: Gpu
+) -> bool:
+    """sm90 tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
+    sm90, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
+    full = 2 * batch * sm90 >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * sm90
+    return has_sm90_gemm(dtype, gpu) and min(rows, columns, size_k) >= 128 and full
+
+
+def plan_gemm(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, size_k: int, gpu: Gpu
+) -> Plan:
+    if max(rows, columns) <= SMALL or min(rows, columns) <= 8:
+        return _plan_small(batch, rows, columns, size_k, gpu)
+    sm90 = _takes_sm90(dtype, batch, rows, columns, size_k, gpu)
+    side = 128 if sm90 else 64
+    tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
+    # The parts of a split take no more memory than half of an operand.
+    to_fill = min(size_k // max(512, 2 * min(rows, columns)), 2 * gpu.multiprocessors // tiles)
+    settings = {"split_k": max(1, to_fill, ceil_div(size_k, _TILE_CHAIN))}
+    kernel = "gemm_sm90" if sm90 else "gemm_tiles"
+    return Plan("native", kernel, f"{side}x{side} products", settings=settings)

@@ -1,0 +1,30 @@
+"""The polar decomposition, from the SVD."""
+
+from ..._runtime.recorder import CudaRecorder
+from ..._runtime.view import View
+from ..._tensors import contiguous
+from ..matmul.cuda import Output, gemm
+from ..qr import cuda as qr
+from ..svd import cuda as svd
+
+
+def polar(r: CudaRecorder, results: list[View], A: View, special: bool) -> None:
+    """With A = W S Vᴴ: U = W Vᴴ and H = V S Vᴴ."""
+    U, H, info = results
+    (rows, columns), n = A.shape[-2:], min(A.shape[-2:])
+    W = r.matrices((*A.batch, rows, n), A.dtype)
+    Vh = r.matrices((*A.batch, columns, n), A.dtype).mT
+    S = r.temporary(contiguous((*A.batch, n), A.dtype.to_real()))
+    with r.scope():
+        svd.decompose(r, A, W, S, Vh, info, False)
+    gemm(r, W, Vh, U)
+    if special:
+        packed, taus = r.matrices(A.shape, A.dtype), r.temporary(contiguous(S.shape, A.dtype))
+        qr.factor(r, U, packed, taus=taus)
+        parts = {"packed": packed, "taus": taus, "values": S, "u": W}
+        addresses = {name: view.address for name, view in parts.items()}
+        r.launch("orient", dtype=A.dtype, batch=info.numel(), n=n, **addresses)
+        gemm(r, W, Vh, U)
+    weighted = r.matrices(Vh.mT.shape, A.dtype)
+    r.copy(Vh.mH, weighted, scales=S.as_row())
+    gemm(r, weighted, Vh, H, result=Output.HERMITIAN)

@@ -1,0 +1,133 @@
+"""polar, whose derivatives divide by sums of singular values and never by their gaps.
+
+See Gawlik and Leok, "Iterative computation of the Fréchet derivative of the polar decomposition",
+2017.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._errors import argument_error
+from ..._runtime import checks
+from ..._runtime.autograd import Derivative, save
+from ..._runtime.declaration import MATRIX, NUMBER, CpuKernel, Declaration
+from ..._runtime.registry import define
+from ..._tensors import Layout, column_major, contiguous, hermitian_part, working_dtype
+from ..matmul.op import matmul
+from ..shared.failures import masked, or_identity, succeeded
+from ..svd.op import SVD_LIMIT
+from . import cpu, cuda, reference
+from .sylvester import Equations
+
+
+class Polar(NamedTuple):
+    U: Tensor
+    H: Tensor
+    info: Tensor
+
+
+def polar(A: Tensor, *, special: bool = False) -> Polar:
+    """`A = U H`, where `U` is the nearest matrix with orthonormal columns, or rows if `A` is wide.
+
+    `special` asks a real square `A` for the nearest rotation. Failure is as in `eigh_ex`.
+    """
+    return Polar(*_polar(A, special))
+
+
+def _layouts(A: Tensor, special: bool) -> tuple[Layout, ...]:
+    rows, columns, _ = checks.rectangular("polar", A, SVD_LIMIT, False)
+    if isinstance(columns, int) and columns > checks.LIMIT:
+        raise argument_error(
+            "polar", f"A has {columns} columns, above the limit of {checks.LIMIT} for H"
+        )
+    if special and (A.is_complex() or rows != columns):
+        got = f"got {A.dtype} of shape {tuple(A.shape)}"
+        raise argument_error("polar", f"special needs real square matrices, {got}")
+    batch, dtype = A.shape[:-2], working_dtype(A)
+    H = column_major((*batch, columns, columns), dtype)
+    return column_major(A.shape, dtype), H, contiguous(batch, torch.int32)
+
+
+class _Factors:
+    """U and the shorter side's H, with harmless stand-ins for the matrices that failed.
+
+    A wide matrix is K U with K = U H Uᴴ, so its adjoint has the factors Uᴴ and K.
+    """
+
+    def __init__(self, U: Tensor, H: Tensor) -> None:
+        self.ok, self.wide = succeeded(U), U.shape[-2] < U.shape[-1]
+        self.U, H = masked(U, self.ok), masked(H, self.ok)
+        if self.wide:
+            H = hermitian_part(matmul(self.U, matmul(H, self.U.mH)))
+        self._equations = Equations.of(or_identity(H, self.ok))
+
+    def rotation(self, X: Tensor) -> Tensor:
+        """The derivative of U along X. It is its own adjoint."""
+        U, X = (self.U.mH, X.mH) if self.wide else (self.U, X)
+        inside = matmul(U.mH, X)
+        dU = matmul(U, self._equations.solve("skew", inside, X))
+        if U.shape[-2] > U.shape[-1]:
+            dU = dU + self._equations.solve("right", X - matmul(U, inside), X)
+        return dU.mH.clone() if self.wide else dU
+
+    def _weighed(self, X: Tensor) -> Tensor:
+        """2 s[i] / (s[i] + s[j]) times X, in the singular basis. That is bounded at any rank."""
+        return X + self._equations.solve("commutator", X, X)
+
+    def stretch(self, dA: Tensor) -> Tensor:
+        """The derivative of H along dA."""
+        U = self.U
+        if not self.wide:
+            return hermitian_part(self._weighed(matmul(U.mH, dA)))
+        inside = matmul(dA, U.mH)
+        return hermitian_part(matmul(U.mH, 2 * dA + matmul(self._weighed(inside) - 2 * inside, U)))
+
+    def stretch_adjoint(self, gH: Tensor) -> Tensor:
+        U, gH = self.U, hermitian_part(gH)
+        if not self.wide:
+            return matmul(U, self._weighed(gH))
+        image = matmul(U, gH)
+        inside = matmul(image, U.mH)
+        return 2 * image + matmul(self._weighed(inside) - 2 * inside, U)
+
+
+class PolarDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        save(ctx, *output[:2])
+
+    @staticmethod
+    def backward(ctx: Any, gU: Tensor | None, gH: Tensor | None, _: None) -> tuple[Tensor | None]:
+        U, H = ctx.saved_tensors
+        if not U.numel():
+            return (torch.zeros_like(U),)
+        factors = _Factors(U, H)
+        gA = None if gU is None else factors.rotation(masked(gU, factors.ok))
+        if gH is None:
+            return (gA,)
+        through_H = factors.stretch_adjoint(masked(gH, factors.ok))
+        return (through_H if gA is None else gA + through_H,)
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor, None]:
+        U, H = saved
+        if not U.numel():
+            return torch.zeros_like(U), torch.zeros_like(H), None
+        factors = _Factors(U, H)
+        dA = masked(dA.to(U.dtype), factors.ok)
+        return factors.rotation(dA), factors.stretch(dA), None
+
+
+_polar = define(
+    "polar(Tensor A, bool special=False) -> (Tensor U, Tensor H, Tensor info)",
+    Declaration(
+        layouts=_layouts,
+        results=(MATRIX, MATRIX, NUMBER),
+        cuda=cuda.polar,
+        cpu=CpuKernel(cpu.polar),
+        reference=reference.polar,
+        derivative=PolarDerivative,
+    ),
+)

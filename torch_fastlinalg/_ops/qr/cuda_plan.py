@@ -1,0 +1,92 @@
+"""Plans for QR."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._runtime.plan import Plan, ceil_div, round_up
+from ..._runtime.target import Gpu
+from ..shared.cuda_reflectors import LANE_BYTES, Reflecting, panels, plan_reflecting, strips
+
+# Microseconds: a panel's step, a group's exchange, and the launches that apply a panel; then a
+# block's pass over a million bytes of its slab, and the GPU's over as many of the other columns.
+_STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.2, 40.0, 10.0, 2.0
+_PANEL_SCRATCH = 12288
+
+
+class _Paneling(NamedTuple):
+    microseconds: float
+    width: int
+    group_size: int
+
+
+def _paneling(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> _Paneling:
+    """Wide panels pass over the other columns less often, but need more blocks to hold them."""
+    sms, count = gpu.multiprocessors, min(rows, columns)
+
+    def costed(width: int) -> _Paneling:
+        size = rows * width * dtype.itemsize
+        needed = ceil_div(size, gpu.shared_bytes - _PANEL_SCRATCH)
+        group_size = min(sms, max(needed, min(sms // batch, size // 2**16)))
+        slab = size / group_size / 1e6 * (1 if needed <= sms else 8)
+        step = _STEP + _EXCHANGE * (group_size > 1) + _SLAB_PASS * slab
+        update = _UPDATE + _TRAILING_PASS * batch * rows * columns * dtype.itemsize / 2e6
+        total = ceil_div(batch, sms // group_size) * count * step + (columns - 1) // width * update
+        return _Paneling(total, width, group_size)
+
+    return min(costed(width) for width in (4, 8, 16, 32, 64, 128) if width < max(2 * count, 8))
+
+
+def _strip_rows(dtype: torch.dtype) -> int:
+    return 32 * LANE_BYTES // dtype.itemsize
+
+
+def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> Reflecting:
+    """Blocks of 32 columns are up to 10% faster than those of 16 or 64."""
+    plan = strips(dtype, batch, rows, columns, gpu)
+    return plan._replace(threads=256) if plan.lanes == 32 and columns > 256 else plan
+
+
+def _fits_block(dtype: torch.dtype, rows: int, columns: int) -> bool:
+    """A very wide matrix leaves most of a block's registers empty, and strips are faster."""
+    return max(rows, columns) * dtype.itemsize <= 512 and columns <= max(64, 4 * rows)
+
+
+def plan_qr(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
+) -> Plan:
+    if max(rows, columns) <= (16 if dtype is torch.complex128 else 32):
+        return Plan("native", "qr_lane_group", "Householder QR in the registers of a few lanes")
+    if _fits_block(dtype, rows, columns):
+        return Plan("native", "qr_block", "Householder QR in registers, a thread per column")
+    settings: dict[str, Any] = {}
+    steps, paneled, group_size = [], 0, 1
+    if (excess := rows - _strip_rows(dtype)) > 0:
+        _, width, group_size = _paneling(dtype, batch, rows, columns, gpu)
+        paneled = min(rows, columns, round_up(excess, width))
+        settings = {
+            "panel_columns": paneled,
+            "panels": panels(dtype, rows, gpu)._replace(width=width)._asdict(),
+            "group_size": group_size,
+            "groups": gpu.multiprocessors // group_size,
+            "shared_bytes": gpu.shared_bytes,
+        }
+        steps.append(f"{paneled} columns in panels of {width}, each in {group_size} blocks")
+    if paneled < min(rows, columns):
+        settings["strips"] = _strips(dtype, batch, rows - paneled, columns - paneled, gpu)._asdict()
+        steps.append("strips in registers")
+    algorithm = f"Householder QR of {', then '.join(steps)}"
+    if q_columns:
+        back = plan_reflecting(dtype, batch, rows, q_columns, gpu)
+        settings["back"] = back._asdict()
+        algorithm += f"; Q by {back}"
+    return Plan("native", "qr_large", algorithm, settings=settings, cooperative=group_size > 1)
+
+
+def loses_to_torch(A: Tensor) -> bool:
+    """In complex128, one matrix has 0.8 to 0.9 of its speed from 512x512, but 1.3 at 8192x512."""
+    if A.dtype is not torch.complex128 or A.dim() < 2:
+        return False
+    rows, columns = A.shape[-2:]
+    return A.numel() == rows * columns and min(rows, columns) > 256 and rows < 16 * columns

@@ -1,0 +1,1 @@
+"""Solves by a triangle, and by a Cholesky factor."""

@@ -1,0 +1,206 @@
+"""solve_triangular and cholesky_solve.
+
+Each reads one triangle of its matrix, so the gradient of the other triangle is zero.
+"""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..._runtime import checks
+from ..._runtime.autograd import Derivative, save
+from ..._runtime.declaration import CpuKernel, Declaration, Replacement
+from ..._runtime.registry import define
+from ..._tensors import Layout, column_major, identity_like, triangle, working_dtype
+from ..matmul.op import matmul, product_unless_failed
+from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked
+from . import cpu, cuda, reference
+from .cuda_plan import loses_to_torch
+
+
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """The solution of `A X = B`, or of `X A = B` if not `left`. Batch dimensions broadcast."""
+    return solve_triangular_op(A, B, upper, left, unitriangular)
+
+
+def cholesky_solve(B: Tensor, L: Tensor, upper: bool = False) -> Tensor:
+    """The solution of `A X = B`, given the Cholesky factor of `A`. Batch dimensions broadcast."""
+    return _cholesky_solve(B, L, upper)
+
+
+def _solution(op: str, name: str, T: Tensor, B: Tensor, left: bool = True) -> tuple[Layout]:
+    return (column_major(checks.right_hand_sides(op, name, T, B, left), working_dtype(B)),)
+
+
+def _like(x: Tensor, wanted: bool = True) -> Layout | None:
+    return column_major(x.shape, working_dtype(x)) if wanted else None
+
+
+def _has_steps(X: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
+    """Whether the triangle gave any number. A unit one only copies the first unknown."""
+    X = X if left else X.mT
+    if unit and X.shape[-2] > 1:
+        X = X[..., :-1, :] if upper == left else X[..., 1:, :]
+    return has_numbers(X)
+
+
+def _usable(T: Tensor, ok: Tensor) -> Tensor:
+    """The identity in place of a triangle whose solutions have all failed."""
+    if ok is ALL_SUCCEEDED:
+        return T
+    used = ok.sum_to_size(*T.shape[:-2], 1, 1) > 0
+    return T.where(used, identity_like(T))
+
+
+def _triangular_gradients(
+    A: Tensor,
+    X: Tensor,
+    grad: Tensor,
+    upper: bool,
+    left: bool,
+    unit: bool,
+    for_A: bool,
+    as_torch: bool,
+) -> tuple[Tensor | None, Tensor]:
+    if not left:
+        gA, gB = _triangular_gradients(A.mT, X.mT, grad.mT, not upper, True, unit, for_A, as_torch)
+        return None if gA is None else gA.mT, gB.mT
+    ok = ALL_SUCCEEDED if as_torch else _has_steps(X, upper, True, unit)
+    gB = solve_triangular_op(_usable(A, ok).mH, masked(grad, ok), not upper, True, unit)
+    gA = -triangle(product_unless_failed(gB, X.mH, ok, A.shape), upper, unit) if for_A else None
+    copies = unit and ok is not ALL_SUCCEEDED
+    return gA, gB.where(ok, grad.where(~X.isnan(), 0)) if copies else gB
+
+
+class SolveTriangularDerivative(Derivative):
+    """A X = B gives A dX = dB - dA X; on the right every product is reversed."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.options = inputs[2:]
+        save(ctx, inputs[0], output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor]:
+        return triangular_backward(
+            *ctx.saved_tensors, grad, *ctx.options, ctx.wanted[0], ctx.as_torch
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor, dB: Tensor) -> Tensor:
+        (A, X), (upper, left, unit) = saved, ctx.options
+        dA = triangle(dA, upper, unit)
+        change = dB - (matmul(dA, X) if left else matmul(X, dA))
+        ok = _has_steps(X, upper, left, unit)
+        dX = solve_triangular_op(_usable(A, ok), masked(change, ok), upper, left, unit)
+        return dX.where(ok, dB.where(~X.isnan(), 0)) if unit else dX
+
+
+def _lower(L: Tensor, upper: bool) -> Tensor:
+    return (L.mH if upper else L).tril()
+
+
+def factor_gradient(L: Tensor, upper: bool, gA: Tensor) -> Tensor:
+    """Carries the gradient of A = L Lᴴ back to the factor."""
+    gL = matmul(gA + gA.mH, _lower(L, upper)).tril()
+    return gL.mH if upper else gL
+
+
+def matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
+    """The tangent of A = L Lᴴ."""
+    half = matmul(_lower(dL, upper), _lower(L, upper).mH)
+    return half + half.mH
+
+
+def _solve_gradients(
+    L: Tensor, X: Tensor, grad: Tensor, upper: bool, for_L: bool
+) -> tuple[Tensor, Tensor | None]:
+    ok = has_numbers(X)
+    L = _usable(L, ok)
+    gB = cholesky_solve(masked(grad, ok), L, upper)
+    if not for_L:
+        return gB, None
+    return gB, factor_gradient(L, upper, -product_unless_failed(gB, X.mH, ok, L.shape))
+
+
+class CholeskySolveDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        _, L, ctx.upper = inputs
+        save(ctx, L, output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
+        return _solve_backward(*ctx.saved_tensors, grad, ctx.upper, ctx.wanted[1])
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dB: Tensor, dL: Tensor) -> Tensor:
+        L, X = saved
+        dX = cholesky_solve(dB - matmul(matrix_tangent(L, ctx.upper, dL), X), L, ctx.upper)
+        return masked(dX, has_numbers(X))
+
+
+def _triangular_for_torch(
+    _: bool, A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor | None:
+    return None if loses_to_torch(A, B) else solve_triangular_op(A, B, upper, left, unitriangular)
+
+
+# torch gives the unread triangle of a factor a gradient, so its own formula stays here.
+def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor | None:
+    return None if loses_to_torch(L, B) else cholesky_solve(B, L, upper)
+
+
+def _one_vector(A: Tensor) -> Tensor:
+    return A.new_empty(*A.shape[:-1], 1)
+
+
+solve_triangular_op = define(
+    "solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False)"
+    " -> Tensor",
+    Declaration(
+        layouts=lambda A, B, left, **_: _solution("solve_triangular", "A", A, B, left),
+        cuda=cuda.solve_triangular,
+        cpu=CpuKernel(cpu.solve_triangular),
+        reference=reference.solve_triangular,
+        derivative=SolveTriangularDerivative,
+        replaces=Replacement("linalg_solve_triangular", _triangular_for_torch),
+        example=lambda A: (A, _one_vector(A), False),
+    ),
+)
+_cholesky_solve = define(
+    "cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor",
+    Declaration(
+        layouts=lambda B, L, **_: _solution("cholesky_solve", "L", L, B),
+        cuda=cuda.cholesky_solve,
+        cpu=CpuKernel(cpu.cholesky_solve),
+        reference=reference.cholesky_solve,
+        derivative=CholeskySolveDerivative,
+        replaces=Replacement(
+            "cholesky_solve", _solve_for_torch, with_derivative=False, strides_out=False
+        ),
+        example=lambda L: (_one_vector(L), L),
+    ),
+)
+triangular_backward = define(
+    "_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left,"
+    " bool unitriangular, bool for_A, bool as_torch) -> (Tensor?, Tensor)",
+    Declaration(
+        layouts=lambda A, X, for_A, **_: (_like(A, for_A), _like(X)),
+        cuda=cuda.solve_triangular_backward,
+        formula=_triangular_gradients,
+        fused=True,
+    ),
+)
+_solve_backward = define(
+    "_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L)"
+    " -> (Tensor, Tensor?)",
+    Declaration(
+        layouts=lambda L, X, for_L, **_: (_like(X), _like(L, for_L)),
+        cuda=cuda.cholesky_solve_backward,
+        formula=_solve_gradients,
+        fused=True,
+    ),
+)

@@ -1,0 +1,147 @@
+"""Every private part of torch that the library uses. A new release may have moved any of them.
+
+Those that serve only speed are optional: without them, calls go through the dispatcher.
+"""
+
+import functools
+import operator
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import DispatchKey, DispatchKeySet, Tensor
+from torch.autograd import forward_ad, profiler
+
+
+def _optional(name: str, otherwise: Any = None) -> Any:
+    try:
+        return pkgutil.resolve_name(f"torch.{name}")
+    except (ImportError, AttributeError):
+        return otherwise
+
+
+def _required(name: str) -> Any:
+    if (found := _optional(name)) is None:
+        raise ImportError(
+            f"torch_fastlinalg needs torch.{name}, which torch {torch.__version__} does not have. "
+            "It is tested with torch 2.11 to 2.16."
+        )
+    return found
+
+
+below_autograd = _required("_C._AutoDispatchBelowAutograd")
+KEYS_BELOW_AUTOGRAD = _required("_C._after_autograd_keyset")
+is_transformed = _required("_C._are_functorch_transforms_active")
+is_legacy_batched = _required("_C._functorch.is_legacy_batchedtensor")
+is_wrapper_subclass = _required("utils._python_dispatch.is_traceable_wrapper_subclass")
+is_zero_tensor = _required("Tensor._is_zerotensor")
+destroy_library = _required("library.Library._destroy")
+
+SingleLevelFunction = _required("autograd.function._SingleLevelFunction")
+single_level_functions = _required("_functorch.utils.enable_single_level_autograd_function")
+is_forward_grad_enabled = _required("_C._is_fwd_grad_enabled")
+set_forward_grad_enabled = _required("autograd.forward_ad._set_fwd_grad_enabled")
+unpack_dual = _required("_unpack_dual")
+
+CheckpointFrame = _required("utils.checkpoint._CheckpointFrame")
+current_autograd_node = _required("_C._current_autograd_node")
+top_saved_tensor_hooks = _required("_C._autograd._top_saved_tensors_default_hooks")
+pop_saved_tensor_hooks = _required("_C._autograd._pop_saved_tensors_default_hooks")
+push_saved_tensor_hooks = _required("_C._autograd._push_saved_tensors_default_hooks")
+
+_set_excluded = _required("_C._SetExcludeDispatchKeyGuard")
+_CONJUGATE, _NEGATIVE = DispatchKey.Conjugate, DispatchKey.Negative
+_compiler_settings = _required("compiler.config._config")
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def function_of(node: Any) -> type:
+    """The `autograd.Function` that made a node."""
+    return node._forward_cls
+
+
+def as_backend(function: Callable[[Any], Any], argument: Any) -> Any:
+    """Calls it below autograd. Under a mode or a subclass, lazy views would lose their flags."""
+    with below_autograd(), _set_excluded(_CONJUGATE, False), _set_excluded(_NEGATIVE, False):
+        return function(argument)
+
+
+def extend_cache_key(tag: str) -> None:
+    torch.compiler.config.cache_key_tag += tag
+    # That assignment holds for this thread only. The others start from the default.
+    _compiler_settings["cache_key_tag"].env_value_default = torch.compiler.config.cache_key_tag
+
+
+def _allocator(device: str) -> Callable[..., Tensor]:
+    """Inductor's skips the dispatcher, which is half of torch.empty's time."""
+    return _optional(
+        f"_C._dynamo.guards._empty_strided_{device}",
+        lambda shape, strides, dtype: torch.empty_strided(
+            shape, strides, dtype=dtype, device=device
+        ),
+    )
+
+
+empty_on_cpu, empty_on_cuda = _allocator("cpu"), _allocator("cuda")
+current_device = _optional("_C._cuda_getDevice", torch.cuda.current_device)
+current_stream = _optional(
+    "_C._cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream
+)
+
+_FAST_PATH = (
+    _bits := _optional("_C.DispatchKeySet.raw_repr"),
+    _keys_of := _optional("_C._dispatch_keys"),
+    _included_keys := _optional("_C._dispatch_tls_local_include_set"),
+    _is_excluded := _optional("_C._dispatch_tls_is_dispatch_key_excluded"),
+    _has_function_mode := _optional("_C._is_torch_function_mode_enabled"),
+    _optional("autograd.forward_ad._current_level"),
+    _optional("autograd.profiler._is_profiler_enabled"),
+)
+has_fast_path = all(part is not None for part in _FAST_PATH)
+
+
+def _bits_of(names: str) -> int:
+    keys = (DispatchKeySet(getattr(DispatchKey, name)) for name in names.split())
+    return functools.reduce(operator.or_, map(_bits, keys)) if has_fast_path else 0
+
+
+_BACKEND_KEYS = {_bits_of("CPU"), _bits_of("CUDA")}
+_OTHER_KEYS = ~_bits_of(
+    "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
+)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def only_backend_remains(keys: DispatchKeySet) -> bool:
+    return has_fast_path and _bits(keys) in _BACKEND_KEYS
+
+
+def are_plain(keys: DispatchKeySet) -> bool:
+    """`is_plain`, for a call that is in the dispatcher."""
+    return has_fast_path and not _bits(keys) & _OTHER_KEYS and forward_ad._current_level < 0
+
+
+def is_plain(tensors: tuple[Any, ...]) -> bool:
+    """Whether it is known that no subclass, lazy view, mode, transform or tangent is involved."""
+    if not has_fast_path:
+        return False
+    keys = _bits(_included_keys())
+    for x in tensors:
+        if type(x) in _PLAIN_TYPES:
+            keys |= _bits(_keys_of(x))
+        elif x is not None:
+            return False
+    return not (keys & _OTHER_KEYS or forward_ad._current_level >= 0 or _has_function_mode())
+
+
+def is_profiled() -> bool:
+    """Only for the fast path, like the next one."""
+    return profiler._is_profiler_enabled
+
+
+def is_below_autograd() -> bool:
+    return _is_excluded(DispatchKey.AutogradFunctionality)
