@@ -31,6 +31,15 @@ REPLACED = [
     "linalg.solve_triangular",
     "cholesky_solve",
     "cholesky_inverse",
+    "linalg.lu_factor",
+    "linalg.lu_factor_ex",
+    "linalg.lu_solve",
+    "linalg.solve",
+    "linalg.solve_ex",
+    "linalg.inv",
+    "linalg.inv_ex",
+    "linalg.det",
+    "linalg.slogdet",
 ]
 # torch builds these on them, or their derivatives.
 BUILT_ON_THEM = [
@@ -50,13 +59,11 @@ BUILT_ON_THEM = [
     "linalg.matrix_rank",
     "linalg.pinv",
     "linalg.lstsq",
-    "linalg.det",
     "linalg.lu",
-    "linalg.lu_factor",
-    "linalg.lu_factor_ex",
-    "linalg.lu_solve",
-    "linalg.solve",
-    "linalg.inv",
+    "logdet",
+    "linalg.matrix_power",
+    "linalg.tensorinv",
+    "linalg.tensorsolve",
 ]
 
 
@@ -277,6 +284,8 @@ def refused(info, device):
     faults = torch.Tensor.long, torch.Tensor.half, torch.flatten, torch.neg, lambda x: x[..., 1:]
     for i, fault in itertools.product(range(len(Case(info, sample).given)), faults):
         case = Case(info, sample)
+        if fault is torch.neg and not case.given[i].is_floating_point():
+            continue  # On CUDA torch would follow such pivots out of its memory.
         case.given[i] = fault(case.given[i])
         yield case
 

@@ -100,6 +100,38 @@ def polar(draw):
     return tolerances.polar(A, *fl.polar(A, special=special)[:2], special)
 
 
+def general(draw, square=True):
+    """Of the families whose square matrices are invertible."""
+    if not square and draw.random() < 0.5:
+        sides = draw.n, int((draw.n + 1) ** draw.random())
+        draw.rows, draw.n = sides[::-1] if draw.upper else sides
+    draw.family = draw.choice(["gaussian", "mixed-rows", "mixed-columns", "huge", "tiny"])
+    A = families.rectangular(
+        draw.family, (draw.batch, draw.rows, draw.n), draw.dtype, draw.device, draw.getrandbits(31)
+    )
+    return draw.choice([A, *layouts(A)])
+
+
+def lu(draw):
+    A = draw.rectangles() if draw.random() < 0.5 else general(draw, square=False)
+    return tolerances.lu(A, *fl.lu_factor_ex(A)[:2])
+
+
+def general_solve(draw):
+    A = general(draw)
+    source = families.Source(draw.batch, draw.n, draw.dtype, draw.device, draw.getrandbits(31))
+    B, how = source.gaussian(int(100 ** draw.random())).to(A), draw.randrange(5)
+    A = A[:1] if draw.random() < 0.2 else A
+    if how == 0:
+        identity = torch.eye(draw.n, dtype=A.dtype, device=A.device)
+        return tolerances.general_solve(A, identity, fl.inv_ex(A).inverse)
+    if how < 3:
+        X = fl.solve_ex(A, B).result if how == 1 else fl.solve_ex(A.mH, B.mH, left=False).result.mH
+    else:
+        X = fl.lu_solve(*fl.lu_factor_ex(A.mH if how == 3 else A)[:2], B, adjoint=how == 3)
+    return tolerances.general_solve(A, B, X)
+
+
 def update(draw):
     L = torch.linalg.cholesky(tolerances.wide(draw.matrices(["wishart"]))).to(draw.dtype)
     source = families.Source(draw.batch, draw.n, draw.dtype, draw.device, draw.getrandbits(31))

@@ -10,6 +10,7 @@ from torch_fastlinalg._ops.cholesky_inverse import cuda as inverse
 from torch_fastlinalg._ops.cholesky_pivoted import cuda as pivoted
 from torch_fastlinalg._ops.eigh import cuda_plan as eigh
 from torch_fastlinalg._ops.eigh.cuda_reduction import Stage
+from torch_fastlinalg._ops.lu import cuda_plan as lu
 from torch_fastlinalg._ops.matmul import cuda_plan as gemm
 from torch_fastlinalg._ops.qr import cuda_plan as qr
 from torch_fastlinalg._ops.shared import cuda_reflectors as reflectors
@@ -88,6 +89,11 @@ def qr_panels(width, group_size, strip_rows):
         _strip_rows=lambda _: strip_rows,
         _fits_block=lambda *_: False,
     )
+
+
+def lu_panels(threads):
+    """With 0, a panel is one column."""
+    return replanned(lu, _most_threads=lambda _: threads)
 
 
 def pivoting_group(group_size):

@@ -274,6 +274,33 @@ def factors(draw):
     return judge(draw, function, [A, B / draw.n**0.5], 10)
 
 
+def determinant(draw):
+    """The cofactors of a matrix that has full rank or lacks one, with a zero row or equal ones."""
+    n, draw.family = draw.n, draw.choice(["full", "zero-row", "equal-rows", "low-rank"])
+    A = orthonormal(draw, n, n).to(draw.dtype)
+    if draw.family == "low-rank":
+        A = A - fl.matmul(fl.matmul(A, A[..., :1]), A[..., :1].mH)
+    elif draw.family != "full":
+        A[:, n // 2] = A[:, 0] * (draw.family == "equal-rows" and n > 1)
+    if n == 1:
+        A = A + 1
+
+    return judge(draw, lambda spoil, A: [1 + fl.det(spoil(A))[:, None]], [A], 3 * n**0.5)
+
+
+def general(draw):
+    """Solves, inverses and logarithms, with rows in mixed units."""
+    A, B = orthonormal(draw, draw.n, draw.n).to(draw.dtype), gaussian(draw, draw.n, 2)
+    rows = torch.logspace(0, -2, draw.n, device=draw.device)[:, None] ** draw.upper
+    functions = {
+        "solve": lambda spoil, A, B: [fl.solve_ex(spoil(rows * A, 0), spoil(rows * B, 1)).result],
+        "inv": lambda spoil, A, B: [fl.inv_ex(spoil(rows * A)).inverse * rows.mT, B],
+        "slogdet": lambda spoil, A, B: [fl.slogdet(spoil(rows * A)).logabsdet[:, None], B],
+    }
+    draw.family = draw.choice(list(functions))
+    return judge(draw, functions[draw.family], [A, B], 3)
+
+
 def pivoted(draw):
     draw.family, k = "low-rank", draw.randint(1, draw.n)
     G = orthonormal(draw, draw.n, k).to(draw.dtype)

@@ -186,6 +186,66 @@ OPS = [
         emulated_size=147,
     ),
     OpInfo(
+        "lu_factor",
+        [lambda A, B: fl.lu_factor(A), lambda A, B: fl.lu_factor(A[..., 1:] - 1)],
+        like_torch={
+            "square": lambda lib, A, B: lib.lu_factor(A.flip(-2)).LU,
+            "tall": lambda lib, A, B: lib.lu_factor(A.flip(-2)[..., :2]).LU,
+            "wide": lambda lib, A, B: lib.lu_factor(A[..., :2, :].flip(-2)).LU,
+        },
+        tolerances=(draws.lu,),
+    ),
+    OpInfo(
+        "lu_factor_ex",
+        [lambda A, B: fl.lu_factor_ex(A - 1)],
+        smooth={"square": lambda A, B: fl.lu_factor_ex(A).LU},
+        emulated_size=147,
+    ),
+    OpInfo(
+        "lu_solve",
+        [
+            lambda A, B: fl.lu_solve(*fl.lu_factor(A), B),
+            lambda A, B: fl.lu_solve(*fl.lu_factor(A - 1), B.mT, left=False),
+        ],
+        like_torch={
+            "left": lambda lib, A, B: lib.lu_solve(*lib.lu_factor(A[0].flip(0)), B),
+            "right": lambda lib, A, B: lib.lu_solve(*lib.lu_factor(A.flip(-2)), B[0], left=False),
+        },
+        smooth={"adjoint": lambda A, B: fl.lu_solve(*fl.lu_factor(A.flip(-2)), B, adjoint=True)},
+    ),
+    OpInfo(
+        "solve",
+        [lambda A, B: fl.solve(A, B[None] if A.dim() > 2 else B)],
+        like_torch={
+            "vector": lambda lib, A, B: lib.solve(A, B[0, 0]),
+            "right": lambda lib, A, B: lib.solve(A, B, left=False),
+        },
+        smooth={"shared": lambda A, B: fl.solve(A[0], B)},
+        tolerances=(draws.general_solve,),
+        gradients=(gradient_draws.general,),
+    ),
+    OpInfo(
+        "solve_ex",
+        [lambda A, B: fl.solve_ex(A, B.mT, left=False)],
+        smooth={"left": lambda A, B: fl.solve_ex(A, B).result},
+        emulated_size=147,
+    ),
+    OpInfo("inv", [lambda A, B: fl.inv(A)], like_torch={"square": lambda lib, A, B: lib.inv(A)}),
+    OpInfo(
+        "inv_ex", [lambda A, B: fl.inv_ex(A)], smooth={"square": lambda A, B: fl.inv_ex(A).inverse}
+    ),
+    OpInfo(
+        "det",
+        [lambda A, B: fl.det(A / 2)],
+        like_torch={"square": lambda lib, A, B: lib.det(A.flip(-1))},
+        gradients=(gradient_draws.determinant,),
+    ),
+    OpInfo(
+        "slogdet",
+        [lambda A, B: fl.slogdet(A)],
+        like_torch={"square": lambda lib, A, B: tuple(lib.slogdet(A.flip(-1)))},
+    ),
+    OpInfo(
         "qr",
         [lambda A, B: fl.qr(A[..., 1:]), lambda A, B: fl.qr(A, "r").R],
         smooth={

@@ -149,7 +149,17 @@ def panels(dtype):
             assert fl.cholesky_ex(matrices(520, dtype)[0]).info.item() == 0
 
 
+def lu_panels(dtype):
+    for threads in (0, 32):
+        with forced_plans.lu_panels(threads):
+            (
+                fl.lu_factor_ex(matrices(75, dtype)[..., :40]),
+                fl.lu_factor_ex(matrices(75, dtype)[:, :40]),
+            )
+
+
 PARTS = {
+    "lu": lu_panels,
     "small": lambda dtype: [every_op(n, dtype) for n in (1, 2, 3, 4, 7, 13, 31)],
     "tiles": lambda dtype: every_op(70, dtype),
     "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131)],

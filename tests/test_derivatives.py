@@ -46,6 +46,10 @@ def test_transforms_equal_torchs(plain, case, transform):
     # torch's own eigh gives NaN in this order; the other order has the same mixed derivatives.
     broken = case.startswith("eigh") and transform is TRANSFORMS["jacrev-jacfwd"]
     reference = TRANSFORMS["jacfwd-jacrev"] if broken else transform
+    # Its forward formulas of these hold the LU factors constant, so their derivatives are wrong.
+    twice_forward = transform in (TRANSFORMS["jacrev-jacfwd"], TRANSFORMS["jacfwd-jacfwd"])
+    if twice_forward and case.split("-")[0] in ("solve", "det", "slogdet"):
+        reference = TRANSFORMS["jacrev-jacrev"]
     torch.testing.assert_close(
         transform(SMOOTH[case])(*arguments),
         reference(partial(LIKE_TORCH[case], torch.linalg))(*arguments),

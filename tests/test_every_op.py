@@ -40,7 +40,9 @@ def test_opcheck(plain, info, dtype):
         info.calls[0](*given)
     differentiable = bool(info.smooth or info.like_torch)
     arguments = tuple(
-        x.clone().requires_grad_(differentiable) if torch.is_tensor(x) else x
+        x.clone().requires_grad_(differentiable and x.dtype is not torch.int32)
+        if torch.is_tensor(x)
+        else x
         for x in seen.arguments
     )
     assert set(torch.library.opcheck(seen.op, arguments).values()) == {"SUCCESS"}

@@ -37,7 +37,11 @@ fastlinalg::_matrix_function(Tensor A, str backend, str kind, float power, float
 fastlinalg::_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
 fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> (Tensor, Tensor w, Tensor V)
 fastlinalg::_refuse(Tensor x) -> Tensor
+fastlinalg::_row_order(Tensor pivots, Tensor like) -> Tensor
+fastlinalg::_scaled_inverse(Tensor A, Tensor scale) -> Tensor
+fastlinalg::_solve_backward(Tensor A, Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left, bool for_A) -> (Tensor?, Tensor)
 fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left, bool unitriangular, bool for_A, bool as_torch) -> (Tensor?, Tensor)
+fastlinalg::_solve_with_factors(Tensor A, Tensor B, bool left=True, bool check_errors=False, bool strict=True) -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)
 fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
 fastlinalg::_spectral_slope(Tensor E, Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
 fastlinalg::_svd_backward(Tensor U, Tensor S, Tensor Vh, Tensor? gU, Tensor? gS, Tensor? gVh, bool as_torch) -> Tensor
@@ -49,14 +53,23 @@ fastlinalg::cholesky_jittered(Tensor A, float? jitter=None, int max_tries=6, boo
 fastlinalg::cholesky_pivoted(Tensor A, int? max_rank=None, float? tol=None) -> (Tensor L, Tensor pivots, Tensor rank, Tensor info)
 fastlinalg::cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor
 fastlinalg::cholesky_update(Tensor L, Tensor V, bool downdate=False, bool upper=False) -> (Tensor L, Tensor info)
+fastlinalg::det(Tensor A) -> Tensor
 fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto", float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor eigenvalues, Tensor eigenvectors)
 fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto", float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
 fastlinalg::eigvalsh(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::geqrf(Tensor A) -> (Tensor a, Tensor tau)
+fastlinalg::inv(Tensor A) -> Tensor
+fastlinalg::inv_ex(Tensor A, bool check_errors=False, bool strict=True) -> (Tensor inverse, Tensor info)
 fastlinalg::inv_quad_logdet(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info)
+fastlinalg::lu_factor(Tensor A) -> (Tensor LU, Tensor pivots)
+fastlinalg::lu_factor_ex(Tensor A, bool check_errors=False, bool strict=True) -> (Tensor LU, Tensor pivots, Tensor info)
+fastlinalg::lu_solve(Tensor LU, Tensor pivots, Tensor B, bool left=True, bool adjoint=False) -> Tensor
 fastlinalg::matmul(Tensor A, Tensor B) -> Tensor
 fastlinalg::polar(Tensor A, bool special=False) -> (Tensor U, Tensor H, Tensor info)
 fastlinalg::qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)
+fastlinalg::slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)
+fastlinalg::solve(Tensor A, Tensor B, bool left=True) -> Tensor
+fastlinalg::solve_ex(Tensor A, Tensor B, bool left=True, bool check_errors=False, bool strict=True) -> (Tensor result, Tensor info)
 fastlinalg::solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False) -> Tensor
 fastlinalg::svd(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh)
 fastlinalg::svd_ex(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh, Tensor info)
@@ -104,6 +117,8 @@ def test_plans():
         ("h100", "polar", 256, 128),
         ("consumer", "svdvals", 256, 128),
         ("h100", "cholesky_pivoted", 1, 16384),
+        ("h100", "inv", 10**6, 3),
+        ("h100", "lu_factor", 1, 4096),
     ]:
         with emulated(GPUS[gpu]):
             lines.append(f"{gpu} {op} {batch}x{n}: {fl.explain(op, shaped(batch, n)).algorithm}")
@@ -130,7 +145,9 @@ h100 qr 1x4096: Householder QR of 3072 columns in panels of 128, each in 32 bloc
 h100 svd 1000000x3: one-sided Jacobi in registers, a thread per matrix
 h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 128x128 products; then Householder reduction from 128 in one block; divide and conquer; back-transformation by strips in registers; then Householder QR in registers, a thread per column
 consumer svdvals 256x128: eigenproblem of the Hermitian dilation; then Householder reduction from 256 in one block, from 192 in one block, from 64 in one block; bisection
-h100 cholesky_pivoted 1x16384: left-looking, a thread per row, in 64 blocks per matrix""",
+h100 cholesky_pivoted 1x16384: left-looking, a thread per row, in 64 blocks per matrix
+h100 inv 1000000x3: in registers, a thread per matrix
+h100 lu_factor 1x4096: recursive, down to panels of 32 in 4 blocks; then in shared memory, part of a warp per matrix; then 64x64 products; then 64x64 tiles in dependency order; then 128x128 products; then 32x32 squares in registers""",
     )
 
 
@@ -173,7 +190,13 @@ def test_bad_arguments():
         lambda: fl.cholesky(A.to_sparse_csr()),
         lambda: fl.spectral.foreach_power([A, A], [1]),
         lambda: fl.spectral.foreach_power([A, A.long()], 1),
-        lambda: fl.explain("lu", A),
+        lambda: fl.explain("expm", A),
+        lambda: fl.solve(A, A[:2]),
+        lambda: fl.inv(A[:2]),
+        lambda: fl.det(A.long()),
+        lambda: fl.lu_factor(shaped(1, 65537)),
+        lambda: fl.lu_solve(A, A[0].long(), A),
+        lambda: fl.lu_solve(A, A[0, :2].int(), A),
         lambda: fl.qr(A, "full"),
         lambda: fl.qr(A[:, :1].expand(3, 2**25)),
         lambda: fl.qr(A[:1].expand(2**17, 3), "complete"),
@@ -221,7 +244,13 @@ fastlinalg.eigh: broadening must be finite and not negative, got -1.0
 fastlinalg.cholesky: A must be dense, got layout torch.sparse_csr
 fastlinalg.spectral.foreach_power: p must be one number, or one for each of 2 matrices, got 1
 fastlinalg.spectral.foreach_power: matrices[1] must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
-fastlinalg.explain: op_name must be one of 'cholesky', 'cholesky_ex', 'cholesky_inverse', 'cholesky_jittered', 'cholesky_pivoted', 'cholesky_solve', 'cholesky_update', 'eigh', 'eigh_ex', 'eigvalsh', 'geqrf', 'inv_quad_logdet', 'matmul', 'polar', 'qr', 'solve_triangular', 'svd', 'svd_ex', 'svdvals', got 'lu'
+fastlinalg.explain: op_name must be one of 'cholesky', 'cholesky_ex', 'cholesky_inverse', 'cholesky_jittered', 'cholesky_pivoted', 'cholesky_solve', 'cholesky_update', 'det', 'eigh', 'eigh_ex', 'eigvalsh', 'geqrf', 'inv', 'inv_ex', 'inv_quad_logdet', 'lu_factor', 'lu_factor_ex', 'lu_solve', 'matmul', 'polar', 'qr', 'slogdet', 'solve', 'solve_ex', 'solve_triangular', 'svd', 'svd_ex', 'svdvals', got 'expm'
+fastlinalg.solve: B must have as many rows as A, got shapes (2, 3) and (3, 3)
+fastlinalg.inv: A must be a batch of square matrices, got shape (2, 3)
+fastlinalg.det: A must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
+fastlinalg.lu_factor: A is 65537x65537, above the limits of 65536 on its shorter side and 16777216 on its longer
+fastlinalg.lu_solve: pivots must be int32 on cpu, got torch.int64 on cpu
+fastlinalg.lu_solve: pivots must have an entry for each row of LU, got shapes (2,) and (3, 3)
 fastlinalg.qr: mode must be one of 'reduced', 'complete', 'r', got 'full'
 fastlinalg.qr: A is 3x33554432, above the limits of 65536 on its shorter side and 16777216 on its longer
 fastlinalg.qr: A is 131072x3, above the limit of 65536 for a complete basis

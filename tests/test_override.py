@@ -38,6 +38,19 @@ def test_eager_compiled_and_in_other_threads(A, launches):
         assert_same(result, ours(A))
 
 
+def test_the_compiler_leaves_our_kernels_alone(A, launches):
+    @torch.compiler.disable(recursive=False)
+    def skipped(A):
+        return torch.linalg.cholesky(A)
+
+    graphs = []
+    with fl.override_torch():
+        torch.compile(lambda A: skipped(A), backend=lambda graph, _: graphs.append(graph) or graph)(
+            A
+        )
+    assert launches and not graphs
+
+
 def test_out_arguments(A, launches):
     w, V, L = A.new_empty(0), A.new_empty(0), torch.empty_like(A)
     info = A.new_empty(0, dtype=torch.int32)

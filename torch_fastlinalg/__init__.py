@@ -1,4 +1,4 @@
-"""Batched eigendecomposition, Cholesky, QR and SVD for PyTorch, on its own CUDA kernels."""
+"""Batched eigendecomposition, Cholesky, LU, QR and SVD for PyTorch, on its own CUDA kernels."""
 
 from pathlib import Path
 
@@ -14,6 +14,8 @@ from ._ops.cholesky_update.op import cholesky_update
 from ._ops.eigh.generalized import eigh_generalized
 from ._ops.eigh.op import Eigh, EighEx, eigh, eigh_ex, eigvalsh, foreach_eigh
 from ._ops.gaussian.op import InvQuadLogdet, inv_quad_logdet
+from ._ops.lu.factor import LuFactor, LuFactorEx, lu_factor, lu_factor_ex, lu_solve
+from ._ops.lu.op import InvEx, Slogdet, SolveEx, det, inv, inv_ex, slogdet, solve, solve_ex
 from ._ops.matmul.op import matmul
 from ._ops.polar.op import Polar, polar
 from ._ops.qr.op import Geqrf, Qr, geqrf, qr
@@ -37,11 +39,16 @@ __all__ = [
     "Eigh",
     "EighEx",
     "Geqrf",
+    "InvEx",
     "InvQuadLogdet",
+    "LuFactor",
+    "LuFactorEx",
     "Override",
     "Plan",
     "Polar",
     "Qr",
+    "Slogdet",
+    "SolveEx",
     "Svd",
     "SvdEx",
     "cholesky",
@@ -51,6 +58,7 @@ __all__ = [
     "cholesky_pivoted",
     "cholesky_solve",
     "cholesky_update",
+    "det",
     "eigh",
     "eigh_ex",
     "eigh_generalized",
@@ -58,11 +66,19 @@ __all__ = [
     "explain",
     "foreach_eigh",
     "geqrf",
+    "inv",
+    "inv_ex",
     "inv_quad_logdet",
+    "lu_factor",
+    "lu_factor_ex",
+    "lu_solve",
     "matmul",
     "override_torch",
     "polar",
     "qr",
+    "slogdet",
+    "solve",
+    "solve_ex",
     "solve_triangular",
     "spectral",
     "svd",

@@ -14,7 +14,7 @@ from torch import Tensor
 from ._errors import Unsupported
 from ._recomputation import regions
 from ._runtime import torch_private
-from ._runtime.autograd import standing_in
+from ._runtime.autograd import needs_derivative, standing_in
 from ._runtime.checks import any_failed
 from ._runtime.declaration import Replacement
 from ._runtime.registry import runners
@@ -100,7 +100,10 @@ def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
     """Plain calls get our backward pass. Tracers, subclasses and tangents must see torch's op."""
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        results = _served(ours, arguments, options) if torch_private.are_plain(keys) else None
+        plain = torch_private.are_plain(keys) and not (
+            ours.composite and needs_derivative(arguments)
+        )
+        results = _served(ours, arguments, options) if plain else None
         return stock.call_boxed(keys, *arguments, **options) if results is None else results
 
     return kernel
@@ -123,7 +126,7 @@ def _installed() -> torch.library.Library:
 
     def replace(name: str, key: str, make: Callable[[Any], Callable[..., Any]]) -> None:
         kernel = make(torch.library.get_kernel(f"aten::{name}", key))
-        library.impl(name, kernel, key, with_keyset=True)
+        library.impl(name, torch_private.untraced(kernel), key, with_keyset=True)
 
     if _DISPATCH_KEY == "CUDA" and not torch.backends.cuda.is_built():
         return library
@@ -133,6 +136,8 @@ def _installed() -> torch.library.Library:
             continue
         if ours.with_derivative:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
+        if ours.composite:
+            continue
         packet = getattr(torch.ops.aten, ours.name)
         for schema in (
             torch_private.schema_of(getattr(packet, overload)) for overload in packet.overloads()
@@ -178,7 +183,7 @@ class Override:
 
 
 def override_torch(*, wait: bool = True) -> Override:
-    """Sends torch's eigh, QR, SVD, Cholesky and the solves by its factor to our kernels, on CUDA.
+    """Sends torch's eigh, Cholesky, LU, QR, SVD and the solves by them to our kernels, on CUDA.
 
     It applies to the whole process: to every thread, to other libraries and to compiled code.
     Without `wait`, the calls that would raise for a failed matrix leave NaN in it instead.

@@ -9,6 +9,7 @@
 #include "entrywise/entrywise.h"
 #include "gaps/gaps.h"
 #include "gemm/gemm.h"
+#include "lu/lu.h"
 #include "qr/qr.h"
 #include "solve/solve.h"
 #include "svd/svd.h"
@@ -43,6 +44,16 @@ FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info)
 FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
 FL_FIELDS(GradedProblem, dtype, batch, rows, columns, b, x, v, blocks)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
+FL_FIELDS(Determinants, values, signs, logarithms)
+FL_FIELDS(LuSolve, nrhs, b, x, adjoint, scale)
+FL_FIELDS(SmallLu, dtype, batch, rows, columns, a, known_pivots, factors, pivots, info, strict,
+          solve, determinants)
+FL_FIELDS(TiledCopy, dtype, batch, rows, columns, source, target, target_columns, scale)
+FL_FIELDS(LuPanel, dtype, batch, rows, columns, a, first, pivots, info, strict)
+FL_FIELDS(PanelGroups, threads, group_size, groups, slots)
+FL_FIELDS(RowOrder, batch, rows, count, pivots, order)
+FL_FIELDS(Permutation, dtype, batch, n, order, info)
+FL_FIELDS(LuFactors, dtype, batch, n, a, pivots)
 FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice)
 FL_FIELDS(GemmProblem, dtype, batch, rows, columns, size_k, a, b, out, factor, addend, skip, a_part,
           b_part, result, scale, failure_flag, diagonal, split_k, blocks, long_runs)

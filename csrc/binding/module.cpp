@@ -20,6 +20,14 @@ void define(py::module_& module) {
   FL_LAUNCHER(solve_warp);
   FL_LAUNCHER(solve_vectors);
   FL_LAUNCHER(solve_tiles);
+  FL_LAUNCHER(lu_thread);
+  FL_LAUNCHER(lu_lanes);
+  FL_LAUNCHER(lu_panel);
+  FL_LAUNCHER(lu_column);
+  FL_LAUNCHER(lu_determinants);
+  FL_LAUNCHER(row_order);
+  FL_LAUNCHER(permute_rows);
+  FL_LAUNCHER(copy_tiles);
   FL_LAUNCHER(eigh_thread_jacobi);
   FL_LAUNCHER(eigh_lanes_ql);
   FL_LAUNCHER(eigh_block_jacobi);
@@ -72,6 +80,7 @@ void define(py::module_& module) {
   module.attr("MOST_DIMENSIONS") = kMostDimensions;
   module.attr("VALUE_TERMS_BYTES") = kValueTermsBytes;
   module.attr("VECTOR_TERMS_BYTES") = kVectorTermsBytes;
+  module.attr("PANEL_SLOT_BYTES") = kPanelSlotBytes;
   module.attr("STREAMED_PANEL") = kStreamedPanel;
 }
 

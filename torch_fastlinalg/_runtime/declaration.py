@@ -67,6 +67,8 @@ class Replacement(NamedTuple):
     with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
     picks_signs: bool = False  # Its results differ from torch's by more than rounding.
     strides_out: bool = True  # An empty `out` gets the result's strides. Else it is contiguous.
+    # torch builds it from replaced ops, so only plain calls without a derivative need ours.
+    composite: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

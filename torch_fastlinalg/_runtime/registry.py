@@ -64,11 +64,13 @@ def define(schema: str, declaration: Declaration) -> Callable[..., Any]:
     def run(arguments: tuple[Any, ...]) -> Any:
         return runner(*map(resolved, arguments[:count]), *arguments[count:])
 
+    @torch_private.untraced
     def backend_kernel(*arguments: Any) -> Any:
         if any(x is not None and x.layout != torch.strided for x in arguments[:count]):
             op.layouts(arguments)  # Says what is wrong, where a signature could not.
         return run(op.completed(arguments))
 
+    @torch_private.untraced
     def autograd_kernel(keys: Any, *arguments: Any) -> Any:
         arguments, keys = op.completed(arguments), keys & torch_private.KEYS_BELOW_AUTOGRAD
         if needs_derivative(arguments[:count]):

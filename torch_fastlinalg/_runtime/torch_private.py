@@ -3,6 +3,7 @@
 Those that serve only speed are optional: without them, calls go through the dispatcher.
 """
 
+import contextlib
 import functools
 import operator
 import pkgutil
@@ -74,6 +75,19 @@ def extend_cache_key(tag: str) -> None:
     torch.compiler.config.cache_key_tag += tag
     # That assignment holds for this thread only. The others start from the default.
     _compiler_settings["cache_key_tag"].env_value_default = torch.compiler.config.cache_key_tag
+
+
+_eval_frame = _optional("_C._dynamo.eval_frame")
+
+
+def untraced(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """After a graph break, the compiler would take a dispatcher's kernel for the user's code."""
+    with contextlib.suppress(AttributeError):
+        skip = _eval_frame._FrameAction.SKIP
+        _eval_frame.set_code_exec_strategy(
+            kernel.__code__, _eval_frame._FrameExecStrategy(skip, skip)
+        )
+    return kernel
 
 
 def _allocator(device: str) -> Callable[..., Tensor]:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .._tensors import column_major
+from .._tensors import column_major, contiguous
 
 _STRIDE_LIMIT = 2**31  # In bytes, between neighbours in a matrix.
 
@@ -111,6 +111,11 @@ class View(NamedTuple):
         elif view.shape[1] == 1:
             down = min(across * view.shape[2], _STRIDE_LIMIT // view.dtype.itemsize - 4)
         return view._with(view.shape, (batch, down, across))
+
+    def unflattened(self, batch: Sequence[int]) -> "View":
+        """Gives the one batch dimension a shape."""
+        steps = (self.strides[0] * step for step in contiguous(batch, self.dtype).strides)
+        return self._with((*batch, *self.shape[1:]), (*steps, *self.strides[1:]))
 
     def in_column_order(self) -> "View":
         """The same dense memory, which holds Hermitian matrices, as column-major ones."""

@@ -13,12 +13,13 @@ import torch
 
 import torch_fastlinalg as fl
 
-from . import families, rectangular, report, timing
+from . import families, lu, rectangular, report, timing
 from .case import Case
 from .cases import CASES
 from .row import Row
 
 _Suites = dict[str, list[Row]]
+_GENERAL = {*rectangular.CASES, *lu.CASES}  # Their matrices need not be Hermitian.
 _ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh")
 
 
@@ -59,7 +60,7 @@ def _parser(suites: _Suites) -> argparse.ArgumentParser:
 
 
 def _case(row: Row) -> Case:
-    if row.op in rectangular.CASES:
+    if row.op in _GENERAL:
         shape = row.batch, row.rows or row.n, row.n
         A = families.rectangular(row.family, shape, row.torch_dtype, row.device)
     else:
@@ -109,7 +110,7 @@ def _host_times() -> str:
 def _rows(
     parser: argparse.ArgumentParser, options: argparse.Namespace, suites: _Suites
 ) -> list[Row]:
-    op, any_shape = options.op, options.op in rectangular.CASES
+    op, any_shape = options.op, options.op in _GENERAL
     default = "gaussian" if any_shape else "random" if op.startswith("eig") else "wishart"
     family = options.family or default
     if family not in (families.RECTANGULAR if any_shape else families.HERMITIAN):

@@ -1,12 +1,14 @@
 """What a user would write without this library, where one torch call does not do it well."""
 
-from ctypes import byref, c_double, c_int64, c_size_t, c_void_p, create_string_buffer
+from collections.abc import Callable
+from ctypes import CDLL, byref, c_double, c_int64, c_size_t, c_void_p, create_string_buffer
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .._ops.eigh import cusolver
+from .._runtime.plan import DTYPE_CODES
 
 _WORKSPACE_BYTES = 16 * 2**30
 _LOWER = 0
@@ -63,6 +65,33 @@ def bare_svd(M: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     arrays = (*_typed(A), *_typed(S), *_typed(U), *_typed(V))
     _generic("gesvdp", M, True, True, *map(c_int64, M.shape), *arrays, last=(byref(c_double()),))
     return U, S, V.mH
+
+
+def bare_lu(A: Tensor, invert: bool) -> Callable[[], Tensor]:
+    """cuBLAS's getrfBatched on a plain copy, which is the transpose, and then its getriBatched."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    library = CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
+    letter, (batch, n, _) = "SDCZ"[DTYPE_CODES[A.dtype]], A.shape
+    LU, X = (torch.empty(A.shape, dtype=A.dtype, device=A.device) for _ in range(2))
+    offsets = torch.arange(batch, device=A.device) * n * n * A.itemsize
+    integers = (A.new_empty(size, dtype=torch.int32) for size in (batch * n, batch))
+    arrays = offsets + LU.data_ptr(), offsets + X.data_ptr(), *integers
+
+    def run() -> Tensor:
+        factors, inverses, pivots, info = (c_void_p(x.data_ptr()) for x in arrays)
+        given = c_void_p(torch.cuda.current_blas_handle()), n, factors, n, pivots
+        LU.copy_(A)
+        status = getattr(library, f"cublas{letter}getrfBatched")(*given, info, batch)
+        if invert:
+            status |= getattr(library, f"cublas{letter}getriBatched")(
+                *given, inverses, n, info, batch
+            )
+        if status:
+            raise RuntimeError(f"cuBLAS failed with status {status}")
+        return X if invert else LU
+
+    return run
 
 
 def pivoted_cholesky(A: Tensor, rank: int) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 import torch_fastlinalg as fl
 
 from .._ops.eigh.cusolver import CUSOLVER_CAPTURE_LIMIT
-from . import families, rectangular, steps, tolerances
+from . import families, lu, rectangular, steps, tolerances
 from .baselines import bare_eigh, bare_potrf, bare_syevd, pivoted_cholesky
 from .case import Baseline, Case, looping
 
@@ -161,4 +161,5 @@ CASES: dict[str, Callable[[Tensor, int], Case]] = {
     "normal_log_prob": steps.normal_log_prob,
     "exact_gp": steps.exact_gp,
     **rectangular.CASES,
+    **lu.CASES,
 }

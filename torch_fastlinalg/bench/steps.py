@@ -29,7 +29,7 @@ def _leaves(inputs: list[Tensor]) -> list[Tensor]:
     return [x.detach().requires_grad_() for x in inputs]
 
 
-def _case(
+def differentiated(
     ours: _Function,
     theirs: _Function,
     inputs: list[Tensor],
@@ -63,19 +63,23 @@ def _random(A: Tensor, nrhs: int) -> Tensor:
 
 
 def cholesky(A: Tensor, _: int) -> Case:
-    return _case(lambda X: fl.cholesky_ex(X)[:1], lambda X: torch.linalg.cholesky_ex(X)[:1], [A])
+    return differentiated(
+        lambda X: fl.cholesky_ex(X)[:1], lambda X: torch.linalg.cholesky_ex(X)[:1], [A]
+    )
 
 
 def gaussian(A: Tensor, nrhs: int) -> Case:
     inputs = [A, _random(A, nrhs)]
-    return _case(lambda A, B: fl.inv_quad_logdet(A, B)[:2], baselines.inv_quad_logdet, inputs)
+    return differentiated(
+        lambda A, B: fl.inv_quad_logdet(A, B)[:2], baselines.inv_quad_logdet, inputs
+    )
 
 
 def power(A: Tensor, _: int) -> Case:
     def of(function: Any) -> _Function:
         return lambda X: (function(X, -0.25),)
 
-    case = _case(of(fl.spectral.power), of(baselines.power), [A])
+    case = differentiated(of(fl.spectral.power), of(baselines.power), [A])
     baseline = Baseline(case.baselines["torch"].work, A.shape[-1] <= CUSOLVER_CAPTURE_LIMIT)
     return case._replace(baselines={"XsyevBatched and torch": baseline})
 
@@ -110,7 +114,7 @@ def solve(A: Tensor, nrhs: int) -> Case:
     def of(library: Any) -> _Function:
         return lambda L, B: (library.solve_triangular(L, B, upper=False),)
 
-    return _case(of(fl), of(torch.linalg), [fl.cholesky(A), _random(A, nrhs)])
+    return differentiated(of(fl), of(torch.linalg), [fl.cholesky(A), _random(A, nrhs)])
 
 
 def shared_solve(A: Tensor, nrhs: int) -> Case:
@@ -121,7 +125,9 @@ def shared_solve(A: Tensor, nrhs: int) -> Case:
         return (torch.linalg.solve_triangular(L.mH, X, upper=True).mT.reshape(B.mT.shape).mT,)
 
     inputs = [_random(A, nrhs), fl.cholesky(A[0])]
-    return _case(lambda B, L: (fl.cholesky_solve(B, L),), folded, inputs, False, "torch folded")
+    return differentiated(
+        lambda B, L: (fl.cholesky_solve(B, L),), folded, inputs, False, "torch folded"
+    )
 
 
 def inverse(A: Tensor, _: int) -> Case:
@@ -131,7 +137,9 @@ def inverse(A: Tensor, _: int) -> Case:
         return (torch.linalg.solve_triangular(L.mH, M, upper=True),)
 
     L = fl.cholesky(A)
-    case = _case(lambda L: (fl.cholesky_inverse(L),), two_solves, [L], False, "torch two solves")
+    case = differentiated(
+        lambda L: (fl.cholesky_inverse(L),), two_solves, [L], False, "torch two solves"
+    )
     if len(A) < 2**16:
         case.baselines["torch"] = Baseline(lambda: torch.cholesky_inverse(L), False)
     return case
@@ -139,11 +147,11 @@ def inverse(A: Tensor, _: int) -> Case:
 
 def matmul(A: Tensor, _: int) -> Case:
     inputs = [torch.randn_like(A), torch.randn_like(A)]
-    return _case(lambda A, B: (fl.matmul(A, B),), lambda A, B: (A @ B,), inputs, False)
+    return differentiated(lambda A, B: (fl.matmul(A, B),), lambda A, B: (A @ B,), inputs, False)
 
 
 def _overridden(function: _Function, inputs: list[Tensor], backward: bool = True) -> Case:
-    return _case(function, function, inputs, backward)._replace(setting=fl.override_torch)
+    return differentiated(function, function, inputs, backward)._replace(setting=fl.override_torch)
 
 
 def override(A: Tensor, _: int) -> Case:

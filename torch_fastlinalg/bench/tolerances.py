@@ -184,6 +184,41 @@ def cholesky_pivoted(A: Tensor, L: Tensor, pivots: Tensor) -> float:
     return _worst(errors.maximum(excess).where(used, L.abs()).amax((-2, -1)), allowed)
 
 
+def lu_residual(A: Tensor, LU: Tensor, pivots: Tensor) -> Tensor:
+    """‖P A - L U‖_F / ‖A‖_F."""
+    P, L, U = torch.lu_unpack(LU, pivots)
+    size = wide(A).abs().amax((-2, -1), keepdim=True).clamp(min=1e-300)
+    errors = residual(L, U, A.take_along_dim(P.real.argmax(-2)[..., None], -2))
+    return torch.linalg.matrix_norm(errors / size) / torch.linalg.matrix_norm(wide(A) / size).clamp(
+        min=1
+    )
+
+
+def lu(A: Tensor, LU: Tensor, pivots: Tensor) -> float:
+    """The batch's worst residual is at most 4 times torch's, or 4 eps. No multiplier exceeds 1.
+
+    Complex pivots are picked by |re| + |im|, which allows √2.
+    """
+    if (LU.tril(-1).abs() > (1.4143 if LU.is_complex() else 1)).any():
+        return torch.inf
+    theirs = lu_residual(A, *torch.linalg.lu_factor_ex(A)[:2])
+    return _beside_torch(lu_residual(A, LU, pivots).max(), theirs.max(), LU.dtype)
+
+
+def general_solve(A: Tensor, B: Tensor, X: Tensor) -> float:
+    """The same for the backward error, ‖A X - B‖_F / (‖A‖_F ‖X‖_F + ‖B‖_F)."""
+
+    def norm(M: Tensor) -> Tensor:
+        size = wide(M).abs().amax((-2, -1), keepdim=True).clamp(min=1e-300)
+        return torch.linalg.matrix_norm(wide(M) / size) * size[..., 0, 0]
+
+    def backward_error(X: Tensor) -> Tensor:
+        return (norm(residual(A, X, B)) / (norm(A) * norm(X) + norm(B))).max()
+
+    theirs = torch.linalg.solve_ex(A, B.expand_as(X)).result
+    return _beside_torch(backward_error(X), backward_error(theirs), X.dtype)
+
+
 def solve(A: Tensor, B: Tensor, X: Tensor, theirs: Tensor) -> float:
     """The componentwise backward error, |A X - B| / (|A| |X| + |B|), at its worst in the batch.
 

@@ -38,6 +38,14 @@ def or_identity(X: Tensor, ok: Tensor) -> Tensor:
     return X if ok is ALL_SUCCEEDED else X.where(ok, identity_like(X))
 
 
+def usable(T: Tensor, ok: Tensor) -> Tensor:
+    """The identity in place of a shared matrix whose solutions have all failed."""
+    if ok is ALL_SUCCEEDED:
+        return T
+    used = ok.sum_to_size(*T.shape[:-2], 1, 1) > 0
+    return T.where(used, identity_like(T))
+
+
 def or_distinct(values: Tensor, ok: Tensor) -> Tensor:
     return values if ok is ALL_SUCCEEDED else values.where(ok, torch.ones_like(values).cumsum(-1))
 

@@ -9,7 +9,7 @@ from ..matmul.cuda import Output, Part, gemm, summed_gemm
 from ..shared.cuda_failures import failure_flags
 from .cuda_plan import is_thin, is_worth_gathering, plan_solve
 
-_MOST_FOLDED_NRHS = 2**30
+MOST_FOLDED_NRHS = 2**30
 
 
 def _launch(r: CudaRecorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
@@ -27,7 +27,7 @@ def substitute(r: CudaRecorder, T: View, B: View, X: View, **options: bool) -> N
         is_worth_gathering(n, nrhs) or (fold.in_place(B) and fold.in_place(X))
     )
     with r.scope():
-        if (all(direct) and not gather) or fold.count * nrhs > _MOST_FOLDED_NRHS:
+        if (all(direct) and not gather) or fold.count * nrhs > MOST_FOLDED_NRHS:
             T, B, X = (
                 flat or r.flat(view.over(X.batch))
                 for flat, view in zip(direct, (T, B, X), strict=True)

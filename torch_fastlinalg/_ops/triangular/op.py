@@ -11,9 +11,9 @@ from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import CpuKernel, Declaration, Replacement
 from ..._runtime.registry import define
-from ..._tensors import Layout, column_major, identity_like, triangle, working_dtype
+from ..._tensors import Layout, column_major, triangle, working_dtype
 from ..matmul.op import matmul, product_unless_failed
-from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked
+from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, usable
 from . import cpu, cuda, reference
 from .cuda_plan import loses_to_torch
 
@@ -46,14 +46,6 @@ def _has_steps(X: Tensor, upper: bool, left: bool, unit: bool) -> Tensor:
     return has_numbers(X)
 
 
-def _usable(T: Tensor, ok: Tensor) -> Tensor:
-    """The identity in place of a triangle whose solutions have all failed."""
-    if ok is ALL_SUCCEEDED:
-        return T
-    used = ok.sum_to_size(*T.shape[:-2], 1, 1) > 0
-    return T.where(used, identity_like(T))
-
-
 def _triangular_gradients(
     A: Tensor,
     X: Tensor,
@@ -68,7 +60,7 @@ def _triangular_gradients(
         gA, gB = _triangular_gradients(A.mT, X.mT, grad.mT, not upper, True, unit, for_A, as_torch)
         return None if gA is None else gA.mT, gB.mT
     ok = ALL_SUCCEEDED if as_torch else _has_steps(X, upper, True, unit)
-    gB = solve_triangular_op(_usable(A, ok).mH, masked(grad, ok), not upper, True, unit)
+    gB = solve_triangular_op(usable(A, ok).mH, masked(grad, ok), not upper, True, unit)
     gA = -triangle(product_unless_failed(gB, X.mH, ok, A.shape), upper, unit) if for_A else None
     copies = unit and ok is not ALL_SUCCEEDED
     return gA, gB.where(ok, grad.where(~X.isnan(), 0)) if copies else gB
@@ -94,7 +86,7 @@ class SolveTriangularDerivative(Derivative):
         dA = triangle(dA, upper, unit)
         change = dB - (matmul(dA, X) if left else matmul(X, dA))
         ok = _has_steps(X, upper, left, unit)
-        dX = solve_triangular_op(_usable(A, ok), masked(change, ok), upper, left, unit)
+        dX = solve_triangular_op(usable(A, ok), masked(change, ok), upper, left, unit)
         return dX.where(ok, dB.where(~X.isnan(), 0)) if unit else dX
 
 
@@ -118,7 +110,7 @@ def _solve_gradients(
     L: Tensor, X: Tensor, grad: Tensor, upper: bool, for_L: bool
 ) -> tuple[Tensor, Tensor | None]:
     ok = has_numbers(X)
-    L = _usable(L, ok)
+    L = usable(L, ok)
     gB = cholesky_solve(masked(grad, ok), L, upper)
     if not for_L:
         return gB, None

@@ -1,0 +1,426 @@
+"""solve, inv, det and slogdet. Those with an `info` fail where a pivot is zero or not finite."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._errors import renamed
+from ..._runtime import checks
+from ..._runtime.autograd import Derivative, save
+from ..._runtime.declaration import (
+    MATRIX,
+    NUMBER,
+    Declaration,
+    Failure,
+    Operand,
+    Replacement,
+    Result,
+)
+from ..._runtime.registry import define
+from ..._tensors import (
+    Layout,
+    column_major,
+    contiguous,
+    identity_like,
+    per_matrix,
+    promoted,
+    working_dtype,
+)
+from ..matmul.op import matmul, product_unless_failed
+from ..shared.failures import has_numbers, masked, usable
+from ..shared.ties import kink
+from . import cuda, reference
+from .factor import PIVOTS, cause, factor_layouts, is_left_to_torch, lu_solve, solution_layout
+
+
+class SolveEx(NamedTuple):
+    result: Tensor
+    info: Tensor
+
+
+class InvEx(NamedTuple):
+    inverse: Tensor
+    info: Tensor
+
+
+class Slogdet(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _are_vectors(A: Tensor, B: Tensor) -> bool:
+    """By torch's rule."""
+    return B.dim() == 1 or (B.dim() == A.dim() - 1 and B.shape == A.shape[:-1])
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The solution of `A X = B`, or of `X A = B` if not `left`. Batch dimensions broadcast.
+
+    `B` holds vectors if it has one dimension, or the shape of `A` without the last. Waits for the
+    device and raises `torch.linalg.LinAlgError` if a matrix is singular or not finite.
+    """
+    if left and _are_vectors(A, B):
+        return _solve(A, B.unsqueeze(-1), left).squeeze(-1)
+    return _solve(A, B, left)
+
+
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolveEx:
+    """`solve` that never waits or raises, unless `check_errors` is set.
+
+    A failed matrix gets NaN solutions. `info` is as in `lu_factor_ex`, with the batch shape of `A`.
+    """
+    return SolveEx(*_of_matrices_or_vectors(A, B, left, check_errors, True))
+
+
+def _of_matrices_or_vectors(A: Tensor, B: Tensor, left: bool, *options: bool) -> Any:
+    if left and _are_vectors(A, B):
+        X, info = _solve_ex(A, B.unsqueeze(-1), left, *options)
+        return X.squeeze(-1), info
+    return _solve_ex(A, B, left, *options)
+
+
+def inv(A: Tensor) -> Tensor:
+    """The inverse. Waits for the device and raises as `solve` does."""
+    return _inv(A)
+
+
+def inv_ex(A: Tensor, *, check_errors: bool = False) -> InvEx:
+    """`inv` that waits and raises only with `check_errors`. Failure is as in `solve_ex`."""
+    return InvEx(*_inv_ex(A, check_errors, True))
+
+
+def det(A: Tensor) -> Tensor:
+    """The determinant. Its gradient is the cofactor matrix, at any rank."""
+    return _det(A)
+
+
+def slogdet(A: Tensor) -> Slogdet:
+    """The determinant's sign and the logarithm of its size, which are 0 and -inf if it is 0."""
+    return Slogdet(*_slogdet(A))
+
+
+def _solve_layouts(op: str, A: Tensor, B: Tensor, left: bool, **_: bool) -> tuple[Layout, ...]:
+    """X, the factors, the pivots and `info`."""
+    shape = checks.right_hand_sides(op, "A", A, B, left)
+    return solution_layout(shape, working_dtype(A), left), *factor_layouts(op, A)
+
+
+def _inverse_layouts(op: str, A: Tensor, **_: Any) -> tuple[Layout, Layout]:
+    checks.square(op, "A", A)
+    return column_major(A.shape, working_dtype(A)), contiguous(A.shape[:-2], torch.int32)
+
+
+def _determinant_layouts(op: str, A: Tensor) -> tuple[Layout, Layout]:
+    checks.square(op, "A", A)
+    dtype = working_dtype(A)
+    return contiguous(A.shape[:-2], dtype), contiguous(A.shape[:-2], dtype.to_real())
+
+
+def _gradients_from(gB: Tensor, A: Tensor, X: Tensor, ok: Tensor, left: bool, for_A: bool) -> Any:
+    a, b = (gB, X.mH) if left else (X.mH, gB)
+    return -product_unless_failed(a, b, ok, A.shape) if for_A else None, masked(gB, ok)
+
+
+def _solve_gradients(
+    A: Tensor, LU: Tensor, pivots: Tensor, X: Tensor, grad: Tensor, left: bool, for_A: bool
+) -> Any:
+    """The factors are constants, so a derivative of these has to factor again."""
+    ok = has_numbers(X)
+    gB = _solve_ex(usable(promoted(A), ok).mH, masked(grad, ok), left, False, True)[0]
+    return _gradients_from(gB, A, X, ok, left, for_A)
+
+
+def _by_factors(
+    results: list[Tensor | None],
+    A: Tensor,
+    LU: Tensor,
+    pivots: Tensor,
+    X: Tensor,
+    grad: Tensor,
+    left: bool,
+    for_A: bool,
+) -> None:
+    gB = lu_solve(LU, pivots, grad, left=left, adjoint=True)
+    for result, value in zip(
+        results, _gradients_from(gB, A, X, has_numbers(X), left, for_A), strict=True
+    ):
+        if result is not None:
+            result.copy_(value)
+
+
+class SolveDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.left = inputs[2]
+        ctx.mark_non_differentiable(*output[1:])
+        save(ctx, inputs[0], *output[1:3], output[0])
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, Tensor | None]:
+        if grad is None:
+            return None, None
+        return _solve_backward(*ctx.saved_tensors, grad, ctx.left, ctx.wanted[0])
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor | None, dB: Tensor | None) -> Any:
+        A, _, _, X = saved
+        ok = has_numbers(X)
+        change = torch.zeros_like(X) if dB is None else dB
+        if dA is not None:
+            change = change - (matmul(dA, X) if ctx.left else matmul(X, dA))
+        dX = _solve_ex(usable(promoted(A), ok), masked(change, ok), ctx.left, False, True)[0]
+        return dX, None, None, None
+
+
+class InverseDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.has_info = isinstance(output, tuple)
+        save(ctx, output[0] if ctx.has_info else output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None]:
+        return (None if grad is None else _sandwiched(ctx.saved_tensors[0].mH, grad),)
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Any:
+        dX = _sandwiched(saved[0], dA)
+        return (dX, None) if ctx.has_info else dX
+
+
+def _sandwiched(X: Tensor, E: Tensor) -> Tensor:
+    ok = has_numbers(X)
+    X = masked(X, ok)
+    return -matmul(X, matmul(masked(E, ok), X))
+
+
+def _inverse_times(A: Tensor, scale: Tensor) -> Tensor:
+    """scale A⁻¹, which is zero where the scale is, even if A is singular."""
+    scale, (X, info) = per_matrix(scale), inv_ex(A)
+    unread = per_matrix(info != 0) & (scale == 0)
+    return X.where(~unread, 0) * scale + kink(scale, unread)
+
+
+def _generic_vectors(A: Tensor) -> tuple[Tensor, Tensor]:
+    """A column at the scale of A's rows, and a row, with no small entry and no pattern."""
+    angles = torch.ones_like(A.real[..., :1]).cumsum(-2).remainder(997).square()
+    sizes = A.detach().abs().amax(-1, keepdim=True)
+    u, v = (x.sin() + 2 * x.cos().sign() for x in (angles, angles + 1))
+    return (u * sizes.where(sizes > 0, 1)).to(A.dtype), (v.mT / 8).to(A.dtype)
+
+
+def _adjugate(A: Tensor, value: Tensor) -> Tensor:
+    """det A B⁻¹ + det B (B⁻¹ u) (vᵀ B⁻¹), where B = A + u vᵀ, and u = 0 if A is invertible.
+
+    If A has rank n - 1, B is invertible. Below that it is not, and the adjugate is zero.
+    """
+    A, value, finfo = promoted(A), per_matrix(value), torch.finfo(value.dtype)
+    singular, (u, v) = per_matrix(slogdet(A.detach()).sign == 0), _generic_vectors(A)
+    B = A + u.where(singular, 0) * v
+    (X, info), (sign, logarithm) = inv_ex(B), map(per_matrix, slogdet(B))
+    X = X.where(~(singular & per_matrix(info != 0)), 0)
+    bounded = X.where(singular, 0)
+    term = (matmul(bounded, u) * matmul(v, bounded)).where(singular, X)
+    # A determinant may be out of range where its cofactors are not.
+    in_range = (value.abs() >= finfo.tiny) & value.isfinite()
+    root = (logarithm.where(~in_range & (sign != 0), 0) / 2).exp()
+    adjugate = term * value.where(in_range, sign * root) * root + value.where(singular, 0) * bounded
+    condition = (bounded.detach() * u.mT).abs().amax((-2, -1), keepdim=True)
+    lower_rank = singular & ((sign == 0) | (condition > finfo.eps**-0.5))
+    return adjugate + kink(A, lower_rank.expand_as(A)).sum((-2, -1), keepdim=True)
+
+
+class DetDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        save(ctx, inputs[0], output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+        A, value = ctx.saved_tensors
+        if not A.numel():
+            return (torch.zeros_like(A),)
+        ok = per_matrix(~value.isnan())
+        return (
+            _adjugate(A.where(ok, identity_like(A)), value.where(~value.isnan(), 1)).mH
+            * per_matrix(grad).where(ok, 0),
+        )
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Tensor:
+        A, value = saved
+        if not A.numel():
+            return torch.zeros_like(value)
+        ok = per_matrix(~value.isnan())
+        return (
+            _adjugate(A.where(ok, identity_like(A)), value.where(~value.isnan(), 1)).mT
+            * dA.where(ok, 0)
+        ).sum((-2, -1))
+
+
+class SlogdetDerivative(Derivative):
+    """The logarithm of the determinant changes by the trace of A⁻¹ dA."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        save(ctx, inputs[0], output[0])
+
+    @staticmethod
+    def backward(ctx: Any, g_sign: Tensor | None, g_log: Tensor | None) -> tuple[Tensor | None]:
+        A, sign = ctx.saved_tensors
+        scale = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
+        if g_sign is not None and sign.is_complex():
+            scale = scale + 1j * (g_sign.conj() * sign).imag
+        return (_scaled_inverse(A, scale.where(sign == sign, 0)).mH,)
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor]:
+        A, sign = saved
+        trace = (inv_ex(A).inverse.mT * dA).sum((-2, -1)).where(sign == sign, 0)
+        if not sign.is_complex():
+            return torch.zeros_like(sign), trace
+        return 1j * trace.imag * sign.where(sign == sign, 0), trace.real.clone()
+
+
+def _with_factors(op: str, A: Tensor, B: Tensor, left: bool, raises: bool, strict: bool) -> Any:
+    with renamed("_solve_with_factors", op):
+        return _solve_with_factors(A, B, left, raises, strict)[::3]
+
+
+def _tagged(wait: bool, results: Any) -> Any:
+    if not wait:
+        results[1]._failures_are_nan = True
+    return results
+
+
+def _solve_for_torch(
+    wait: bool, A: Tensor, B: Tensor, left: bool = True, check_errors: bool = False
+) -> Any:
+    if is_left_to_torch(A) or (not left and _are_vectors(A, B)):
+        return None
+    X, info = _of_matrices_or_vectors(A, B, left, check_errors and wait, not wait)
+    if X.dim() > 1 and _are_vectors(A, B):  # torch lays those out as if they were matrices.
+        X = X.mT.contiguous().mT
+    return _tagged(wait, (X, info))
+
+
+def _inv_for_torch(wait: bool, A: Tensor, check_errors: bool = False) -> Any:
+    return (
+        None if is_left_to_torch(A) else _tagged(wait, _inv_ex(A, check_errors and wait, not wait))
+    )
+
+
+def _unless_left_to_torch(function: Callable[[Tensor], Any], _: bool, A: Tensor) -> Any:
+    return None if is_left_to_torch(A) else function(A)
+
+
+_ASKED = Failure(cause, lambda check_errors, **_: check_errors)
+_OWN_INFO = Result(0, batch_of="A")
+_solver = partial(
+    Declaration,
+    operands={"B": Operand(may_be_empty=True)},
+    cuda=cuda.solve,
+    reference=reference.solve,
+    example=lambda A: (A, A.new_empty(*A.shape[:-1], 1)),
+)
+_solve = define(
+    "solve(Tensor A, Tensor B, bool left=True) -> Tensor",
+    _solver(
+        layouts=lambda **arguments: _solve_layouts("solve", **arguments)[::3],
+        failure=Failure(cause),
+        formula=lambda A, B, left: _with_factors("solve", A, B, left, True, True)[0],
+    ),
+)
+# Without `strict`, only a zero pivot counts and nothing is replaced by NaN, as in torch.
+_OPTIONS = "bool check_errors=False, bool strict=True"
+_solve_ex = define(
+    f"solve_ex(Tensor A, Tensor B, bool left=True, {_OPTIONS}) -> (Tensor result, Tensor info)",
+    _solver(
+        layouts=lambda **arguments: _solve_layouts("solve_ex", **arguments)[::3],
+        results=(MATRIX, _OWN_INFO),
+        failure=_ASKED,
+        formula=partial(_with_factors, "solve_ex"),
+        replaces=Replacement("linalg_solve_ex", _solve_for_torch, composite=True),
+    ),
+)
+_solve_with_factors = define(
+    f"_solve_with_factors(Tensor A, Tensor B, bool left=True, {_OPTIONS})"
+    " -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)",
+    _solver(
+        layouts=partial(_solve_layouts, "_solve_with_factors"),
+        results=(MATRIX, Result(2, batch_of="A"), Result(1, batch_of="A"), _OWN_INFO),
+        failure=_ASKED,
+        derivative=SolveDerivative,
+    ),
+)
+_solve_backward = define(
+    "_solve_backward(Tensor A, Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left,"
+    " bool for_A) -> (Tensor?, Tensor)",
+    Declaration(
+        layouts=lambda LU, X, for_A, **_: (
+            column_major(LU.shape, LU.dtype) if for_A else None,
+            column_major(X.shape, X.dtype),
+        ),
+        operands={"pivots": PIVOTS},
+        cuda=cuda.solve_backward,
+        reference=_by_factors,
+        formula=_solve_gradients,
+        fused=True,
+    ),
+)
+_inverter = partial(
+    Declaration, cuda=cuda.inv, reference=reference.inv, derivative=InverseDerivative
+)
+_inv = define(
+    "inv(Tensor A) -> Tensor",
+    _inverter(layouts=partial(_inverse_layouts, "inv"), failure=Failure(cause)),
+)
+_inv_ex = define(
+    f"inv_ex(Tensor A, {_OPTIONS}) -> (Tensor inverse, Tensor info)",
+    _inverter(
+        layouts=partial(_inverse_layouts, "inv_ex"),
+        results=(MATRIX, NUMBER),
+        failure=_ASKED,
+        replaces=Replacement("linalg_inv_ex", _inv_for_torch, with_derivative=False),
+    ),
+)
+_scaled_inverse = define(
+    "_scaled_inverse(Tensor A, Tensor scale) -> Tensor",
+    Declaration(
+        layouts=lambda A, **_: _inverse_layouts("slogdet", A)[:1],
+        operands={"scale": Operand(0)},
+        cuda=cuda.scaled_inverse,
+        formula=_inverse_times,
+        fused=True,
+    ),
+)
+_ONE = Result(0, unit=True)
+_det = define(
+    "det(Tensor A) -> Tensor",
+    Declaration(
+        layouts=lambda A: _determinant_layouts("det", A)[:1],
+        results=(_ONE,),
+        cuda=cuda.det,
+        reference=reference.det,
+        derivative=DetDerivative,
+        replaces=Replacement("linalg_det", partial(_unless_left_to_torch, det), composite=True),
+    ),
+)
+_slogdet = define(
+    "slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)",
+    Declaration(
+        layouts=partial(_determinant_layouts, "slogdet"),
+        results=(_ONE, NUMBER),
+        cuda=cuda.slogdet,
+        reference=reference.slogdet,
+        derivative=SlogdetDerivative,
+        replaces=Replacement(
+            "linalg_slogdet",
+            partial(_unless_left_to_torch, slogdet),
+            composite=True,
+        ),
+    ),
+)

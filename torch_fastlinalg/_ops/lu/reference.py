@@ -1,0 +1,125 @@
+"""LU and what stands on it through ATen, which is LAPACK on the CPU."""
+
+import math
+
+import torch
+from torch import Tensor, lu_unpack
+from torch.linalg import lu_factor_ex as _getrf
+from torch.linalg import lu_solve as _getrs
+
+from ..._tensors import broadcast_shapes, diagonal, identity_like, per_matrix
+from ..shared.cpu_retry import is_finite
+from ..shared.reference import fill_nan, folded
+
+
+def _nan_where(X: Tensor, failed: Tensor) -> None:
+    if not X.is_cpu or failed.any():
+        fill_nan(X, per_matrix(failed))
+
+
+def _factors(A: Tensor, strict: bool) -> tuple[Tensor, Tensor, Tensor]:
+    LU, pivots, info = _getrf(A)
+    entries = diagonal(LU)
+    if strict and not (A.is_cpu and is_finite(entries)):
+        good = ((entries != 0) & entries.isfinite()).cumprod(-1).sum(-1)
+        info = torch.where(good == entries.shape[-1], 0, good + 1).to(info.dtype)
+    return LU, pivots, info
+
+
+def lu_factor(results: list[Tensor], A: Tensor, strict: bool = True, **_: bool) -> None:
+    for result, value in zip(results, _factors(A, strict), strict=True):
+        result.copy_(value)
+
+
+def _valid(pivots: Tensor, rows: int) -> tuple[Tensor, Tensor]:
+    """Pivots that LAPACK may follow, and which matrices had others."""
+    clamped = pivots.clamp(1, rows)
+    return clamped.contiguous(), (clamped != pivots).any(-1)
+
+
+def row_order(results: list[Tensor], pivots: Tensor, like: Tensor) -> None:
+    rows = like.shape[-2]
+    pivots, invalid = _valid(pivots, rows)
+    shape = (*pivots.shape[:-1], rows, pivots.shape[-1])
+    P = lu_unpack(
+        pivots.new_empty((), dtype=torch.float32).expand(shape), pivots, unpack_data=False
+    )[0]
+    results[0].copy_(P.argmax(-2).masked_fill(invalid[..., None], -1))
+
+
+def _substitute(
+    LU: Tensor, pivots: Tensor, B: Tensor, X: Tensor, left: bool, adjoint: bool
+) -> None:
+    if LU.shape[:-2] == X.shape[:-2]:
+        X.copy_(_getrs(LU, pivots, B, left=left, adjoint=adjoint))
+        return
+
+    def of_columns(factors: Tensor, B: Tensor) -> Tensor:
+        return _getrs(factors, pivots.reshape(factors.shape[:-1]), B, adjoint=adjoint == left)
+
+    folded(of_columns, LU.contiguous(), *(M if left else M.mH for M in (B, X)))
+
+
+def lu_solve(
+    results: list[Tensor], LU: Tensor, pivots: Tensor, B: Tensor, left: bool, adjoint: bool
+) -> None:
+    (X,), n = results, LU.shape[-1]
+    batch = broadcast_shapes(LU.shape[:-2], pivots.shape[:-1])
+    pivots, invalid = _valid(pivots.expand(*batch, n), n)
+    _substitute(LU.expand(*batch, n, n), pivots, B, X, left, adjoint)
+    _nan_where(X, invalid)
+
+
+def solve(
+    results: list[Tensor], A: Tensor, B: Tensor, left: bool, strict: bool = True, **_: bool
+) -> None:
+    X, *kept = results
+    LU, pivots, info = factors = _factors(A, strict)
+    for result, value in zip(kept, factors[-len(kept) :], strict=True):
+        result.copy_(value)
+    if X.numel():
+        _substitute(LU, pivots, B, X, left, False)
+    if strict:
+        _nan_where(X, info != 0)
+
+
+def inv(results: list[Tensor], A: Tensor, strict: bool = True, **_: bool) -> None:
+    solve(results, A, identity_like(A), True, strict)
+
+
+def _diagonal_and_sign(A: Tensor) -> tuple[Tensor, Tensor]:
+    """The pivots, and the sign of the permutation."""
+    LU, pivots, _ = _getrf(A)
+    swaps = (pivots != torch.arange(1, A.shape[-1] + 1, device=A.device)).sum(-1)
+    entries = diagonal(LU)
+    return entries, 1 - 2 * (swaps % 2)
+
+
+def det(results: list[Tensor], A: Tensor) -> None:
+    """The exponents are summed apart, so that no partial product overflows."""
+    entries, sign = _diagonal_and_sign(A)
+    exponents = torch.frexp(entries.abs()).exponent.to(entries.real.dtype)
+    # The running sum of what the mantissas lose keeps their product near 1 at any size.
+    lost = (entries.abs().log2() - exponents).nan_to_num(0, 0, 0).cumsum(-1).round()
+    exponents = exponents + lost.diff(prepend=torch.zeros_like(lost[..., :1]))
+    value = _shifted(_shifted(entries, -exponents).prod(-1) * sign, exponents.sum(-1))
+    results[0].copy_(value.where(value != 0, 0))
+
+
+def _shifted(x: Tensor, bits: Tensor) -> Tensor:
+    """x 2^bits, where that power itself may be out of range."""
+    most = math.log2(torch.finfo(x.dtype).max) - 1
+    third = (bits / 3).round().clamp(-most, most).round()
+    return x * third.exp2() * third.exp2() * (bits - 2 * third).clamp(-most, most).round().exp2()
+
+
+def slogdet(results: list[Tensor], A: Tensor) -> None:
+    entries, sign = _diagonal_and_sign(A)
+    sizes = entries.abs()
+    units = (
+        entries / sizes
+        if sizes.dtype is entries.dtype
+        else torch.complex(entries.real / sizes, entries.imag / sizes)
+    )
+    results[0].copy_(units.where(sizes != 0, 0).prod(-1) * sign + 0)
+    torch.sum(sizes.log(), -1, out=results[1])

@@ -1,0 +1,83 @@
+"""Cases of LU and what stands on it. torch competes with each of its backends."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import torch_fastlinalg as fl
+
+from . import baselines, steps, tolerances
+from .case import Baseline, Case
+
+
+def _by_torch(A: Tensor, work: Callable[[], Any]) -> dict[str, Baseline]:
+    def on(library: str) -> Any:
+        torch.backends.cuda.preferred_linalg_library(library)
+        try:
+            return work()
+        finally:
+            torch.backends.cuda.preferred_linalg_library("default")
+
+    found = {"torch": Baseline(work, False)}
+    if A.is_cuda and (len(A) <= 16 or A.shape[-1] <= 512):  # Else it loops, far behind.
+        found["torch on cuSOLVER"] = Baseline(lambda: on("cusolver"), False)
+    return found
+
+
+def _with_cublas(A: Tensor, found: dict[str, Baseline], invert: bool) -> dict[str, Baseline]:
+    if A.is_cuda and len(A) > 16 and A.shape[-2] == A.shape[-1] <= 512:
+        found["getriBatched" if invert else "getrfBatched"] = Baseline(
+            baselines.bare_lu(A, invert), True
+        )
+    return found
+
+
+def _factor(A: Tensor, _: int) -> Case:
+    others = _with_cublas(A, _by_torch(A, lambda: torch.linalg.lu_factor_ex(A)), False)
+    return Case(
+        lambda: fl.lu_factor_ex(A),
+        lambda r: tolerances.lu(A[:64], r.LU[:64], r.pivots[:64]),
+        others,
+    )
+
+
+def _solve(A: Tensor, nrhs: int) -> Case:
+    B = torch.randn(*A.shape[:-1], nrhs, dtype=A.dtype, device=A.device)
+    others = _by_torch(A, lambda: torch.linalg.solve_ex(A, B))
+    return Case(
+        lambda: fl.solve_ex(A, B), lambda r: tolerances.general_solve(A, B, r.result), others
+    )
+
+
+def _inv(A: Tensor, _: int) -> Case:
+    others = _with_cublas(A, _by_torch(A, lambda: torch.linalg.inv_ex(A)), True)
+    identity = torch.eye(A.shape[-1], dtype=A.dtype, device=A.device)
+    return Case(
+        lambda: fl.inv_ex(A),
+        lambda r: tolerances.general_solve(A[:64], identity, r.inverse[:64]),
+        others,
+    )
+
+
+def _determinant(ours: Any, theirs: Any, backward: bool) -> Callable[[Tensor, int], Case]:
+    """On a shifted matrix: otherwise the worst conditioned one would decide the error."""
+
+    def make(A: Tensor, _: int) -> Case:
+        A = A / (3 * A.shape[-1] ** 0.5) + torch.eye(A.shape[-1], device=A.device).flip(0)
+        case = steps.differentiated(ours, theirs, [A], backward)
+        return case._replace(baselines=_by_torch(A, case.baselines["torch"].work))
+
+    return make
+
+
+_LOGARITHMS = (lambda A: fl.slogdet(A)[1:], lambda A: torch.linalg.slogdet(A)[1:])
+CASES = {
+    "lu_factor": _factor,
+    "solve": _solve,
+    "inv": _inv,
+    "det": _determinant(lambda A: (fl.det(A),), lambda A: (torch.linalg.det(A),), False),
+    "slogdet": _determinant(*_LOGARITHMS, False),
+    "slogdet+backward": _determinant(*_LOGARITHMS, True),
+}
