@@ -91,9 +91,15 @@ def qr_panels(width, group_size, strip_rows):
     )
 
 
-def lu_panels(threads):
-    """With 0, a panel is one column."""
-    return replanned(lu, _most_threads=lambda _: threads)
+def lu_panels(threads=512, widths=(64,)):
+    """With 0 threads, a panel is one column."""
+    return replanned(
+        lu,
+        _most_threads=lambda _: threads,
+        _plan_block=lambda *_: None,
+        block_widths=lambda *_: widths,
+        inverse_leaf=lambda *_: 48,
+    )
 
 
 def pivoting_group(group_size):

@@ -1,16 +1,24 @@
 """LU, solves, inverses and determinants, on what breaks elimination."""
 
+import contextlib
 import itertools
 
 import forced_plans
 import pytest
 import torch
-from support import DTYPES, assert_same, counted_runs, every_rectangle, name
+from support import DTYPES, GPUS, assert_same, counted_runs, every_rectangle, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import tolerances
 
 SIZES = [1, 2, 3, 4, 7, 16, 29, 33, 70]
+
+
+@pytest.fixture(params=["fused", "panels"])
+def either_plan(request):
+    """Matrices above 32×32 meet the kernels for large ones too."""
+    with forced_plans.lu_panels() if request.param == "panels" else contextlib.nullcontext():
+        yield
 
 
 def gaussian(*shape, dtype=torch.float32, device="cpu"):
@@ -23,7 +31,7 @@ def gaussian(*shape, dtype=torch.float32, device="cpu"):
     [*((n, n) for n in SIZES), (3, 4), (20, 5), (9, 30), (100, 20), (20, 100), (45, 50), (66, 140)],
     ids=str,
 )
-def test_every_family_and_lapacks_pivots(device, shape, dtype):
+def test_every_family_and_lapacks_pivots(device, either_plan, shape, dtype):
     A = every_rectangle(shape, dtype, device, share=2)
     assert tolerances.lu(A, *fl.lu_factor_ex(A)[:2]) <= 1
     A = gaussian(3, *shape, dtype=dtype)
@@ -48,6 +56,17 @@ def test_panels_of_one_column_and_in_several_blocks(native, threads, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [49, 100, 170])
+def test_inverses_on_a_full_gpu_with_little_shared_memory(native, pretend, n, dtype):
+    A = gaussian(2, n, n, dtype=dtype, device=native)
+    with pretend(GPUS["consumer"]._replace(multiprocessors=1)):
+        assert tolerances.general_solve(A, torch.eye(n).to(A), fl.inv(A)) <= 1
+        torch.testing.assert_close(
+            fl.slogdet(A).sign, torch.linalg.slogdet(A).sign, rtol=1e-2, atol=0
+        )
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize(
     "shape", [(3, 1100, 1100), (1, 4100, 4100), (150, 1030, 40), (1, 140000, 5)], ids=str
 )
@@ -57,6 +76,7 @@ def test_large_matrices(cuda, shape, dtype):
     if shape[1] == shape[2]:
         assert tolerances.lu(A, LU, pivots) <= 1
         assert tolerances.general_solve(A, A[..., :3], fl.solve(A, A[..., :3])) <= 1
+        assert tolerances.general_solve(A, torch.eye(shape[1]).to(A), fl.inv(A)) <= 1
     else:
         torch.testing.assert_close(
             LU[0].cpu(), torch.linalg.lu_factor(A[0].cpu()).LU, rtol=1e-3, atol=1e-3
@@ -66,7 +86,7 @@ def test_large_matrices(cuda, shape, dtype):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
 @pytest.mark.parametrize("n", [3, 7, 32, 70])
 @pytest.mark.parametrize("nrhs", [1, 5, 40])
-def test_every_kind_of_solve(device, n, nrhs, dtype):
+def test_every_kind_of_solve(device, either_plan, n, nrhs, dtype):
     for batches, left, adjoint in itertools.product(
         [((2,), (2,)), ((2, 1), (3,))], (True, False), (False, True)
     ):
@@ -87,7 +107,7 @@ def test_vectors_by_torchs_rule(device):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", SIZES[1:])
-def test_permutations_are_exact(device, n, dtype):
+def test_permutations_are_exact(device, either_plan, n, dtype):
     A = torch.stack([torch.eye(n)[torch.randperm(n)], torch.eye(n).roll(1, 0)]).to(device, dtype)
     assert_same(fl.inv(A), A.mT)
     assert_same(fl.det(A), torch.linalg.det(A.cpu()).to(device))
@@ -96,7 +116,7 @@ def test_permutations_are_exact(device, n, dtype):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", [2, 4, 7, 32, 50])
-def test_a_matrix_fails_alone(device, n, dtype):
+def test_a_matrix_fails_alone(device, either_plan, n, dtype):
     clean = gaussian(6, n, n, dtype=dtype, device=device)
     A = clean.clone()
     A[1, :, 1], A[3, n - 1, 0], A[4, 0, n - 1] = 0, torch.nan, torch.inf
@@ -130,7 +150,7 @@ def test_equal_rows_give_a_zero_pivot(native, n, dtype):
 
 
 @pytest.mark.parametrize("n", [4, 20, 60])
-def test_wilkinsons_growth_is_exact(device, n):
+def test_wilkinsons_growth_is_exact(device, either_plan, n):
     A = torch.eye(n, dtype=torch.float64) - torch.ones(n, n).tril(-1)
     A[:, -1] = 1
     LU, pivots = fl.lu_factor(A.to(device))
@@ -141,7 +161,7 @@ def test_wilkinsons_growth_is_exact(device, n):
 
 
 @pytest.mark.parametrize("n", [3, 20, 60])
-def test_nearly_singular_matrices(device, n):
+def test_nearly_singular_matrices(device, either_plan, n):
     U, V = torch.linalg.qr(gaussian(2, 20, n, n, dtype=torch.float64)).Q
     A = ((U * torch.logspace(0, -6.5, n)) @ V).float().to(device)
     assert tolerances.general_solve(A, torch.eye(n, device=device), fl.inv(A)) <= 1
@@ -226,7 +246,7 @@ def test_the_determinants_hessian_is_right_or_not_finite(plain, rank):
 @pytest.mark.parametrize("create_graph", [False, True])
 @pytest.mark.parametrize("fault", [0, torch.nan])
 @pytest.mark.parametrize("op", ["solve", "inv", "slogdet"])
-def test_a_masked_failure_has_a_zero_gradient(device, op, fault, create_graph, n):
+def test_a_masked_failure_has_a_zero_gradient(device, either_plan, op, fault, create_graph, n):
     A, B = (
         gaussian(2, n, n, dtype=torch.float64, device=device),
         gaussian(n, 1, dtype=torch.float64, device=device),
@@ -247,7 +267,7 @@ def test_a_masked_failure_has_a_zero_gradient(device, op, fault, create_graph, n
     torch.testing.assert_close((gA[:1], gB), expected)
 
 
-@pytest.mark.parametrize("n", [3, 32])
+@pytest.mark.parametrize("n", [3, 32, 128])
 def test_small_matrices_need_no_workspace(native, n):
     A = gaussian(5, n, n, device=native)
     for op in ("lu_factor", "solve", "inv", "det", "slogdet"):

@@ -21,7 +21,7 @@ struct LuSolve {
   Matrices scale;  // Optional: a number for each identity. Zero gives zeros for any A.
 };
 
-// All that can be done with matrices up to 32×32, in one launch. Every result is optional.
+// All that can be done with matrices that fit on an SM, in one launch. Every result is optional.
 struct SmallLu {
   Dtype dtype;
   int64_t batch;
@@ -37,10 +37,18 @@ struct SmallLu {
 };
 
 void lu_thread(const SmallLu& problem, Stream stream);  // Square, up to 4×4.
-void lu_lanes(const SmallLu& problem, Stream stream);
+void lu_lanes(const SmallLu& problem, Stream stream);   // Up to 32×32.
+
+// So many blocks each factor a copy of a matrix, and share out its strips of right-hand sides.
+struct LuBlocks {
+  int threads, strip, copies;
+};
+constexpr int kMostBlockRows = 256, kBlockPanelColumns = 16, kBlockHeaderBytes = 5504;
+
+void lu_block(const SmallLu& problem, LuBlocks plan, Stream stream);
 
 // Larger matrices are factored in a row-major copy, whose rows are padded with zeros to whole
-// panels. Python's recursion queues the steps below, with triangular solves and GEMMs between them.
+// panels. Python queues the steps below, with triangular solves and GEMMs between them.
 constexpr int kPanelColumns = 32, kPanelRowBytes = 256;
 
 struct TiledCopy {
@@ -61,6 +69,7 @@ struct LuPanel {
   int rows, columns;
   Matrices a;
   int first;
+  int solved_to;  // Later columns, up to here, also get their rows of U.
   int *pivots, *info;
   bool strict;
 };
@@ -85,7 +94,8 @@ struct RowOrder {
 
 void row_order(const RowOrder& problem, Stream stream);
 
-// X = P B, or Pᵀ B if `adjoint`. It is NaN where the order is -1, or `info` is given and not 0.
+// X = P B, or Pᵀ B if `adjoint`, times the scale. It is NaN where the order is -1, or `info` is
+// given and not 0.
 struct Permutation {
   Dtype dtype;
   int64_t batch;

@@ -1,12 +1,8 @@
-// LU of a panel of up to 32 columns, with a row in each thread's registers, and its row swaps.
-// See LAPACK's getf2 and laswp.
+// LU of a panel of up to 32 columns, its row swaps, and the rows of U beside it. See LAPACK's getf2
+// and laswp, and BLAS's trsm.
 //
-// Rows stay with their threads, which note their places and store them there at the end. In a step
-// each warp offers its best row in shared memory, so that one barrier settles the pivot. Blocks
-// that share a panel then offer theirs to each other, in one trip through L2. A step rotates the
-// row by one entry, which keeps the pivot's column in the first register and lets the steps be a
-// loop.
-#include "lu/pivot.cuh"
+// Blocks that share a panel offer their best rows to each other, in one trip through L2 a step.
+#include "lu/elimination.cuh"
 
 namespace fl {
 namespace {
@@ -16,6 +12,8 @@ constexpr int kWidth = lesser<int>(kPanelColumns, kPanelRowBytes / sizeof(T));
 template <class T>
 constexpr int kMostThreads = sizeof(T) == 4 ? 1024 : 512;
 constexpr int kSwapThreads = 128, kColumnThreads = 1024;
+
+using Word [[gnu::may_alias]] = uint64_t;
 
 // Of the panel's rows: the one that came to each leading place, and where each leading one went.
 struct Moves {
@@ -35,124 +33,72 @@ FL_DEVICE void record_info(const LuPanel& problem, int64_t index, int bad) {
 
 template <class T>
 class Panel {
-  static constexpr int W = kWidth<T>, kPack = Pack<T>::kSize;
-  static constexpr int kWords = W * sizeof(T) / sizeof(uint64_t);
+  static constexpr int W = kWidth<T>, kWords = W * sizeof(T) / sizeof(uint64_t);
   static_assert(kWords <= kWarp, "a lane sends a word of a row");
-
-  // A row from each warp. Its place is kUnbounded if the warp has none.
-  struct Offers {
-    struct alignas(16) Row {
-      T at[W + kPack];
-    } rows[kWarp];
-    int places[kWarp];
-  };
 
  public:
   struct Storage {
-    Offers own[2], others;  // The first two serve even and odd steps.
+    Offers<T, W, kWarp> own[2], others;  // The first two serve even and odd steps.
   };
 
   FL_DEVICE Panel(const LuPanel& problem, const PanelGroups& plan, int64_t index)
       : problem_(problem), plan_(plan), index_(index) {}
 
-  FL_DEVICE void run(Moves& moves) {
+  FL_DEVICE void run(Moves& moves) const {
     const int height = problem_.rows - problem_.first;
     const int steps = lesser(W, lesser(height, problem_.columns - problem_.first));
     const int origin = member() * block_threads() + thread_index();
     const Matrix<T> a = Matrix<T>(problem_.a, index_).from(problem_.first, problem_.first);
-#pragma unroll
-    for (int k = 0; k < W; k += kPack) {
-      const Pack<T> pack = load_pack(a.address(lesser(origin, height - 1), k));
-#pragma unroll
-      for (int p = 0; p < kPack; ++p) row_[k + p] = pack.at[p];
-    }
-    int place = origin, bad = 0;
+    PanelRow<T, W> row(a.address(lesser(origin, height - 1), 0), origin, height);
+    int pivot_place = 0;
+    T diagonal = 1;
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-      const bool open = place >= step && place < height;
-      Offers* offers = &shared().own[step % 2];
-      offer(*offers, step, open ? place : kUnbounded);
-      int winner = best(*offers);
-      if (plan_.group_size > 1) {
-        exchange(*offers, winner, problem_.first + step);
-        winner = best(*(offers = &shared().others));
-      }
-      const int chosen = offers->places[winner];
-      const T* pivot_row = offers->rows[winner].at;
-      if (origin == 0) record_pivot(problem_, index_, step, chosen);
-      if (!bad && is_bad_pivot(pivot_row[0], problem_.strict)) bad = step + 1;
-      place = place == chosen ? step : place == step ? chosen : place;
-      open&& place != step ? eliminate(pivot_row) : rotate();
+      row.offer(shared().own[step % 2], step);
+      sync_block();
+      Offer<T> pivot = shared().own[step % 2].best(warps());
+      if (plan_.group_size > 1) pivot = exchange(pivot, problem_.first + step);
+      if (origin == step) pivot_place = pivot.place, diagonal = pivot.row[0];
+      row.eliminate(pivot, step);
     }
-#pragma unroll 1
-    for (int step = steps; step < W; ++step) rotate();
-
+    const int bad = __ffs(ballot(is_bad_pivot(diagonal, problem_.strict)));
     if (origin == 0) record_info(problem_, index_, bad);
     if (origin >= height) return;
-    if (place < steps) moves.sources[place] = origin;
-    if (origin < steps) moves.targets[origin] = place;
-#pragma unroll
-    for (int k = 0; k < W; k += kPack) store_pack(a.address(place, k), pack(k));
+    if (row.place < steps) moves.sources[row.place] = origin;
+    if (origin < steps) {
+      moves.targets[origin] = row.place;
+      record_pivot(problem_, index_, origin, pivot_place);
+    }
+    row.store(a.address(row.place, 0), steps);
   }
 
  private:
   const LuPanel& problem_;
   const PanelGroups& plan_;
   const int64_t index_;
-  T row_[W];
 
   FL_DEVICE static Storage& shared() { return *shared_memory<Storage>(); }
+  FL_DEVICE static int warps() { return block_threads() / kWarp; }
   FL_DEVICE int member() const { return blockIdx.x % plan_.group_size; }
-  FL_DEVICE static Real<T> size_of_offer(T entry, int place) {
-    return place < kUnbounded ? pivot_size(entry) : Real<T>(-1);
-  }
-
-  FL_DEVICE Pack<T> pack(int k) const {
-    Pack<T> x;
-#pragma unroll
-    for (int p = 0; p < kPack; ++p) x.at[p] = row_[k + p];
-    return x;
-  }
-
-  // The multipliers that have come round to the row's end become zeros.
-  FL_DEVICE void offer(Offers& offers, int step, int place) const {
-    const int chosen = first_largest<kWarp>(size_of_offer(row_[0], place), place);
-    T* out = offers.rows[warp_index()].at;
-    if (chosen < kUnbounded ? place == chosen : lane_index() == 0) {
-      offers.places[warp_index()] = place;
-#pragma unroll
-      for (int k = 0; k < W; k += kPack) store_pack(out + k, pack(k));
-    }
-    sync_warp();
-    if (lane_index() < step) out[W - 1 - lane_index()] = 0;
-  }
-
-  // The warp whose offer is the best. Begins with a barrier.
-  FL_DEVICE static int best(const Offers& offers) {
-    sync_block();
-    const int warp = lesser(lane_index(), block_threads() / kWarp - 1), place = offers.places[warp];
-    const int chosen = first_largest<kWarp>(size_of_offer(offers.rows[warp].at[0], place), place);
-    return __ffs(ballot(place == chosen)) - 1;
-  }
 
   // A message is a word of the row, its place, and the column whose pivot it might be. Steps use
   // two sets of slots in turn, and no block is more than a step ahead. Each warp keeps the best of
   // the rows that it has received.
-  FL_DEVICE void exchange(const Offers& own, int winner, int column) const {
+  FL_DEVICE Offer<T> exchange(Offer<T> own, int column) const {
     const int lane = lane_index(), word = lane % kWords, blocks = plan_.group_size;
     Message* slots =
         static_cast<Message*>(plan_.slots) + (2 * index_ + column % 2) * blocks * kWarp;
     const uint64_t mark = uint64_t(column + 1) << 32;
     if (warp_index() == 0) {
-      Message message{0, mark | unsigned(own.places[winner])};
-      memcpy(&message.low, reinterpret_cast<const char*>(own.rows[winner].at) + 8 * word, 8);
+      Message message{0, mark | unsigned(own.place)};
+      message.low = reinterpret_cast<const Word*>(own.row)[word];
       store_relaxed(slots + member() * kWarp + lane, message);
     }
     uint64_t kept = 0;
-    int kept_place = kUnbounded;
+    int kept_place = kNoPlace;
     Real<T> kept_size = -1;
 #pragma unroll 1
-    for (int block = warp_index(); block < blocks; block += block_threads() / kWarp) {
+    for (int block = warp_index(); block < blocks; block += warps()) {
       Message message;
       for (;; spin()) {
         message = load_relaxed(slots + block * kWarp + lane);
@@ -168,29 +114,11 @@ class Panel {
         kept = message.low, kept_place = place, kept_size = size;
       }
     }
-    Offers& others = shared().others;
-    if (lane < kWords)
-      memcpy(reinterpret_cast<char*>(others.rows[warp_index()].at) + 8 * lane, &kept, 8);
+    auto& others = shared().others;
+    if (lane < kWords) reinterpret_cast<Word*>(others.rows[warp_index()].at)[lane] = kept;
     if (lane == 0) others.places[warp_index()] = kept_place;
-  }
-
-  FL_DEVICE void eliminate(const T* pivot_row) {
-    const T factor = multiplier(row_[0], pivot_row[0]);
-#pragma unroll
-    for (int k = 0; k < W; k += kPack) {
-      const Pack<T> u = load_pack(pivot_row + k);
-#pragma unroll
-      for (int p = k == 0; p < kPack; ++p)
-        row_[k + p - 1] = subtract_product(row_[k + p], factor, u.at[p]);
-    }
-    row_[W - 1] = factor;
-  }
-
-  FL_DEVICE void rotate() {
-    const T first = row_[0];
-#pragma unroll
-    for (int k = 1; k < W; ++k) row_[k - 1] = row_[k];
-    row_[W - 1] = first;
+    sync_block();
+    return others.best(warps());
   }
 };
 
@@ -207,28 +135,42 @@ lu_panel_kernel(LuPanel problem, PanelGroups plan, Moves* moves) {
 // A thread for each column outside the panel.
 template <class T>
 FL_KERNEL(kSwapThreads, 1)
-swap_rows_kernel(LuPanel problem, const Moves* all, int strips) {
+swap_and_solve_kernel(LuPanel problem, const Moves* all, int strips) {
   constexpr int W = kWidth<T>;
   const int64_t index = blockIdx.x / strips;
   const int other = blockIdx.x % strips * block_threads() + thread_index();
   const int j = other < problem.first ? other : other + W;
-  if (j >= problem.columns) return;
   const int steps = lesser(W, lesser(problem.rows, problem.columns) - problem.first);
-  const Matrix<T> column = Matrix<T>(problem.a, index).from(problem.first, j);
+  const int moved = j < problem.columns ? steps : 0;
+  const bool solves = j > problem.first && j < problem.solved_to;
+  const Matrix<T> a = Matrix<T>(problem.a, index).from(problem.first, 0), column = a.from(0, j);
+  const auto lower = shared_memory<T[W]>();
+  if (sync_block_any(solves)) {
+    for (int e = thread_index() * Pack<T>::kSize; e < W * W;
+         e += block_threads() * Pack<T>::kSize) {
+      copy_async<16>(&lower[e / W][e % W],
+                     a.address(lesser(e / W, steps - 1), problem.first + e % W));
+    }
+  }
+  commit_copies();
   const Moves& moves = all[index];
   T risen[W], sunk[W];
   int targets[W];
 #pragma unroll
   for (int k = 0; k < W; ++k) {
-    targets[k] = k < steps ? moves.targets[k] : 0;
-    risen[k] = column.load(k < steps ? moves.sources[k] : 0, 0, k < steps);
+    targets[k] = k < moved ? moves.targets[k] : 0;
+    risen[k] = column.load(k < moved ? moves.sources[k] : 0, 0, k < moved);
     sunk[k] = column.load(k, 0, targets[k] >= steps);
   }
 #pragma unroll
-  for (int k = 0; k < W; ++k) {
-    column.store(k, 0, risen[k], k < steps);
-    column.store(targets[k], 0, sunk[k], targets[k] >= steps);
+  for (int k = 0; k < W; ++k) column.store(targets[k], 0, sunk[k], targets[k] >= steps);
+  await_copies<0>();
+  sync_block();
+  if (solves) {
+    substitute_by_rows<false>(risen, [&](int i) { return lower[i]; }, [](int, T x) { return x; });
   }
+#pragma unroll
+  for (int k = 0; k < W; ++k) column.store(k, 0, risen[k], k < moved);
 }
 
 // A block for each matrix.
@@ -280,7 +222,9 @@ void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stre
     if (others == 0) return;
     const int threads = lesser(kSwapThreads, round_up(others, kWarp)),
               strips = ceil_div(others, threads);
-    launch(swap_rows_kernel<T>, {problem.batch * strips, threads}, stream, problem, moves, strips);
+    launch(swap_and_solve_kernel<T>,
+           {problem.batch * strips, threads, kWidth<T> * kWidth<T> * sizeof(T)}, stream, problem,
+           moves, strips);
   });
 }
 

@@ -91,9 +91,10 @@ permute_rows_kernel(Permutation problem, LuSolve solve) {
   const auto inside = [&](int i, int j) { return i < n && j < solve.nrhs; };
   const auto moved = [&](int i, bool moves) { return moves && !failed && i < n ? order[i] : i; };
   square.move<T>(
-      b.identity ? out.row_major() : b.b.row_major(), out.row_major(),
-      [&](int i, int j) { return b.entry(moved(i, !solve.adjoint), j, inside(i, j)); },
+      b.b.row_major(), out.row_major(),
+      [&](int i, int j) { return b.b.load(moved(i, !solve.adjoint), j, inside(i, j)); },
       [&](int i, int j, T x) {
+        if (solve.scale.data) x = x * b.scale;
         out.store(moved(i, solve.adjoint), j, b.finished(x), inside(i, j));
       });
 }

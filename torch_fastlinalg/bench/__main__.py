@@ -96,8 +96,7 @@ def measure(row: Row) -> report.Result:
             name: timing.milliseconds(*baseline[:2]) for name, baseline in case.baselines.items()
         }
     baselines = {name: time / case.baselines[name].share for name, time in baselines.items()}
-    fastest = min(baselines, key=baselines.__getitem__)
-    return report.Result(row, ours, fastest, baselines[fastest], error, {})
+    return report.Result(row, ours, baselines, error, {})
 
 
 def _host_times() -> str:

@@ -94,6 +94,28 @@ def bare_lu(A: Tensor, invert: bool) -> Callable[[], Tensor]:
     return run
 
 
+def cholesky_qr(A: Tensor) -> tuple[Tensor, Tensor]:
+    """One pass, in double precision."""
+    wide = A.to(torch.promote_types(A.dtype, torch.float64))
+    R = torch.linalg.cholesky_ex(wide.mH @ wide, upper=True).L
+    return torch.linalg.solve_triangular(R, wide, upper=True, left=False).to(A.dtype), R.to(A.dtype)
+
+
+def on_streams(function: Callable[[Tensor], object], count: int) -> Callable[[Tensor], None]:
+    streams = [torch.cuda.Stream() for _ in range(count)]
+
+    def run(A: Tensor) -> None:
+        caller = torch.cuda.current_stream()
+        for stream, part in zip(streams, A.chunk(count), strict=False):
+            stream.wait_stream(caller)
+            with stream:
+                function(part)
+        for stream in streams:
+            caller.wait_stream(stream)
+
+    return run
+
+
 def pivoted_cholesky(A: Tensor, rank: int) -> Tensor:
     remaining = A.diagonal(dim1=-2, dim2=-1).real.clone()
     rows = A.new_zeros(len(A), rank, A.shape[-1])

@@ -11,11 +11,20 @@ from . import baselines, tolerances
 from .case import Baseline, Case, looping
 
 
+def _is_single_on_cuda(A: Tensor) -> bool:
+    """Then a Gram matrix in double meets our tolerances, up to a condition of about 1e5."""
+    return A.is_cuda and A.dtype in (torch.float32, torch.complex64)
+
+
 def _qr(A: Tensor, _: int) -> Case:
     # On CUDA, torch forms Q matrix by matrix at every size.
     most = len(A) if A.is_cpu else 4 if max(A.shape[-2:]) > 256 else 256
-    baseline = looping(torch.linalg.qr, A, most)
-    return Case(lambda: fl.qr(A), lambda r: tolerances.qr(A, *r), {"torch": baseline})
+    others = {"torch": looping(torch.linalg.qr, A, most)}
+    if _is_single_on_cuda(A) and A.shape[-2] >= A.shape[-1]:
+        others["CholeskyQR"] = Baseline(lambda: baselines.cholesky_qr(A), False)
+    if A.is_cuda and len(A) > 1 and min(A.shape[-2:]) > 32:
+        others["torch on 8 streams"] = looping(baselines.on_streams(torch.linalg.qr, 8), A, 16)
+    return Case(lambda: fl.qr(A), lambda r: tolerances.qr(A, *r), others)
 
 
 def _qr_refresh(A: Tensor, _: int) -> Case:
@@ -35,14 +44,19 @@ def _qr_refresh(A: Tensor, _: int) -> Case:
 
 
 def _svd_baselines(A: Tensor, finish: Callable[..., object]) -> dict[str, Baseline]:
-    def by_torch(A: Tensor) -> object:
-        return finish(*torch.linalg.svd(A, full_matrices=False))
+    def by_torch(A: Tensor, driver: str | None = None) -> object:
+        return finish(*torch.linalg.svd(A, full_matrices=False, driver=driver))
 
     if max(A.shape[-2:]) <= 32 or A.is_cpu:
-        return {"torch": Baseline(lambda: by_torch(A), False)}
-    found = {"Xgesvdp looped": looping(lambda A: [finish(*baselines.bare_svd(M)) for M in A], A)}
-    # torch's Jacobi iteration is far behind on larger matrices.
-    return found | ({"torch": looping(by_torch, A)} if min(A.shape[-2:]) <= 256 else {})
+        found = {"torch": Baseline(lambda: by_torch(A), False)}
+    else:
+        found = {
+            "torch": looping(by_torch, A, 4 if min(A.shape[-2:]) <= 256 else 1),
+            "Xgesvdp looped": looping(lambda A: [finish(*baselines.bare_svd(M)) for M in A], A),
+        }
+    if _is_single_on_cuda(A):
+        found["gesvda"] = Baseline(lambda: by_torch(A, "gesvda"), False)
+    return found
 
 
 def _svd(A: Tensor, _: int) -> Case:

@@ -11,10 +11,18 @@ from .row import Row
 class Result:
     row: Row
     ours_ms: float
-    baseline: str
-    baseline_ms: float
+    baselines_ms: dict[str, float]
     error: float  # As a fraction of the accuracy tolerance.
     kernels_ms: dict[str, float]
+
+    @property
+    def baseline(self) -> str:
+        """The fastest."""
+        return min(self.baselines_ms, key=self.baselines_ms.__getitem__)
+
+    @property
+    def baseline_ms(self) -> float:
+        return self.baselines_ms[self.baseline]
 
     @property
     def ratio(self) -> float:
@@ -25,7 +33,8 @@ class Result:
         return "" if self.error <= 1 else "INACCURATE"
 
     def as_json(self) -> dict[str, Any]:
-        return asdict(self) | {"row": self.row._asdict(), "ratio": self.ratio}
+        derived = {name: getattr(self, name) for name in ("baseline", "baseline_ms", "ratio")}
+        return asdict(self) | {"row": self.row._asdict()} | derived
 
 
 def table(results: list[Result]) -> str:

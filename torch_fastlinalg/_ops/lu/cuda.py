@@ -1,21 +1,25 @@
 """LU and what stands on it: see csrc/lu/lu.h.
 
-Up to 32×32 each op is one launch. Above, the factorisation is LAPACK's recursive getrf2.
+For a matrix that fits on an SM, each op is one launch. Above, the factorisation is LAPACK's getrf
+in nested blocks.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import torch
 
 from ..._runtime.folding import Fold
-from ..._runtime.plan import SMALL, round_up
+from ..._runtime.plan import SMALL, Plan, round_up
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
 from ..._tensors import broadcast_shapes, contiguous
 from ..matmul.cuda import gemm, summed_gemm
 from ..shared.cuda_failures import failure_flags
 from ..triangular.cuda import MOST_FOLDED_NRHS, substitute
-from .cuda_plan import panel_width, plan_panel, plan_small
+from ..triangular.cuda_plan import TILES
+from . import cuda_plan
+from .cuda_plan import panel_width, plan_fused, plan_panel
 
 
 class _Factors(NamedTuple):
@@ -28,9 +32,17 @@ def _is_small(A: View) -> bool:
     return max(A.shape[-2:]) <= SMALL
 
 
-def _small(r: CudaRecorder, A: View, **fields: Any) -> None:
-    A = r.flat(A)
-    r.launch(plan_small(*A.shape[-2:]), **A.as_problem(), a=A, **fields)
+def _fused_plan(r: CudaRecorder, A: View, nrhs: int = 0) -> Plan | None:
+    rows, columns = A.shape[-2:]
+    return plan_fused(A.dtype, math.prod(A.batch), rows, columns, nrhs, r.gpu)
+
+
+def _fused(r: CudaRecorder, A: View, **fields: Any) -> bool:
+    """Launches a SmallLu, if a kernel takes it."""
+    if plan := _fused_plan(r, A, fields["solve"]["nrhs"] if "solve" in fields else 0):
+        A = r.flat(A)
+        r.launch(plan, **A.as_problem(), a=A, **fields)
+    return plan is not None
 
 
 def _integers(r: CudaRecorder, *shape: int) -> View:
@@ -41,13 +53,14 @@ def _block(A: View, rows: range, columns: range) -> View:
     return A.narrow(1, rows.start, len(rows)).narrow(2, columns.start, len(columns))
 
 
-def _update(r: CudaRecorder, A: View, done: range, rest: range) -> None:
-    """Applies the factored columns to later ones."""
-    below, upper = range(done.stop, A.shape[1]), _block(A, done, rest)
-    substitute(r, _block(A, done, done), upper, upper, unit=True)
-    if below:
-        out = _block(A, below, rest).mT
-        gemm(r, upper.mT, _block(A, below, done).mT, out, factor=-1, addend=out)
+def _eliminate(r: CudaRecorder, T: View, B: View, known: range, others: range) -> None:
+    """Subtracts the terms of the known rows of B from the others."""
+    if others:
+        everything = range(B.shape[2])
+        a, b, out = _block(T, others, known), *(_block(B, x, everything) for x in (known, others))
+        if out.strides[1] != 1:
+            a, b, out = b.mT, a.mT, out.mT
+        gemm(r, a, b, out, factor=-1, addend=out)
 
 
 def _factor_copy(
@@ -75,26 +88,34 @@ def _factor_copy(
         "strict": strict,
     }
 
-    def factor(part: range) -> None:
-        if len(part) <= width:
-            plan = plan_panel(A.dtype, batch, rows - part.start, width, r.gpu)
-            shared = {"slots": slots} if plan.cooperative else {}
-            return r.launch(plan, **fields, **shared, first=part.start)
-        half = round_up(len(part) // 2, width)
-        factor(part[:half])
-        _update(r, LU, part[:half], part[half:])
-        factor(part[half:])
+    def factor(part: range, widths: tuple[int, ...]) -> None:
+        step, *inner = widths
+        for first in range(part.start, min(part.stop, count), step):
+            done, end = (
+                range(first, min(first + step, part.stop, count)),
+                min(first + step, part.stop),
+            )
+            if inner:
+                factor(range(first, end), widths[1:])
+            else:
+                plan = plan_panel(A.dtype, batch, rows - first, width, r.gpu)
+                shared = {"slots": slots} if plan.cooperative else {}
+                r.launch(plan, **fields, **shared, first=first, solved_to=part.stop)
+            if end == part.stop:
+                return
+            rest = LU.narrow(2, end, part.stop - end)
+            if inner:
+                upper = rest.narrow(1, first, len(done))
+                substitute(r, _block(LU, done, done), upper, upper, unit=True)
+            _eliminate(r, LU, rest, done, range(done.stop, rows))
 
-    # A wide matrix's last panel takes in the columns that it has room for.
-    paneled, slots = min(columns, round_up(count, width)), None
+    slots = None
     with r.scope():
         if (tallest := plan_panel(A.dtype, batch, rows, width, r.gpu)).cooperative:
             size = batch * tallest.settings["group_size"] * r.kernels.PANEL_SLOT_BYTES
             slots = r.temporary(contiguous([size], torch.uint8)).address
             r.launch("clear", data=slots, count=size)
-        factor(range(paneled))
-    if paneled < columns:
-        _update(r, LU, range(count), range(paneled, columns))
+        factor(range(columns), (*cuda_plan.block_widths(A.dtype, batch, rows, width), width))
     return LU
 
 
@@ -123,10 +144,8 @@ def lu_factor(
     r: CudaRecorder, results: list[View], A: View, strict: bool = True, **_: bool
 ) -> None:
     LU, pivots, info = results
-    if _is_small(A):
-        return _small(
-            r, A, factors=LU.address, pivots=pivots.address, info=info.address, strict=strict
-        )
+    if _fused(r, A, factors=LU.address, pivots=pivots.address, info=info.address, strict=strict):
+        return
     with r.scope():
         factors = _factor_copy(r, A, pivots, info, strict)
         r.launch(
@@ -138,38 +157,27 @@ def lu_factor(
         )
 
 
-def _solve_flat(
-    r: CudaRecorder,
-    factors: _Factors,
-    B: View | None,
-    X: View,
-    adjoint: bool,
-    scale: View | None = None,
-) -> None:
-    """All have one batch dimension, of one size. Without B it is the identity, times the scale."""
-    (LU, pivots, info), (batch, n, nrhs) = factors, X.shape
-    solve = {"nrhs": nrhs, "b": B, "x": X, "adjoint": adjoint, "scale": scale}
-    if _is_small(LU):
-        return _small(
-            r, LU, known_pivots=pivots, info=info and info.address, strict=True, solve=solve
-        )
+def _permutation(r: CudaRecorder, factors: _Factors) -> dict[str, Any]:
+    (LU, pivots, info), (batch, n, _) = factors, factors.LU.shape
     order = _integers(r, batch, n)
     _row_order(r, pivots, n, order)
-    permutation = {
-        "dtype": X.dtype,
-        "batch": batch,
-        "n": n,
-        "order": order.address,
-        "info": info and info.address,
-    }
-    if adjoint:
-        assert B
+    shape = {"dtype": LU.dtype, "batch": batch, "n": n}
+    return shape | {"order": order.address, "info": info and info.address}
+
+
+def _solve_flat(r: CudaRecorder, factors: _Factors, B: View, X: View, adjoint: bool) -> None:
+    """All have one batch dimension, of one size."""
+    LU, pivots, info = factors
+    solve = {"nrhs": X.shape[-1], "b": B, "x": X, "adjoint": adjoint}
+    if _is_small(LU):
+        _fused(r, LU, known_pivots=pivots, info=info and info.address, strict=True, solve=solve)
+    elif adjoint:
         Y = r.matrices(X.shape, X.dtype)
         substitute(r, LU.mH, B, Y)
         substitute(r, LU.mH, Y, Y, upper=True, unit=True)
-        r.launch("permute_rows", **permutation, **solve | {"b": Y})
+        r.launch("permute_rows", **_permutation(r, factors), **solve | {"b": Y})
     else:
-        r.launch("permute_rows", **permutation, **solve)
+        r.launch("permute_rows", **_permutation(r, factors), **solve)
         substitute(r, LU, X, X, unit=True)
         substitute(r, LU, X, X, upper=True)
 
@@ -207,15 +215,17 @@ def solve(
     n, nrhs = A.shape[-1], X.shape[-1 if left else -2]
     if not info.numel():
         return
-    if _is_small(A) and (A.batch == X.batch and nrhs <= SMALL or not X.numel()):
+    alone = A.batch == X.batch and (nrhs <= SMALL if _is_small(A) else left)
+    if (alone or not X.numel()) and _fused_plan(r, A, nrhs):
         fields: dict[str, Any] = {"info": info.address, "strict": strict}
         fields |= {name: x.address for name, x in zip(("factors", "pivots"), kept, strict=False)}
         if X.numel():
             b, x = (r.flat(M.over(X.batch) if left else M.over(X.batch).mH) for M in (B, X))
             fields["solve"] = {"nrhs": nrhs, "b": b, "x": x, "adjoint": not left}
-        return _small(r, A, **fields)
+        _fused(r, A, **fields)
+        return
     pivots = kept[1] if kept else _integers(r, *A.batch, n)
-    if kept or _is_small(A):
+    if kept or _fused_plan(r, A):
         LU = kept[0] if kept else r.matrices(A.shape, A.dtype)
         lu_factor(r, [LU, pivots, info], A, strict)
     else:
@@ -243,24 +253,30 @@ def solve_backward(
         summed_gemm(r, a, b, gA, failure_flag, factor=-1)
 
 
+def _back_substitute(r: CudaRecorder, U: View, Y: View, leaf: int) -> None:
+    for first in range(0, U.shape[1], leaf)[::-1]:
+        part = range(first, min(first + leaf, U.shape[1]))
+        rows = Y.narrow(1, first, len(part))
+        substitute(r, _block(U, part, part), rows, rows, upper=True)
+        _eliminate(r, U, Y, part, range(first))
+
+
 def _invert(
     r: CudaRecorder, A: View, X: View, info: View, strict: bool, scale: View | None
 ) -> None:
+    """U⁻¹ L⁻¹ P. The permutation comes last, so that the first solve can skip zeros."""
     X, n, scale = r.flat(X), A.shape[-1], scale and r.flat(scale.as_matrices())
-    if _is_small(A):
-        return _small(
-            r, A, info=info.address, strict=strict, solve={"nrhs": n, "x": X, "scale": scale}
-        )
-    pivots = _integers(r, X.shape[0], n)
-    LU = _factor_copy(r, A, pivots, info, strict, scale)
-    _solve_flat(
-        r,
-        _Factors(LU, r.flat(_as_columns(pivots)), info if strict else None),
-        None,
-        X,
-        False,
-        scale,
-    )
+    if _fused(r, A, info=info.address, strict=strict, solve={"nrhs": n, "x": X, "scale": scale}):
+        return
+    batch = X.shape[0]
+    pivots = _integers(r, batch, n)
+    LU, Y = _factor_copy(r, A, pivots, info, strict, scale), r.matrices(X.shape, X.dtype)
+    r.launch("clear", data=Y.address, count=Y.numel() * Y.dtype.itemsize)
+    r.launch(TILES, dtype=A.dtype, batch=batch, n=n, nrhs=n, triangle=LU, x=Y, unit=True)
+    _back_substitute(r, LU, Y, cuda_plan.inverse_leaf(batch, n))
+    factors = _Factors(LU, r.flat(_as_columns(pivots)), info if strict else None)
+    solve = {"nrhs": n, "b": Y.mT, "x": X.mT, "adjoint": True, "scale": scale}
+    r.launch("permute_rows", **_permutation(r, factors), **solve)
 
 
 def inv(r: CudaRecorder, results: list[View], A: View, strict: bool = True, **_: bool) -> None:
@@ -274,8 +290,8 @@ def scaled_inverse(r: CudaRecorder, results: list[View], A: View, scale: View) -
 
 def _determinants(r: CudaRecorder, A: View, **wanted: View) -> None:
     addresses = {name: view.address for name, view in wanted.items()}
-    if _is_small(A):
-        return _small(r, A, determinants=addresses)
+    if _fused(r, A, determinants=addresses):
+        return
     pivots = _integers(r, *A.shape[:-1])
     LU = _factor_copy(r, A, pivots, _integers(r, *A.batch), False)
     shape = {"dtype": A.dtype, "batch": LU.shape[0], "n": A.shape[-1]}
