@@ -134,7 +134,7 @@ lu_panel_kernel(LuPanel problem, PanelGroups plan, Moves* moves) {
 
 // A thread for each column outside the panel.
 template <class T>
-FL_KERNEL(kSwapThreads, 1)
+FL_KERNEL(kSwapThreads, sizeof(T) == 4 ? 4 : 2)
 swap_and_solve_kernel(LuPanel problem, const Moves* all, int strips) {
   constexpr int W = kWidth<T>;
   const int64_t index = blockIdx.x / strips;
@@ -153,17 +153,21 @@ swap_and_solve_kernel(LuPanel problem, const Moves* all, int strips) {
     }
   }
   commit_copies();
-  const Moves& moves = all[index];
-  T risen[W], sunk[W];
-  int targets[W];
+  const int source = all[index].sources[lesser(lane_index(), steps - 1)],
+            target = all[index].targets[lesser(lane_index(), steps - 1)];
+  T risen[W];
 #pragma unroll
-  for (int k = 0; k < W; ++k) {
-    targets[k] = k < moved ? moves.targets[k] : 0;
-    risen[k] = column.load(k < moved ? moves.sources[k] : 0, 0, k < moved);
-    sunk[k] = column.load(k, 0, targets[k] >= steps);
+  for (int k = 0; k < W; ++k) risen[k] = column.load(shuffle(source, k), 0, k < moved);
+  const unsigned sinking = ballot(lane_index() < steps && target >= steps) & -(moved > 0);
+#pragma unroll 1
+  for (int half = 0; half < W; half += W / 2) {
+    T sunk[W / 2];
+#pragma unroll
+    for (int k = 0; k < W / 2; ++k) sunk[k] = column.load(half + k, 0, sinking >> (half + k) & 1);
+#pragma unroll
+    for (int k = 0; k < W / 2; ++k)
+      column.store(shuffle(target, half + k), 0, sunk[k], sinking >> (half + k) & 1);
   }
-#pragma unroll
-  for (int k = 0; k < W; ++k) column.store(targets[k], 0, sunk[k], targets[k] >= steps);
   await_copies<0>();
   sync_block();
   if (solves) {
