@@ -5,6 +5,7 @@ TOOLS := $(CURDIR)/build/tools/bin
 export PATH := $(BIN):$(PATH)
 NATIVE := $(shell find csrc -type f)
 SOURCES := $(NATIVE) $(shell find cmake torch_fastlinalg -type f -not -name '*.pyc')
+BUILD ?= build
 OLDEST_AND_NEWEST := 2.11 2.16
 
 .PHONY: run test torches soak sanitize wheel installs architectures bench lint emulator
@@ -18,8 +19,8 @@ test: emulator
 torches: emulator
 	set -e; for version in $(OLDEST_AND_NEWEST); do \
 	  venv=build/torch-$$version; $(PYTHON) -m venv $$venv; \
-	  $$venv/bin/pip install --quiet "torch==$$version.*" "$$(echo build/wheel/*.whl)[test]"; \
-	  $$venv/bin/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl; \
+	  $$venv/bin/pip install --quiet "torch==$$version.*" "$$(echo $(BUILD)/wheel/*.whl)[test]"; \
+	  $$venv/bin/pip install --quiet --force-reinstall --no-deps $(BUILD)/wheel/*.whl; \
 	  $$venv/bin/python -m pytest -n 2 $(ARGS); \
 	done
 
@@ -29,8 +30,8 @@ soak: .venv/installed
 sanitize: .venv/installed
 	$(BIN)/python tests/sanitize.py $(ARGS)
 
-wheel: build/wheel/built
-	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --exclude libgomp.so.1 --wheel-dir dist build/wheel/*.whl
+wheel: $(BUILD)/wheel/built
+	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --exclude libgomp.so.1 --wheel-dir dist $(BUILD)/wheel/*.whl
 
 installs: wheel
 	tests/check_installs.sh
@@ -64,12 +65,12 @@ build/tools/installed: pyproject.toml
 	touch $@
 
 # Only what has changed is compiled again.
-build/wheel/built: CMakeLists.txt $(SOURCES) build/tools/installed
-	rm -rf build/wheel
-	PATH="$(TOOLS):$$PATH" python -m build --wheel --no-isolation --outdir build/wheel -Cbuild-dir=build/cmake
+$(BUILD)/wheel/built: CMakeLists.txt $(SOURCES) build/tools/installed
+	rm -rf $(BUILD)/wheel
+	PATH="$(TOOLS):$$PATH" python -m build --wheel --no-isolation --outdir $(BUILD)/wheel -Cbuild-dir=$(BUILD)/cmake
 	touch $@
 
-.venv/installed: build/wheel/built | $(BIN)/python
-	$(BIN)/pip install --quiet "$$(echo build/wheel/*.whl)[test,lint]"
-	$(BIN)/pip install --quiet --force-reinstall --no-deps build/wheel/*.whl
+.venv/installed: $(BUILD)/wheel/built | $(BIN)/python
+	$(BIN)/pip install --quiet "$$(echo $(BUILD)/wheel/*.whl)[test,lint]"
+	$(BIN)/pip install --quiet --force-reinstall --no-deps $(BUILD)/wheel/*.whl
 	touch $@

@@ -93,11 +93,20 @@ SUITES["more"] = [
 SUITES["cpu-sweep"] = [
     Row(op, "float32", batch, n, family, eager=True, device="cpu")
     for family, ops in (
-        ("random", "eigh_ex"),
-        ("gaussian", "qr svd polar"),
+        ("random", "eigh_ex eigh+backward"),
+        ("gaussian", "qr svd polar lu_factor solve inv det slogdet slogdet+backward"),
         ("wishart", "cholesky cholesky_raising cholesky_update cholesky_pivoted cholesky_solve"),
         ("wishart", "cholesky_inverse matmul cholesky+backward gaussian+backward solve+backward"),
     )
     for op in ops.split()
-    for batch, n in ((20000, 3), (4000, 8), (512, 32), (16, 128), (1, 8), (1, 32))
+    for batch, n in (
+        (20000, 3),
+        (4000, 8),
+        (512, 32),
+        (16, 128),
+        (1, 8),
+        (1, 32),
+        (1, 64),
+        (1, 512),
+    )
 ]

@@ -9,6 +9,7 @@ import pytest
 # Inductor's disk cache could serve graphs that an earlier edit of the formulas produced.
 _cache = tempfile.TemporaryDirectory()
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = _cache.name
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Beside other workers, SciPy's threads only spin.
 
 import torch  # noqa: E402
 from support import GPUS, counted_runs, emulated, pretending  # noqa: E402

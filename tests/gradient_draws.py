@@ -285,7 +285,7 @@ def determinant(draw):
     if n == 1:
         A = A + 1
 
-    return judge(draw, lambda spoil, A: [1 + fl.det(spoil(A))[:, None]], [A], 3 * n**0.5)
+    return judge(draw, lambda spoil, A: [2 + fl.det(spoil(A))[:, None]], [A], 3 * n**0.5)
 
 
 def general(draw):

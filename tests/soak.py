@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import multiprocessing
+import os
 import sys
 import time
 from collections import Counter
@@ -42,6 +43,7 @@ def main():
     options = parser.parse_args()
     if not (options.cpu or torch.cuda.is_available()):
         parser.error("the soak needs a CUDA GPU, or --cpu")
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
         results = pool.starmap(work, [(options, worker) for worker in range(options.workers)])
     counts = sum((counts for counts, _ in results), Counter())

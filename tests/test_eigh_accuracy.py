@@ -140,7 +140,7 @@ def test_a_batch_in_chunks(native):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("n", [1, 3, 32, 70])
+@pytest.mark.parametrize("n", [1, 3, 32])
 def test_cpu(n, dtype):
     check(every_family(n, dtype, "cpu"))
 

@@ -138,8 +138,10 @@ def test_without_waiting_a_failure_is_nan(A, launches):
     with fl.override_torch(wait=False):
         for result in (*all_four(A)[:-1], torch.linalg.cholesky_ex(A, check_errors=True).L):
             assert result[0].isfinite().all() and result[1].isnan().all()
-        with pytest.raises(torch.linalg.LinAlgError):
-            torch.linalg.inv(torch.zeros_like(A))
+        assert torch.linalg.inv(torch.zeros_like(A)).isnan().all()
+        assert not torch.linalg.lu_factor(torch.zeros_like(A)).LU.any()
+        with pytest.raises(torch.linalg.LinAlgError):  # For an op that we do not serve.
+            torch.ops.aten._linalg_check_errors(A.new_ones(1).int(), "inv", is_matrix=False)
         with fl.override_torch(), pytest.raises(torch.linalg.LinAlgError):
             torch.linalg.cholesky(A)
         assert torch.linalg.cholesky(A)[1].isnan().all()

@@ -3,6 +3,7 @@
 
 #include "cholesky/cholesky.h"
 #include "congruence/congruence.h"
+#include "lu/lu.h"
 #include "qr/qr.h"
 #include "solve/solve.h"
 #include "svd/svd.h"
@@ -44,6 +45,8 @@ void cholesky_range(const CholeskyProblem& problem, Range range);
 template <int kBytes>
 void eigh_range(const EighProblem& problem, Columns wanted, Range range);
 template <int kBytes>
+void lu_range(const SmallLu& problem, Range range);
+template <int kBytes>
 void qr_range(const QrProblem& problem, Range range);
 template <int kBytes>
 void svd_range(const SvdProblem& problem, Range range);
@@ -65,6 +68,9 @@ void update_range(const UpdateProblem& problem, Range range);
 // The scratch holds a column.
 template <int kBytes>
 void pivoted_range(const PivotedProblem& problem, Range range);
+
+template <int kBytes>
+void determinant_range(const LuFactors& problem, const Determinants& out, Range range);
 
 struct DenseColumns {
   void* data;

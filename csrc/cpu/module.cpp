@@ -56,6 +56,12 @@ void eigh_in_lanes(const EighProblem& problem, Columns wanted, Vectorising plan,
            [&](auto bytes, Range range) { eigh_range<bytes>(problem, wanted, range); });
 }
 
+void lu_in_lanes(const SmallLu& problem, Vectorising plan, Stream stream) {
+  const int side = greater(greater(problem.rows, problem.columns), problem.solve.nrhs);
+  in_lanes(problem.batch, side, plan, stream,
+           [&](auto bytes, Range range) { lu_range<bytes>(problem, range); });
+}
+
 void qr_in_lanes(const QrProblem& problem, Vectorising plan, Stream stream) {
   in_lanes(problem.batch, greater(problem.rows, problem.columns), plan, stream,
            [&](auto bytes, Range range) { qr_range<bytes>(problem, range); });
@@ -99,6 +105,12 @@ void pivoted_by_columns(const PivotedProblem& problem, Vectorising plan, Stream 
             [&](auto bytes, Range range) { pivoted_range<bytes>(problem, range); });
 }
 
+void determinants_by_columns(const LuFactors& problem, Determinants out, Vectorising plan,
+                             Stream stream) {
+  in_chunks(problem.batch, 0, plan, stream,
+            [&](auto bytes, Range range) { determinant_range<bytes>(problem, out, range); });
+}
+
 void signs_by_columns(const SignProblem& problem, Vectorising plan, Stream stream) {
   in_chunks(problem.batch, 0, plan, stream,
             [&](auto bytes, Range range) { sign_range<bytes>(problem, range); });
@@ -112,6 +124,7 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   auto program = define_program(module);
   FL_LAUNCHER(cholesky_in_lanes);
   FL_LAUNCHER(eigh_in_lanes);
+  FL_LAUNCHER(lu_in_lanes);
   FL_LAUNCHER(qr_in_lanes);
   FL_LAUNCHER(svd_in_lanes);
   FL_LAUNCHER(polar_in_lanes);
@@ -120,5 +133,6 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(gemm_in_lanes);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);
+  FL_LAUNCHER(determinants_by_columns);
   FL_LAUNCHER(signs_by_columns);
 }

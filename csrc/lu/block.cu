@@ -213,7 +213,7 @@ class BlockLu {
     if (warp_index() != 0 || !(problem_.determinants.values || problem_.determinants.signs)) return;
     Determinant<T> product{Real<T>(swaps_ % 2 ? -1 : 1)};
     for (int k = lane_index(); k < rows_; k += kWarp) product = product * product.of(row_at(k)[k]);
-    product = product.normalized().over_group(kWarp);
+    product = group_product(product.normalized(), kWarp);
     if (lane_index() == 0) product.store(problem_.determinants, index_);
   }
 

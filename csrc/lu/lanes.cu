@@ -126,7 +126,7 @@ class LaneLu {
       read(lane(), 0, N, [&](int j, T x) { store_global(out + j * rows, x, j < width); });
     }
     if (problem_.determinants.values || problem_.determinants.signs) {
-      const auto product = Determinant<T>::of(diagonal, pivot != lane()).over_group(N);
+      const auto product = group_product(Determinant<T>::of(diagonal, pivot != lane()), N);
       if (writes && lane() == 0) product.store(problem_.determinants, index_);
     }
     return info;

@@ -112,7 +112,7 @@ lu_determinants_kernel(LuFactors problem, Determinants out) {
     const bool swapped = problem.pivots[index * problem.n + k] != k + 1;
     product = (product * product.of(*a.address(k, k), swapped)).normalized();
   }
-  product = product.over_group(kWarp);
+  product = group_product(product, kWarp);
   if (lane_index() == 0) product.store(out, index);
 }
 

@@ -1,9 +1,9 @@
-// How LU picks a pivot and divides by it, and the product of its pivots.
+// How LU picks a pivot and divides by it.
 #pragma once
 
 #include "core/collective.cuh"
 #include "core/matrix.cuh"
-#include "lu/lu.h"
+#include "lu/determinant.cuh"
 #include "redux.cuh"
 
 namespace fl {
@@ -53,49 +53,11 @@ FL_DEVICE T multiplier(T entry, T pivot) {
   return kIsComplex<T> && magnitude(entry - pivot) == 0 ? T(1) : quotient(entry, pivot);
 }
 
-// A product with its power of two apart, which can neither overflow nor underflow.
 template <class T>
-struct Determinant {
-  using R = Real<T>;
-  T mantissa = 1;
-  int exponent = 0;
-
-  FL_DEVICE static T shifted(T x, int bits) {
-    return from_parts<T>(std::ldexp(real(x), bits), std::ldexp(imag(x), bits));
-  }
-
-  // With a mantissa from 1/2 to 1. A hundred of those multiply safely.
-  FL_DEVICE static Determinant of(T x, bool negated = false) {
-    int exponent = 0;
-    if (is_finite(magnitude(x))) std::frexp(magnitude(x), &exponent);
-    return {shifted(negated ? -x : x, -exponent), exponent};
-  }
-
-  FL_DEVICE Determinant operator*(Determinant other) const {
-    return {mantissa * other.mantissa, exponent + other.exponent};
-  }
-  FL_DEVICE Determinant normalized() const { return of(mantissa) * Determinant{1, exponent}; }
-
-  FL_DEVICE Determinant over_group(int lanes) const {
-    return {group_reduce(mantissa, lanes, [](T a, T b) { return a * b; }),
-            group_sum(exponent, lanes)};
-  }
-
-  FL_DEVICE void store(const Determinants& out, int64_t index) const {
-    const bool singular = magnitude(mantissa) == 0;
-    if (out.values)
-      static_cast<T*>(out.values)[index] = singular ? T(0) : shifted(mantissa, exponent);
-    if (!out.signs) return;
-    // A size near 1 keeps the logarithm's digits near 0.
-    Determinant x = normalized();
-    if (squared(x.mantissa) < R(0.5)) x = {x.mantissa * R(2), x.exponent - 1};
-    const R size = kIsComplex<T> ? sqrt(squared(x.mantissa)) : fabs(real(x.mantissa));
-    static_cast<T*>(out.signs)[index] =
-        singular ? T(0) : from_parts<T>(real(x.mantissa) / size, imag(x.mantissa) / size);
-    static_cast<R*>(out.logarithms)[index] =
-        fma(R(x.exponent), R(0.6931471805599453), std::log(size));
-  }
-};
+FL_DEVICE Determinant<T> group_product(Determinant<T> x, int lanes) {
+  return {group_reduce(x.mantissa, lanes, [](T a, T b) { return a * b; }),
+          group_sum(x.exponent, lanes)};
+}
 
 // The row of A that the swaps bring to `row`, or -1 if one of them is out of range.
 FL_DEVICE int original_row(const Matrix<int>& pivots, int count, int rows, int row) {

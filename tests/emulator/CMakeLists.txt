@@ -23,5 +23,6 @@ pybind11_add_module(_emulator_controls NO_EXTRAS controls.cpp)
 pybind11_add_module(_emulator_kernels NO_EXTRAS ${csrc}/binding/module.cpp ${kernels})
 set_source_files_properties(${csrc}/binding/module.cpp PROPERTIES COMPILE_DEFINITIONS
   "FL_MODULE=_emulator_kernels;FL_BUILD=\"emulated\"")
+set_source_files_properties(${csrc}/binding/module.cpp controls.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(_emulator_controls PRIVATE machine)
 target_link_libraries(_emulator_kernels PRIVATE machine)

@@ -15,6 +15,7 @@ from .._tensors import (
     Layout,
     broadcast_shapes,
     column_major,
+    contiguous,
     diagonal,
     promoted,
 )
@@ -188,22 +189,25 @@ class Runner:
         self, cpu: CpuTarget, layouts: _Layouts, arguments: tuple[Any, ...]
     ) -> Run | None:
         """Its kernels copy no operand, so each must have the whole batch in one stride."""
-        count = self.op.tensors
-        batch = broadcast_shapes(*(x.shape[:-2] for x in arguments[:count]))
-        views = [View(0, x.shape, x.stride(), x.dtype).over(batch) for x in arguments[:count]]
+        count, missing = self.op.tensors, [(1,) * (2 - kind.rank) for kind in self.op.operands]
+        pairs = list(zip(arguments, missing, strict=False))
+        views = [View(0, (*x.shape, *ones), (*x.stride(), *ones), x.dtype) for x, ones in pairs]
+        batch = broadcast_shapes(*(view.batch for view in views))
+        views = [view.over(batch) for view in views]
         loose = [view for view in views if not view.as_batch()]
         if not loose:
             return self._replay(self.record(cpu, layouts, arguments), layouts, arguments)
         largest = max(math.prod(layout.shape) for layout in layouts if layout)
         if any(view.numel() > max(distinct(view).numel(), largest) for view in loose):
             return None  # ATen does not expand a shared operand.
-        return lambda *given: self(
-            *(
-                column_major(view.shape, x.dtype).new(x).copy_(x.detach()) if view in loose else x
-                for view, x in zip(views, given, strict=False)
-            ),
-            *given[count:],
-        )
+
+        def dense(x: Tensor, view: View, ones: tuple[int, ...]) -> Tensor:
+            if view not in loose:
+                return x
+            shape = view.shape[: len(view.shape) - len(ones)]
+            return (contiguous if ones else column_major)(shape, x.dtype).new(x).copy_(x.detach())
+
+        return lambda *given: self(*map(dense, given, views, missing), *given[count:])
 
     def _by_stream(self, target: CudaTarget, layouts: _Layouts) -> Run:
         runs: dict[int, Run] = {}

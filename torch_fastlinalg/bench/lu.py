@@ -67,6 +67,10 @@ def _determinant(ours: Any, theirs: Any, backward: bool) -> Callable[[Tensor, in
     def make(A: Tensor, _: int) -> Case:
         A = A / (3 * A.shape[-1] ** 0.5) + torch.eye(A.shape[-1], device=A.device).flip(0)
         case = steps.differentiated(ours, theirs, [A], backward)
+        if len(A) < 16:  # The ratio of two single rounding errors would be chance.
+            scales = torch.linspace(1, 1 + 1 / A.shape[-1], 16, device=A.device)[:, None, None]
+            more = steps.differentiated(ours, theirs, [A[0] * scales], backward)
+            case = case._replace(error=lambda _: more.error(more.ours()))
         return case._replace(baselines=_by_torch(A, case.baselines["torch"].work))
 
     return make

@@ -17,6 +17,7 @@ from ..._runtime.declaration import (
     MATRIX,
     NUMBER,
     VECTOR,
+    CpuKernel,
     Declaration,
     Failure,
     Operand,
@@ -37,7 +38,7 @@ from ..._tensors import (
 from ..matmul.op import matmul
 from ..shared.failures import has_numbers, masked, or_identity
 from ..triangular.op import solve_triangular
-from . import cuda, reference
+from . import cpu, cuda, reference
 from .cuda_plan import panel_width
 
 PIVOTS = Operand(1, floating=False)
@@ -206,10 +207,17 @@ def is_left_to_torch(A: Tensor) -> bool:
     return A.dim() < 2 or not gpu or panel_width(A.dtype, A.shape[-2], gpu) == 1
 
 
+def unchecked(wait: bool, results: Any) -> Any:
+    """Without `wait`, keeps torch from reading the `info` that these end in."""
+    if not wait:
+        results[-1]._failures_are_nan = True
+    return results
+
+
 def _factor_for_torch(wait: bool, A: Tensor, pivot: bool = True, check_errors: bool = False) -> Any:
     if not pivot or is_left_to_torch(A):
         return None
-    return _lu_factor_ex(A, check_errors and wait, False)
+    return unchecked(wait, _lu_factor_ex(A, check_errors and wait, False))
 
 
 def _solve_for_torch(
@@ -221,7 +229,11 @@ def _solve_for_torch(
 
 
 _factor = partial(
-    Declaration, cuda=cuda.lu_factor, reference=reference.lu_factor, derivative=LuDerivative
+    Declaration,
+    cuda=cuda.lu_factor,
+    cpu=CpuKernel(cpu.lu_factor),
+    reference=reference.lu_factor,
+    derivative=LuDerivative,
 )
 _lu_factor = define(
     "lu_factor(Tensor A) -> (Tensor LU, Tensor pivots)",
@@ -248,6 +260,7 @@ _lu_solve = define(
         layouts=_solve_layouts,
         operands={"pivots": PIVOTS},
         cuda=cuda.lu_solve,
+        cpu=CpuKernel(cpu.lu_solve, cpu.supports_lu_solve),
         reference=reference.lu_solve,
         formula=_solution,
         replaces=Replacement("linalg_lu_solve", _solve_for_torch, with_derivative=False),

@@ -13,6 +13,7 @@ from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import (
     MATRIX,
     NUMBER,
+    CpuKernel,
     Declaration,
     Failure,
     Operand,
@@ -30,10 +31,18 @@ from ..._tensors import (
     working_dtype,
 )
 from ..matmul.op import matmul, product_unless_failed
-from ..shared.failures import has_numbers, masked, usable
+from ..shared.failures import has_numbers, is_on_host, masked, usable
 from ..shared.ties import kink
-from . import cuda, reference
-from .factor import PIVOTS, cause, factor_layouts, is_left_to_torch, lu_solve, solution_layout
+from . import cpu, cuda, reference
+from .factor import (
+    PIVOTS,
+    cause,
+    factor_layouts,
+    is_left_to_torch,
+    lu_solve,
+    solution_layout,
+    unchecked,
+)
 
 
 class SolveEx(NamedTuple):
@@ -200,6 +209,8 @@ def _sandwiched(X: Tensor, E: Tensor) -> Tensor:
 def _inverse_times(A: Tensor, scale: Tensor) -> Tensor:
     """scale A⁻¹, which is zero where the scale is, even if A is singular."""
     scale, (X, info) = per_matrix(scale), inv_ex(A)
+    if is_on_host(info) and not checks.any_failed(info):
+        return X * scale
     unread = per_matrix(info != 0) & (scale == 0)
     return X.where(~unread, 0) * scale + kink(scale, unread)
 
@@ -290,12 +301,6 @@ def _with_factors(op: str, A: Tensor, B: Tensor, left: bool, raises: bool, stric
         return _solve_with_factors(A, B, left, raises, strict)[::3]
 
 
-def _tagged(wait: bool, results: Any) -> Any:
-    if not wait:
-        results[1]._failures_are_nan = True
-    return results
-
-
 def _solve_for_torch(
     wait: bool, A: Tensor, B: Tensor, left: bool = True, check_errors: bool = False
 ) -> Any:
@@ -304,12 +309,14 @@ def _solve_for_torch(
     X, info = _of_matrices_or_vectors(A, B, left, check_errors and wait, not wait)
     if X.dim() > 1 and _are_vectors(A, B):  # torch lays those out as if they were matrices.
         X = X.mT.contiguous().mT
-    return _tagged(wait, (X, info))
+    return unchecked(wait, (X, info))
 
 
 def _inv_for_torch(wait: bool, A: Tensor, check_errors: bool = False) -> Any:
     return (
-        None if is_left_to_torch(A) else _tagged(wait, _inv_ex(A, check_errors and wait, not wait))
+        None
+        if is_left_to_torch(A)
+        else unchecked(wait, _inv_ex(A, check_errors and wait, not wait))
     )
 
 
@@ -323,6 +330,7 @@ _solver = partial(
     Declaration,
     operands={"B": Operand(may_be_empty=True)},
     cuda=cuda.solve,
+    cpu=CpuKernel(cpu.solve, cpu.supports_solve),
     reference=reference.solve,
     example=lambda A: (A, A.new_empty(*A.shape[:-1], 1)),
 )
@@ -372,7 +380,11 @@ _solve_backward = define(
     ),
 )
 _inverter = partial(
-    Declaration, cuda=cuda.inv, reference=reference.inv, derivative=InverseDerivative
+    Declaration,
+    cuda=cuda.inv,
+    cpu=CpuKernel(cpu.inv),
+    reference=reference.inv,
+    derivative=InverseDerivative,
 )
 _inv = define(
     "inv(Tensor A) -> Tensor",
@@ -393,6 +405,7 @@ _scaled_inverse = define(
         layouts=lambda A, **_: _inverse_layouts("slogdet", A)[:1],
         operands={"scale": Operand(0)},
         cuda=cuda.scaled_inverse,
+        cpu=CpuKernel(cpu.scaled_inverse, cpu.supports_scaled_inverse),
         formula=_inverse_times,
         fused=True,
     ),
@@ -404,6 +417,8 @@ _det = define(
         layouts=lambda A: _determinant_layouts("det", A)[:1],
         results=(_ONE,),
         cuda=cuda.det,
+        cpu=CpuKernel(cpu.determinants),
+        lapack=cpu.determinants_by_lapack,
         reference=reference.det,
         derivative=DetDerivative,
         replaces=Replacement("linalg_det", partial(_unless_left_to_torch, det), composite=True),
@@ -415,6 +430,8 @@ _slogdet = define(
         layouts=partial(_determinant_layouts, "slogdet"),
         results=(_ONE, NUMBER),
         cuda=cuda.slogdet,
+        cpu=CpuKernel(cpu.determinants),
+        lapack=cpu.determinants_by_lapack,
         reference=reference.slogdet,
         derivative=SlogdetDerivative,
         replaces=Replacement(

@@ -7,28 +7,29 @@ from torch import Tensor, lu_unpack
 from torch.linalg import lu_factor_ex as _getrf
 from torch.linalg import lu_solve as _getrs
 
-from ..._tensors import broadcast_shapes, diagonal, identity_like, per_matrix
+from ..._runtime.checks import any_failed
+from ..._tensors import broadcast_shapes, diagonal, per_matrix
 from ..shared.cpu_retry import is_finite
 from ..shared.reference import fill_nan, folded
 
 
 def _nan_where(X: Tensor, failed: Tensor) -> None:
-    if not X.is_cpu or failed.any():
-        fill_nan(X, per_matrix(failed))
+    if not X.is_cpu or any_failed(failed):
+        fill_nan(X, per_matrix(failed != 0))
 
 
-def _factors(A: Tensor, strict: bool) -> tuple[Tensor, Tensor, Tensor]:
-    LU, pivots, info = _getrf(A)
+def _find_non_finite(LU: Tensor, info: Tensor) -> None:
     entries = diagonal(LU)
-    if strict and not (A.is_cpu and is_finite(entries)):
+    if not (LU.is_cpu and is_finite(entries)):
         good = ((entries != 0) & entries.isfinite()).cumprod(-1).sum(-1)
-        info = torch.where(good == entries.shape[-1], 0, good + 1).to(info.dtype)
-    return LU, pivots, info
+        info.copy_(torch.where(good == entries.shape[-1], 0, good + 1))
 
 
 def lu_factor(results: list[Tensor], A: Tensor, strict: bool = True, **_: bool) -> None:
-    for result, value in zip(results, _factors(A, strict), strict=True):
-        result.copy_(value)
+    LU, pivots, info = results
+    _getrf(A, out=(LU, pivots, info))
+    if strict:
+        _find_non_finite(LU, info)
 
 
 def _valid(pivots: Tensor, rows: int) -> tuple[Tensor, Tensor]:
@@ -51,7 +52,7 @@ def _substitute(
     LU: Tensor, pivots: Tensor, B: Tensor, X: Tensor, left: bool, adjoint: bool
 ) -> None:
     if LU.shape[:-2] == X.shape[:-2]:
-        X.copy_(_getrs(LU, pivots, B, left=left, adjoint=adjoint))
+        _getrs(LU, pivots, B.expand_as(X), left=left, adjoint=adjoint, out=X)
         return
 
     def of_columns(factors: Tensor, B: Tensor) -> Tensor:
@@ -73,18 +74,22 @@ def lu_solve(
 def solve(
     results: list[Tensor], A: Tensor, B: Tensor, left: bool, strict: bool = True, **_: bool
 ) -> None:
-    X, *kept = results
-    LU, pivots, info = factors = _factors(A, strict)
-    for result, value in zip(kept, factors[-len(kept) :], strict=True):
-        result.copy_(value)
+    X, *kept, info = results
+    if kept:
+        lu_factor([*kept, info], A, strict)
+    else:
+        *kept, status = _getrf(A)
+        info.copy_(status)
+        if strict:
+            _find_non_finite(kept[0], info)
     if X.numel():
-        _substitute(LU, pivots, B, X, left, False)
+        _substitute(kept[0], kept[1], B, X, left, False)
     if strict:
-        _nan_where(X, info != 0)
+        _nan_where(X, info)
 
 
 def inv(results: list[Tensor], A: Tensor, strict: bool = True, **_: bool) -> None:
-    solve(results, A, identity_like(A), True, strict)
+    solve(results, A, torch.eye(A.shape[-1], dtype=A.dtype, device=A.device), True, strict)
 
 
 def _diagonal_and_sign(A: Tensor) -> tuple[Tensor, Tensor]:

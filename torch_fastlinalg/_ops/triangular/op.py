@@ -61,7 +61,9 @@ def _triangular_gradients(
         return None if gA is None else gA.mT, gB.mT
     ok = ALL_SUCCEEDED if as_torch else _has_steps(X, upper, True, unit)
     gB = solve_triangular_op(usable(A, ok).mH, masked(grad, ok), not upper, True, unit)
-    gA = -triangle(product_unless_failed(gB, X.mH, ok, A.shape), upper, unit) if for_A else None
+    gA = None
+    if for_A:  # As its transpose, which lies in the result's order.
+        gA = triangle(product_unless_failed(X.conj(), -gB.mT, ok, A.shape), not upper, unit).mT
     copies = unit and ok is not ALL_SUCCEEDED
     return gA, gB.where(ok, grad.where(~X.isnan(), 0)) if copies else gB
 
