@@ -5,6 +5,7 @@ Importing the samples changes global state, so test_opinfo.py runs this in a pro
 
 import contextlib
 import itertools
+import re
 import sys
 import warnings
 from functools import partial
@@ -65,6 +66,7 @@ BUILT_ON_THEM = [
     "linalg.tensorinv",
     "linalg.tensorsolve",
 ]
+FACTORS_BY_LU = ["lu", "linalg.lu", "linalg.lu_factor", "linalg.lu_factor_ex"]
 
 
 class Case:
@@ -79,6 +81,12 @@ class Case:
         )
         return self.info.op(*given, **self.sample.kwargs, **options)
 
+    def has_complex_pivots(self, result):
+        """On CUDA, torch's backends pick those in different ways."""
+        if self.info.name not in FACTORS_BY_LU or not (result.is_cuda and result.is_complex()):
+            return False
+        return result.numel() and self.sample.kwargs.get("pivot", (*self.sample.args, True)[0])
+
     def invariant(self, results):
         """What does not depend on the choice of signs and bases."""
         results = [x for x in tree_leaves(results) if torch.is_tensor(x)]
@@ -87,6 +95,9 @@ class Case:
             return [w, (V * w.sin().unsqueeze(-2)) @ V.mH]
         if self.info.name == "linalg.cholesky_ex":  # torch leaves a partial factor.
             return [results[0].where(results[1][..., None, None] == 0, 0), results[1]]
+        if self.has_complex_pivots(results[0]):
+            P, L, U = results if self.info.name == "linalg.lu" else torch.lu_unpack(*results[:2])
+            return [P @ L @ U]
         if (
             self.info.name in ("svd", "linalg.svd", "svd_lowrank", "pca_lowrank")
             and results[0].numel()
@@ -276,6 +287,14 @@ def difference(name, stock, ours, tolerance):
     return None
 
 
+def loses_nan(case, way, stock, ours):
+    """Some of torch's LUs take NaN for a zero pivot. They then raise, or give a determinant of 0."""
+    by_lu = re.search(r"\blu|det|\b(tensor)?(inv|solve)(_ex)?$|power|cond", case.info.name)
+    if way not in ("NaN", "Inf") or ours is not True or not by_lu:
+        return False
+    return stock is False or re.search("is singular|is zero", str(stock))
+
+
 def refused(info, device):
     """Its error inputs, and its first sample with each operand made wrong."""
     if info.error_inputs_func:
@@ -297,9 +316,9 @@ def reaches_us(runs, case):
     return bool(runs)
 
 
-def comparisons(device, dtype, each, runs):
+def comparisons(device, dtype, each, runs, share):
     """For each op: so many of the samples that reach our kernels, and a quarter for slow ways."""
-    for info in (info for info in op_db if info.name in REPLACED + BUILT_ON_THEM):
+    for info in [info for info in op_db if info.name in REPLACED + BUILT_ON_THEM][share]:
         if not info.supports_dtype(dtype, device):
             continue
         torch.manual_seed(0)
@@ -318,11 +337,11 @@ def comparisons(device, dtype, each, runs):
             yield from ((case, *way) for case in few for way in SLOW_WAYS.items())
 
 
-def main(device, dtype, each):
+def main(device, dtype, each, share=slice(None)):
     _override._DISPATCH_KEY, count = device.upper(), 0
     tolerance = 10 * torch.finfo(dtype).eps ** 0.5
     with counted_runs(device) as runs:
-        for case, name, way in comparisons(device, dtype, each, runs):
+        for case, name, way in comparisons(device, dtype, each, runs, share):
             stock = observed(way, case)
             if name in TWINS and difference(
                 name, plain := observed(TWINS[name], case), stock, tolerance
@@ -332,7 +351,8 @@ def main(device, dtype, each):
                 stock = plain
             with fl.override_torch():
                 ours = observed(way, case)
-            if found := difference(name, stock, ours, tolerance):
+            found = difference(name, stock, ours, tolerance)
+            if found and not loses_nan(case, name, stock[0], ours[0]):
                 shapes = [tuple(x.shape) for x in case.given]
                 options = {k: v for k, v in case.sample.kwargs.items() if not torch.is_tensor(v)}
                 print(f"DIFFERS: {case.info.full_name} {shapes} {options}, {name}: {found}")
@@ -342,7 +362,8 @@ def main(device, dtype, each):
 
 if __name__ == "__main__":
     place, dtype, each = sys.argv[1], getattr(torch, sys.argv[2]), int(sys.argv[3])
+    part, parts = map(int, sys.argv[4:] or (0, 1))
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     with emulated(GPUS["h100"]) if place == "emulator" else contextlib.nullcontext():
-        main("cuda" if place == "cuda" else "cpu", dtype, each)
+        main("cuda" if place == "cuda" else "cpu", dtype, each, slice(part, None, parts))

@@ -91,14 +91,13 @@ def qr_panels(width, group_size, strip_rows):
     )
 
 
-def lu_panels(threads=512, widths=(64,)):
-    """With 0 threads, a panel is one column."""
+def lu_panels(rows=512, widths=(64,)):
+    """With 0 rows to a block, a panel is one column."""
     return replanned(
         lu,
-        _most_threads=lambda _: threads,
+        _most_rows=lambda _: rows,
         _plan_block=lambda *_: None,
         block_widths=lambda *_: widths,
-        inverse_leaf=lambda *_: 48,
     )
 
 

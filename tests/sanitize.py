@@ -150,8 +150,9 @@ def panels(dtype):
 
 
 def lu_panels(dtype):
-    for threads in (0, 32):
-        with forced_plans.lu_panels(threads):
+    fl.lu_factor_ex(matrices(270, dtype)[..., :40])
+    for rows in (0, 32):
+        with forced_plans.lu_panels(rows):
             A = matrices(75, dtype)
             fl.lu_factor_ex(A[..., :40]), fl.lu_factor_ex(A[:, :40]), fl.inv_ex(A), fl.det(A)
 

@@ -43,12 +43,12 @@ def test_every_family_and_lapacks_pivots(device, either_plan, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("threads", [0, 32, 64])
-def test_panels_of_one_column_and_in_several_blocks(native, threads, dtype):
-    for shape in ((150, 40), (70, 70), (40, 75)):
+@pytest.mark.parametrize("rows", [0, 32, 140])
+def test_panels_of_one_column_and_in_several_blocks(native, rows, dtype):
+    for shape in ((270, 40), (70, 70), (40, 75)):
         A = gaussian(2, *shape, dtype=dtype)
         A[1] = A[1].real.round()  # Equal candidates in different blocks.
-        with forced_plans.lu_panels(threads):
+        with forced_plans.lu_panels(rows):
             LU, pivots = fl.lu_factor(A.to(native))
         assert tolerances.lu(A, LU.cpu(), pivots.cpu()) <= 1
         expected = torch.linalg.lu_factor(A).pivots
@@ -287,3 +287,20 @@ def test_wrong_factors_and_solutions_are_rejected():
     assert tolerances.lu(A, LU + 1e-5 * LU.triu(), pivots) > 1
     assert tolerances.lu(A, LU, pivots.flip(0)) > 1
     assert tolerances.general_solve(A, A, fl.solve(A, A) + 1e-5) > 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", [2, 3, 15, 32, 35])
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_cofactors_with_equal_rows_in_mixed_units(device, n, create_graph, dtype):
+    wide = torch.promote_types(dtype, torch.float64)
+    A = torch.linalg.qr(gaussian(40 if n < 32 else 2, n, n, dtype=wide)).Q.to(dtype)
+    A[:, -1] = A[:, 0]
+    U, S, Vh = torch.linalg.svd(A.to(wide))
+    scales = 2.0 ** torch.randperm(n).remainder(9).sub(4)[:, None]
+    factor = (torch.linalg.det(U @ Vh) * S[:, :-1].prod(-1))[:, None, None].conj()
+    expected = factor * U[..., -1:] @ Vh[:, -1:]
+    leaf = (A * scales).to(device).requires_grad_()
+    (found,) = torch.autograd.grad(fl.det(leaf).real.sum(), leaf, create_graph=create_graph)
+    found = found.detach().cpu() * (scales / scales.double().prod())
+    assert (found - expected).abs().max() <= 20 * n * torch.finfo(dtype).eps

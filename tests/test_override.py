@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from support import assert_same, counted_runs, retargeted
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families
@@ -249,3 +250,11 @@ def test_clients_match_their_stock_run(A, launches, client):
     with fl.override_torch():
         torch.testing.assert_close(run(), stock)
     assert launches
+
+
+def test_a_complex_pinv_under_a_dispatch_mode(native, launches):
+    A = torch.randn(2, 5, 5, dtype=torch.complex128, device=native)
+    with fl.override_torch(), FlopCounterMode(display=False):
+        X = torch.linalg.pinv(A)
+    assert launches
+    torch.testing.assert_close(X, torch.linalg.inv(A))

@@ -14,8 +14,9 @@ from ._ops.cholesky_update.op import cholesky_update
 from ._ops.eigh.generalized import eigh_generalized
 from ._ops.eigh.op import Eigh, EighEx, eigh, eigh_ex, eigvalsh, foreach_eigh
 from ._ops.gaussian.op import InvQuadLogdet, inv_quad_logdet
+from ._ops.lu.determinant import Slogdet, det, slogdet
 from ._ops.lu.factor import LuFactor, LuFactorEx, lu_factor, lu_factor_ex, lu_solve
-from ._ops.lu.op import InvEx, Slogdet, SolveEx, det, inv, inv_ex, slogdet, solve, solve_ex
+from ._ops.lu.op import InvEx, SolveEx, inv, inv_ex, solve, solve_ex
 from ._ops.matmul.op import matmul
 from ._ops.polar.op import Polar, polar
 from ._ops.qr.op import Geqrf, Qr, geqrf, qr

@@ -45,7 +45,20 @@ def _wait_for_vectors() -> bool | None:
     return wait
 
 
-def _served(ours: Replacement, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _stock_throughout(call: Callable[[], Any]) -> Any:
+    token = wants_stock_kernels.set(True)
+    try:
+        return call()
+    finally:
+        wants_stock_kernels.reset(token)
+
+
+def _served(
+    ours: Replacement,
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
+    on_failure: Callable[[], Any] = lambda: None,
+) -> Any:
     """Our results, or None for a call that torch refuses, serves alone or serves faster.
 
     A call that fails goes to torch too, which then raises its own error, or none.
@@ -59,10 +72,13 @@ def _served(ours: Replacement, arguments: tuple[Any, ...], options: dict[str, An
     token = standing_in.set(wait)
     try:
         return ours.function(wait, *arguments, **options)
-    except (Unsupported, torch.linalg.LinAlgError):
+    except Unsupported:
         return None
+    except torch.linalg.LinAlgError:
+        pass  # Out here, so that torch's error does not show ours as its context.
     finally:
         standing_in.reset(token)
+    return _stock_throughout(on_failure)
 
 
 def _backend_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
@@ -100,11 +116,12 @@ def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
     """Plain calls get our backward pass. Tracers, subclasses and tangents must see torch's op."""
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
-        plain = torch_private.are_plain(keys) and not (
-            ours.composite and needs_derivative(arguments)
+        by_torch = partial(stock.call_boxed, keys, *arguments, **options)
+        plain = torch_private.are_plain(keys) and (
+            ours.with_derivative or not needs_derivative(arguments)
         )
-        results = _served(ours, arguments, options) if plain else None
-        return stock.call_boxed(keys, *arguments, **options) if results is None else results
+        results = _served(ours, arguments, options, by_torch) if plain else None
+        return by_torch() if results is None else results
 
     return kernel
 
@@ -134,7 +151,7 @@ def _installed() -> torch.library.Library:
     for runner in runners.values():
         if not (ours := runner.op.declaration.replaces):
             continue
-        if ours.with_derivative:
+        if ours.with_derivative or ours.composite:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
         if ours.composite:
             continue

@@ -26,6 +26,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(lu_panel);
   FL_LAUNCHER(lu_column);
   FL_LAUNCHER(lu_determinants);
+  FL_LAUNCHER(conjugate_cofactors);
   FL_LAUNCHER(row_order);
   FL_LAUNCHER(permute_rows);
   FL_LAUNCHER(copy_tiles);

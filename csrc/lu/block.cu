@@ -49,6 +49,7 @@ class BlockLu {
     if (!problem_.solve.nrhs) return;
     const bool failed = sync_block_any(thread_index() == 0 && info_ && problem_.strict);
     const RightHandSides<T> b(problem_.solve, index_, failed);
+    if (problem_.solve.nrhs == 1) return solve_vector(b);
     for (int j = copy * plan_.strip; j < problem_.solve.nrhs; j += plan_.copies * plan_.strip) {
       solve(b, {j, lesser(plan_.strip, problem_.solve.nrhs - j)});
     }
@@ -97,22 +98,21 @@ class BlockLu {
   FL_DEVICE void factor_panel(int first, int steps, bool writes_pivots) {
     const int height = rows_ - first, warps = ceil_div(height, kWarp);
     const int own = header().order[first + lesser(thread_index(), height - 1)];
-    const bool busy = warp_index() < warps;
-    PanelRow<T, W> row(stored_row(own) + first, thread_index(), height);
+    T* const source = stored_row(own) + first;
+    PanelRows<T, W, 1> row;
+    row.places[0] = thread_index();
+#pragma unroll
+    for (int k = 0; k < W; k += kPack) row.packs[0][k / kPack] = load_pack(source + k);
     int pivot_place = 0;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      auto& offers = header().offers[step % 2];
-      if (busy) row.offer(offers, step);
-      sync_block();
-      if (!busy) continue;
+    row.factor(height, steps, warp_index() < warps, header().offers, [&](auto& offers, int step) {
       const Offer<T> pivot = offers.best(warps);
       if (thread_index() == step) pivot_place = pivot.place;
-      row.eliminate(pivot, step);
-    }
+      return pivot;
+    });
     if (thread_index() < height) {
-      row.store(stored_row(own) + first, steps);
-      header().order[first + row.place] = own;
+#pragma unroll
+      for (int k = 0; k < W; k += kPack) store_pack(source + k, row.packs[0][k / kPack]);
+      header().order[first + row.places[0]] = own;
     }
     sync_block();
     if (warp_index() != 0) return;
@@ -139,17 +139,14 @@ class BlockLu {
   FL_DEVICE void trsm(int first, Columns columns) const {
 #pragma unroll 1
     for (int j = thread_index(); j - lane_index() < columns.width; j += block_threads()) {
-      const int column = columns.first + lesser(j, columns.width - 1), k = first + j % W;
-      const T pivot = row_at(k)[k];
-      const Real<T> lift = pivot_lift(pivot);
-      const T inverse = reciprocal(pivot * lift);
+      const int column = columns.first + lesser(j, columns.width - 1);
       T x[W];
 #pragma unroll
       for (int i = 0; i < W; ++i) x[i] = row_at(first + i)[column];
       substitute_by_rows<kUpper>(
           x, [&](int i) { return row_at(first + i) + first; },
           [&](int i, T rest) {
-            if (kUpper) rest = rest * shuffle(lift, i) * shuffle(inverse, i);
+            if (kUpper) rest = PivotDivider(row_at(first + i)[first + i]).quotient(rest);
             return first + i < rows_ ? rest : T(0);
           });
       sync_warp();
@@ -217,19 +214,66 @@ class BlockLu {
     if (lane_index() == 0) product.store(problem_.determinants, index_);
   }
 
+  // The columns of an inverse come in the pivots' order, so that the first solve can skip zeros.
   FL_DEVICE void solve(const RightHandSides<T>& b, Columns given) const {
     const Columns strip{width_, round_up(given.width, kPack)};
-    for_each(width_, strip.width, b.b.row_major() && given.width > 4, [&](int i, int j) {
-      stored_row(i)[width_ + j] = b.entry(i, given.first + j, i < rows_ && j < given.width);
+    for_each(width_, strip.width, b.identity || b.b.row_major(), [&](int i, int j) {
+      (b.identity ? row_at(i) : stored_row(i))[width_ + j] =
+          b.entry(i, given.first + j, i < rows_ && j < given.width);
     });
     sync_block();
-    for (int first = 0; first < rows_; first += W) apply<false>(first, strip);
+    for (int first = b.identity ? given.first / W * W : 0; first < rows_; first += W) {
+      const int reached = b.identity ? lesser(strip.width, first + W - given.first) : strip.width;
+      apply<false>(first, {width_, reached});
+    }
     for (int first = width_ - W; first >= 0; first -= W) apply<true>(first, strip);
     const Matrix<T> out(problem_.solve.x, index_);
-    for_each(rows_, given.width, out.row_major() && given.width > 4, [&](int i, int j) {
-      out.store(i, given.first + j, b.finished(row_at(i)[width_ + j]));
+    for_each(rows_, given.width, out.row_major(), [&](int i, int j) {
+      const int column = b.identity ? header().order[given.first + j] : given.first + j;
+      out.store(i, column, b.finished(row_at(i)[width_ + j]));
     });
     sync_block();
+  }
+
+  // A thread for each unknown. A panel's lanes find theirs, and then publish them.
+  template <bool kUpper>
+  FL_DEVICE T substitute_vector(T x) const {
+    const int i = thread_index();
+    const T* row = row_at(lesser(i, rows_ - 1));
+    const PivotDivider divider(row[lesser(i, rows_ - 1)]);
+    const auto unknown = [&] { return i >= rows_ ? T(0) : kUpper ? divider.quotient(x) : x; };
+#pragma unroll 1
+    for (int done = 0; done < width_; done += W) {
+      const int first = kUpper ? width_ - W - done : done;
+      Pack<T> entries[W / kPack];
+#pragma unroll
+      for (int k = 0; k < W; k += kPack) entries[k / kPack] = load_pack(row + first + k);
+      T* const published = header().offers[done / W % 2].rows[kUpper].at;
+      const auto subtract = [&](auto solved) {
+#pragma unroll
+        for (int step = 0; step < W; ++step) {
+          const int k = kUpper ? W - 1 - step : step;
+          const T known = solved(k);
+          if (kUpper ? i < first + k : i > first + k)
+            x = subtract_product(x, entries[k / kPack].at[k % kPack], known);
+        }
+      };
+      const bool leads = warp_index() == first / kWarp;
+      if (leads) {
+        subtract([&](int k) { return shuffle(unknown(), first % kWarp + k); });
+        if (i / W == first / W) published[i % W] = unknown();
+      }
+      sync_block();
+      if (!leads) subtract([&](int k) { return published[k]; });
+    }
+    return unknown();
+  }
+
+  FL_DEVICE void solve_vector(const RightHandSides<T>& b) const {
+    const int i = thread_index();
+    const T x =
+        substitute_vector<true>(substitute_vector<false>(b.entry(header().order[i], 0, i < rows_)));
+    Matrix<T>(problem_.solve.x, index_).store(i, 0, b.finished(x), i < rows_);
   }
 };
 

@@ -3,7 +3,8 @@
 //
 // Rows never move: a lane only notes its row's place. The pivot's lane publishes its row in shared
 // memory, where all of the factors end up. Then each lane substitutes for one right-hand side. A
-// group takes N of those, and further groups repeat its work for the rest.
+// group takes N of those, and further groups repeat its work for the rest. For only a few, each
+// lane has an unknown instead.
 #include "core/lane_square.cuh"
 #include "lu/pivot.cuh"
 
@@ -59,7 +60,8 @@ class LaneLu {
       publish(row, lane(), 0);
       sync_warp();
     }
-    solve(RightHandSides<T>(problem_.solve, index_, failed));
+    const RightHandSides<T> b(problem_.solve, index_, failed);
+    problem_.solve.nrhs <= N / 8 ? solve_vectors(b) : solve(b);
   }
 
  private:
@@ -86,7 +88,8 @@ class LaneLu {
   template <class Visit>
   FL_DEVICE static void read(int i, int first, int end, Visit visit) {
 #pragma unroll
-    for (int k = first / kPack * kPack; k < end; k += kPack) {
+    for (int k = 0; k < N; k += kPack) {
+      if (k + kPack <= first || k >= end) continue;
       const Pack<T> pack = load_pack(line(i) + k);
 #pragma unroll
       for (int p = 0; p < kPack; ++p) {
@@ -107,7 +110,7 @@ class LaneLu {
       if (place == k) publish(row, k, k);
       sync_warp();
       if (!open || place == k) continue;
-      row[k] = multiplier(row[k], line(k)[k]);
+      row[k] = PivotDivider<T>::for_column(line(k)[k]).multiplier(row[k]);
       read(k, k + 1, N, [&](int j, T u) { row[j] = subtract_product(row[j], row[k], u); });
     }
   }
@@ -132,6 +135,36 @@ class LaneLu {
     return info;
   }
 
+  // The order of a failed matrix may not be a permutation.
+  FL_DEVICE int solution_row(int i, const RightHandSides<T>& b) const {
+    return problem_.solve.adjoint && !b.failed ? shared().order[i] : i;
+  }
+
+  FL_DEVICE void solve_vectors(const RightHandSides<T>& b) const {
+    const int n = problem_.rows, i = lane();
+    const bool adjoint = problem_.solve.adjoint;
+    const PivotDivider lower(adjoint ? line(i)[i] : T(1)), upper(adjoint ? T(1) : line(i)[i]);
+    T row[N];
+    read(i, 0, N, [&](int k, T entry) { row[k] = entry; });
+#pragma unroll 1
+    for (int j = 0; j < problem_.solve.nrhs; ++j) {
+      T x = b.entry(adjoint ? i : shared().order[i], j, i < n);
+#pragma unroll
+      for (int k = 0; k < N - 1; ++k) {
+        const T known = shuffle(adjoint ? lower.quotient(x) : x, k, N);
+        if (i > k) x = subtract_product(x, row[k], known);
+      }
+      x = lower.quotient(x);
+#pragma unroll
+      for (int k = N - 1; k > 0; --k) {
+        const T known = shuffle(upper.quotient(x), k, N);
+        if (i < k && k < n) x = subtract_product(x, row[k], known);
+      }
+      Matrix<T>(problem_.solve.x, index_)
+          .store(solution_row(i, b), j, b.finished(upper.quotient(x)), i < n && first_ == 0);
+    }
+  }
+
   FL_DEVICE void solve(const RightHandSides<T>& b) const {
     const int n = problem_.rows, width = lesser(N, problem_.solve.nrhs - first_);
     const bool adjoint = problem_.solve.adjoint;
@@ -144,13 +177,13 @@ class LaneLu {
     for (int i = 0; i < N; ++i) {
       if (i >= n) break;
       read(i, 0, i, [&](int k, T l) { x[i] = subtract_product(x[i], l, x[k]); });
-      if (adjoint) x[i] = quotient(x[i], line(i)[i]);
+      if (adjoint) x[i] = PivotDivider(line(i)[i]).quotient(x[i]);
     }
 #pragma unroll
     for (int i = N - 1; i >= 0; --i) {
       if (i >= n) continue;
       read(i, i + 1, N, [&](int k, T u) { x[i] = subtract_product(x[i], u, x[k]); });
-      if (!adjoint) x[i] = quotient(x[i], line(i)[i]);
+      if (!adjoint) x[i] = PivotDivider(line(i)[i]).quotient(x[i]);
     }
     sync_warp();
     publish(x, lane(), 0);
@@ -161,15 +194,15 @@ class LaneLu {
 #pragma unroll 4
     for (int k = 0; k < (by_rows ? n : width); ++k) {
       const int i = by_rows ? k : lane(), j = by_rows ? lane() : k;
-      // The order of a failed matrix may not be a permutation.
-      const int target = adjoint && !b.failed ? shared().order[i] : i;
-      out.store(target, j, b.finished(line(j)[i]), i < n && j < width);
+      out.store(solution_row(i, b), j, b.finished(line(j)[i]), i < n && j < width);
     }
   }
 };
 
 template <class T, int N>
-FL_KERNEL(kThreads, N * sizeof(T) <= 128 ? 12 : 1)
+FL_KERNEL(kThreads, N * sizeof(T) <= 128   ? 16
+                    : N * sizeof(T) <= 256 ? 8
+                                           : 1)
 lu_lanes_kernel(SmallLu problem) {
   LaneLu<T, N>(problem).run();
 }

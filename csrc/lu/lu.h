@@ -43,7 +43,7 @@ void lu_lanes(const SmallLu& problem, Stream stream);   // Up to 32×32.
 struct LuBlocks {
   int threads, strip, copies;
 };
-constexpr int kMostBlockRows = 256, kBlockPanelColumns = 16, kBlockHeaderBytes = 5504;
+constexpr int kMostBlockRows = 256, kBlockPanelColumns = 16, kBlockHeaderBytes = 6144;
 
 void lu_block(const SmallLu& problem, LuBlocks plan, Stream stream);
 
@@ -57,7 +57,6 @@ struct TiledCopy {
   int rows, columns;
   Matrices source, target;
   int target_columns;
-  Matrices scale;  // Optional. Where it is zero, the target becomes the identity.
 };
 
 void copy_tiles(const TiledCopy& problem, Stream stream);
@@ -74,9 +73,9 @@ struct LuPanel {
   bool strict;
 };
 
-// A thread has a row. So many blocks share a matrix, and so many groups of them run at once.
+// So many blocks share a matrix, and so many groups of them run at once.
 struct PanelGroups {
-  int threads, group_size, groups;
+  int threads, rows_each, group_size, groups;
   void* slots;  // For groups: kPanelSlotBytes for each matrix and block, zero at the first panel.
 };
 constexpr int kPanelSlotBytes = 2 * kWarp * 16;
@@ -104,6 +103,17 @@ struct Permutation {
 };
 
 void permute_rows(const Permutation& problem, const LuSolve& solve, Stream stream);
+
+// scale · conj(cofactors), dense and row-major, for n ≤ 32. They are zero where `values` is NaN.
+struct Cofactors {
+  Dtype dtype;
+  int64_t batch;
+  int n;
+  Matrices a, values, scale;
+  void* out;
+};
+
+void conjugate_cofactors(const Cofactors& problem, Stream stream);
 
 struct LuFactors {
   Dtype dtype;

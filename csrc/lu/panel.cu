@@ -9,8 +9,10 @@ namespace {
 
 template <class T>
 constexpr int kWidth = lesser<int>(kPanelColumns, kPanelRowBytes / sizeof(T));
-template <class T>
-constexpr int kMostThreads = sizeof(T) == 4 ? 1024 : 512;
+// With R rows each.
+template <class T, int R>
+constexpr int kMostThreads = R * kWidth<T> * sizeof(T) <= 256 ? 512 : 256;
+constexpr int kPolls = 2;  // In flight for each warp.
 constexpr int kSwapThreads = 128, kColumnThreads = 1024;
 
 using Word [[gnu::may_alias]] = uint64_t;
@@ -31,103 +33,176 @@ FL_DEVICE void record_info(const LuPanel& problem, int64_t index, int bad) {
     problem.info[index] = bad ? problem.first + bad : 0;
 }
 
-template <class T>
+template <class T, int R, bool kShared>
 class Panel {
   static constexpr int W = kWidth<T>, kWords = W * sizeof(T) / sizeof(uint64_t);
+  static constexpr int kPack = Pack<T>::kSize, kPacks = W / kPack;
+  static constexpr int kWarps = kMostThreads<T, R> / kWarp;
   static_assert(kWords <= kWarp, "a lane sends a word of a row");
 
- public:
-  struct Storage {
-    Offers<T, W, kWarp> own[2], others;  // The first two serve even and odd steps.
+  struct alignas(16) Storage {
+    Offers<T, W, kWarps> own[2], others;
   };
+  // Global memory is reached by whole rows, which a warp turns round in one of these.
+  using Staging = Pack<T>[kWarp][kPacks + 1];
+
+ public:
+  static size_t shared_bytes(int threads) {
+    return sizeof(Storage) + threads / kWarp * sizeof(Staging);
+  }
 
   FL_DEVICE Panel(const LuPanel& problem, const PanelGroups& plan, int64_t index)
-      : problem_(problem), plan_(plan), index_(index) {}
+      : problem_(problem),
+        plan_(plan),
+        index_(index),
+        height_(problem.rows - problem.first),
+        member_(kShared ? blockIdx.x % plan.group_size : 0),
+        top_((member_ * warps() + warp_index()) * R * kWarp),
+        slots_(static_cast<Message*>(plan.slots) + 2 * index * plan.group_size * kWarp +
+               lane_index()) {}
 
-  FL_DEVICE void run(Moves& moves) const {
-    const int height = problem_.rows - problem_.first;
-    const int steps = lesser(W, lesser(height, problem_.columns - problem_.first));
-    const int origin = member() * block_threads() + thread_index();
-    const Matrix<T> a = Matrix<T>(problem_.a, index_).from(problem_.first, problem_.first);
-    PanelRow<T, W> row(a.address(lesser(origin, height - 1), 0), origin, height);
+  FL_DEVICE void run(Moves& moves) {
+    const int steps = lesser(W, lesser(height_, problem_.columns - problem_.first));
+    const int origin = top_ + lane_index();
+    load();
     int pivot_place = 0;
     T diagonal = 1;
-#pragma unroll 1
-    for (int step = 0; step < steps; ++step) {
-      row.offer(shared().own[step % 2], step);
-      sync_block();
-      Offer<T> pivot = shared().own[step % 2].best(warps());
-      if (plan_.group_size > 1) pivot = exchange(pivot, problem_.first + step);
+    rows_.factor(height_, steps, true, shared().own, [&](auto& offers, int step) {
+      Offer<T> pivot = offers.best(warps());
+      if (kShared) pivot = exchange(pivot, step);
       if (origin == step) pivot_place = pivot.place, diagonal = pivot.row[0];
-      row.eliminate(pivot, step);
-    }
+      return pivot;
+    });
     const int bad = __ffs(ballot(is_bad_pivot(diagonal, problem_.strict)));
     if (origin == 0) record_info(problem_, index_, bad);
-    if (origin >= height) return;
-    if (row.place < steps) moves.sources[row.place] = origin;
     if (origin < steps) {
-      moves.targets[origin] = row.place;
+      moves.targets[origin] = rows_.places[0];
       record_pivot(problem_, index_, origin, pivot_place);
     }
-    row.store(a.address(row.place, 0), steps);
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      if (rows_.places[r] < steps) moves.sources[rows_.places[r]] = origin + r * kWarp;
+    }
+    store();
   }
 
  private:
   const LuPanel& problem_;
   const PanelGroups& plan_;
   const int64_t index_;
+  const int height_, member_;
+  const int top_;         // The warp's first row.
+  Message* const slots_;  // The lane's own.
+  PanelRows<T, W, R> rows_;
 
   FL_DEVICE static Storage& shared() { return *shared_memory<Storage>(); }
+  FL_DEVICE static Staging& staging() {
+    return reinterpret_cast<Staging*>(&shared() + 1)[warp_index()];
+  }
   FL_DEVICE static int warps() { return block_threads() / kWarp; }
-  FL_DEVICE int member() const { return blockIdx.x % plan_.group_size; }
+
+  // In turn k, a lane moves its pack of this one of a warp's rows.
+  FL_DEVICE static int moved_row(int k) { return (k * kWarp + lane_index()) / kPacks; }
+  FL_DEVICE static Pack<T>& moved_pack(int k) {
+    return staging()[moved_row(k)][lane_index() % kPacks];
+  }
+  FL_DEVICE T* moved_address(int row) const {
+    const int first = problem_.first;
+    return Matrix<T>(problem_.a, index_)
+        .address(first + row, first + lane_index() % kPacks * kPack);
+  }
+
+  FL_DEVICE void load() {
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+#pragma unroll
+      for (int k = 0; k < kPacks; ++k) {
+        rows_.packs[r][k] =
+            load_pack(moved_address(lesser(top_ + r * kWarp + moved_row(k), height_ - 1)));
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+      rows_.places[r] = top_ + r * kWarp + lane_index();
+#pragma unroll
+      for (int k = 0; k < kPacks; ++k) moved_pack(k) = rows_.packs[r][k];
+      sync_warp();
+#pragma unroll
+      for (int k = 0; k < kPacks; ++k) rows_.packs[r][k] = staging()[lane_index()][k];
+      sync_warp();
+    }
+  }
+
+  FL_DEVICE void store() const {
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+#pragma unroll
+      for (int k = 0; k < kPacks; ++k) staging()[lane_index()][k] = rows_.packs[r][k];
+      sync_warp();
+#pragma unroll 4
+      for (int k = 0; k < kPacks; ++k) {
+        const int place = shuffle(rows_.places[r], moved_row(k));
+        if (place < height_) store_pack(moved_address(place), moved_pack(k));
+      }
+      sync_warp();
+    }
+  }
 
   // A message is a word of the row, its place, and the column whose pivot it might be. Steps use
   // two sets of slots in turn, and no block is more than a step ahead. Each warp keeps the best of
   // the rows that it has received.
-  FL_DEVICE Offer<T> exchange(Offer<T> own, int column) const {
-    const int lane = lane_index(), word = lane % kWords, blocks = plan_.group_size;
-    Message* slots =
-        static_cast<Message*>(plan_.slots) + (2 * index_ + column % 2) * blocks * kWarp;
+  FL_DEVICE Offer<T> exchange(Offer<T> own, int step) const {
+    const int lane = lane_index(), blocks = plan_.group_size, column = problem_.first + step;
+    Message* const slots = slots_ + column % 2 * blocks * kWarp;
     const uint64_t mark = uint64_t(column + 1) << 32;
     if (warp_index() == 0) {
-      Message message{0, mark | unsigned(own.place)};
-      message.low = reinterpret_cast<const Word*>(own.row)[word];
-      store_relaxed(slots + member() * kWarp + lane, message);
+      const uint64_t word = reinterpret_cast<const Word*>(own.row)[lane % kWords];
+      store_relaxed(slots + member_ * kWarp, {word, mark | unsigned(own.place)});
     }
     uint64_t kept = 0;
-    int kept_place = kNoPlace;
+    T kept_entry = 0;
+    int kept_place = 0;
     Real<T> kept_size = -1;
 #pragma unroll 1
-    for (int block = warp_index(); block < blocks; block += warps()) {
-      Message message;
-      for (;; spin()) {
-        message = load_relaxed(slots + block * kWarp + lane);
-        if (!ballot((message.high ^ mark) >> 32)) break;
+    for (int first = warp_index(); first < blocks; first += kPolls * warps()) {
+      Message messages[kPolls];
+      for (bool waiting = true; ballot(waiting); spin()) {
+        waiting = false;
+#pragma unroll
+        for (int k = 0; k < kPolls; ++k)
+          messages[k] = load_relaxed(slots + lesser(first + k * warps(), blocks - 1) * kWarp);
+#pragma unroll
+        for (int k = 0; k < kPolls; ++k) waiting |= (messages[k].high ^ mark) >> 32 != 0;
       }
-      const uint64_t words[2] = {shuffle(message.low, 0),
-                                 sizeof(T) > 8 ? shuffle(message.low, 1) : 0};
-      T entry;
-      memcpy(&entry, words, sizeof(T));
-      const int place = int(message.high);
-      const Real<T> size = size_of_offer(entry, place);
-      if (size > kept_size || (size == kept_size && place < kept_place)) {
-        kept = message.low, kept_place = place, kept_size = size;
+#pragma unroll
+      for (const Message& message : messages) {
+        const uint64_t words[2] = {shuffle(message.low, 0),
+                                   sizeof(T) > 8 ? shuffle(message.low, 1) : 0};
+        T entry;
+        memcpy(&entry, words, sizeof(T));
+        const int place = int(message.high);
+        const Real<T> size = place >= step && place < height_ ? pivot_size(entry) : -1;
+        if (size > kept_size || (size == kept_size && place < kept_place))
+          kept = message.low, kept_entry = entry, kept_place = place, kept_size = size;
       }
     }
     auto& others = shared().others;
     if (lane < kWords) reinterpret_cast<Word*>(others.rows[warp_index()].at)[lane] = kept;
-    if (lane == 0) others.places[warp_index()] = kept_place;
+    if (lane == 0) {
+      others.set_key(kept_size, kept_place);
+      others.rows[warp_index()].divider = PivotDivider<T>::for_column(kept_entry);
+    }
     sync_block();
     return others.best(warps());
   }
 };
 
-template <class T>
-FL_KERNEL(kMostThreads<T>, 1)
+template <class T, int R, bool kShared>
+FL_KERNEL((kMostThreads<T, R>), 1)
 lu_panel_kernel(LuPanel problem, PanelGroups plan, Moves* moves) {
   const int groups = gridDim.x / plan.group_size;
   for (int64_t index = blockIdx.x / plan.group_size; index < problem.batch; index += groups) {
-    Panel<T>(problem, plan, index).run(moves[index]);
+    Panel<T, R, kShared>(problem, plan, index).run(moves[index]);
     sync_block();
   }
 }
@@ -195,6 +270,7 @@ lu_column_kernel(LuPanel problem) {
   const int chosen = -block_max(-R(size == largest ? row : kUnbounded), scratch + kWarp);
   const T pivot = a.load(chosen, first);
   sync_block();
+  const auto divider = PivotDivider<T>::for_column(pivot);
   for (int j = thread_index(); j < problem.columns; j += kColumnThreads) {
     const T upper = a.load(first, j), lower = a.load(chosen, j);
     a.store(first, j, lower), a.store(chosen, j, upper);
@@ -202,7 +278,7 @@ lu_column_kernel(LuPanel problem) {
   sync_block();
 #pragma unroll 4
   for (int i = first + 1 + thread_index(); i < problem.rows; i += kColumnThreads) {
-    *a.address(i, first) = multiplier(*a.address(i, first), pivot);
+    *a.address(i, first) = divider.multiplier(*a.address(i, first));
   }
   if (thread_index() != 0) return;
   record_pivot(problem, blockIdx.x, 0, chosen - first);
@@ -215,13 +291,19 @@ void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stre
   Moves* moves = arena.take<Moves>(problem.batch);
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    require(plan.threads <= kMostThreads<T> && problem.first % kWidth<T> == 0 &&
-                int64_t(plan.threads) * plan.group_size >= problem.rows - problem.first,
+    const int held = plan.threads * plan.rows_each;
+    require(problem.first % kWidth<T> == 0 &&
+                int64_t(held) * plan.group_size >= problem.rows - problem.first,
             "invalid panel");
-    launch(lu_panel_kernel<T>,
-           {int64_t(plan.groups) * plan.group_size, plan.threads,
-            sizeof(typename Panel<T>::Storage), plan.group_size > 1},
-           stream, problem, plan, moves);
+    with_size<1, 2, sizeof(T) == 4 ? 4 : 2>(plan.rows_each, [&](auto each) {
+      constexpr int R = decltype(each)::value;
+      require(plan.threads <= kMostThreads<T, R> && R == plan.rows_each, "invalid panel");
+      const bool shared = plan.group_size > 1;
+      launch(shared ? lu_panel_kernel<T, R, true> : lu_panel_kernel<T, R, false>,
+             {int64_t(plan.groups) * plan.group_size, plan.threads,
+              Panel<T, R, false>::shared_bytes(plan.threads), shared},
+             stream, problem, plan, moves);
+    });
     const int others = greater(problem.first, problem.columns - kWidth<T>);
     if (others == 0) return;
     const int threads = lesser(kSwapThreads, round_up(others, kWarp)),

@@ -58,14 +58,11 @@ FL_KERNEL(kThreads, 1)
 copy_tiles_kernel(TiledCopy problem) {
   const Square square(problem.rows, problem.target_columns);
   const Matrix<T> source(problem.source, square.index), target(problem.target, square.index);
-  const bool replaced =
-      problem.scale.data && magnitude(Matrix<T>(problem.scale, square.index).load(0, 0)) == 0;
   square.move<T>(
       source.row_major(), target.row_major(),
       [&](int i, int j) { return source.load(i, j, i < problem.rows && j < problem.columns); },
       [&](int i, int j, T x) {
-        target.store(i, j, replaced ? T(Real<T>(i == j)) : x,
-                     i < problem.rows && j < problem.target_columns);
+        target.store(i, j, x, i < problem.rows && j < problem.target_columns);
       });
 }
 

@@ -34,24 +34,46 @@ FL_DEVICE int first_largest(R size, int row) {
   }
 }
 
-// For any b, subnormal or huge.
+// Divides by any pivot, subnormal or huge, without the branches of a division. Real quotients are
+// nearly always correctly rounded.
 template <class T>
-FL_DEVICE T quotient(T a, T b) {
-  if constexpr (kIsComplex<T>) {
-    const Real<T> down = Scaling(magnitude(b)).down;
-    const T unit = b * down, numerator = (a * down) * conj(unit);
-    return {numerator.re / squared(unit), numerator.im / squared(unit)};
-  } else {
-    return a / b;
+class alignas(16) PivotDivider {
+ public:
+  PivotDivider() = default;
+  FL_DEVICE explicit PivotDivider(T pivot)
+      : down_(Scaling(magnitude(pivot)).down), unit_(pivot * down_) {
+    if (squared(unit_) == kInfinity<T>) down_ = 0, unit_ = 1;
+    if constexpr (kIsComplex<T>) {
+      inverse_ = conj(unit_) * fast_reciprocal(squared(unit_));
+    } else {
+      inverse_ = fast_reciprocal(unit_);
+    }
   }
-}
 
-// Exactly 1 for a row that equals the pivot's, so that it cancels. Under a zero pivot all are zero.
-template <class T>
-FL_DEVICE T multiplier(T entry, T pivot) {
-  if (magnitude(pivot) == 0) return entry;
-  return kIsComplex<T> && magnitude(entry - pivot) == 0 ? T(1) : quotient(entry, pivot);
-}
+  // Under a zero pivot, all entries are zero and stay so.
+  FL_DEVICE static PivotDivider for_column(T pivot) {
+    return PivotDivider(magnitude(pivot) == 0 ? T(1) : pivot);
+  }
+
+  // For an entry no larger than the pivot. An equal one gives exactly 1, so that its row cancels.
+  FL_DEVICE T multiplier(T entry) const {
+    const T x = entry * down_;
+    return kIsComplex<T> && magnitude(x - unit_) == 0 ? T(1) : refined(x, x * inverse_);
+  }
+
+  FL_DEVICE T quotient(T entry) const {
+    const T x = entry * down_, rough = x * inverse_;
+    return is_finite(magnitude(rough)) ? refined(x, rough) : rough;
+  }
+
+ private:
+  Real<T> down_;
+  T unit_, inverse_;
+
+  FL_DEVICE T refined(T x, T rough) const {
+    return add_product(rough, subtract_product(x, rough, unit_), inverse_);
+  }
+};
 
 template <class T>
 FL_DEVICE Determinant<T> group_product(Determinant<T> x, int lanes) {

@@ -24,9 +24,10 @@ struct ThreadLu {
 #pragma unroll
       for (int e = (k + 1) * N; e < N * N; ++e)
         swap_if(pivots[k] == e / N + 1, a[k][e % N], a[e / N][e % N]);
+      const auto divider = PivotDivider<T>::for_column(a[k][k]);
 #pragma unroll
       for (int i = k + 1; i < N; ++i) {
-        a[i][k] = multiplier(a[i][k], a[k][k]);
+        a[i][k] = divider.multiplier(a[i][k]);
 #pragma unroll
         for (int j = k + 1; j < N; ++j) a[i][j] = subtract_product(a[i][j], a[i][k], a[k][j]);
       }
@@ -55,13 +56,13 @@ struct ThreadLu {
     for (int i = 0; i < N; ++i) {
 #pragma unroll
       for (int k = 0; k < i; ++k) x[i] = subtract_product(x[i], at(i, k), x[k]);
-      if (kAdjoint) x[i] = quotient(x[i], at(i, i));
+      if (kAdjoint) x[i] = PivotDivider(at(i, i)).quotient(x[i]);
     }
 #pragma unroll
     for (int i = N - 1; i >= 0; --i) {
 #pragma unroll
       for (int k = N - 1; k > i; --k) x[i] = subtract_product(x[i], at(i, k), x[k]);
-      if (!kAdjoint) x[i] = quotient(x[i], at(i, i));
+      if (!kAdjoint) x[i] = PivotDivider(at(i, i)).quotient(x[i]);
     }
     if (kAdjoint) swap<true>(x);
   }

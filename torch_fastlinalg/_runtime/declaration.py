@@ -67,7 +67,7 @@ class Replacement(NamedTuple):
     with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
     picks_signs: bool = False  # Its results differ from torch's by more than rounding.
     strides_out: bool = True  # An empty `out` gets the result's strides. Else it is contiguous.
-    # torch builds it from replaced ops, so only plain calls without a derivative need ours.
+    # torch builds it from replaced ops, so only plain calls get ours.
     composite: bool = False
 
 
@@ -83,6 +83,7 @@ class Declaration:
 
     # Records launches, given a recorder and the results, with views in place of tensors.
     cuda: Callable[..., None] | None = None
+    cuda_supports: Callable[..., bool] = _always  # Else the reference serves.
     cpu: CpuKernel | None = None
     # These fill the results through ATen: on the CPU, and wherever nothing else serves. Without a
     # reference, the formula's results are copied.

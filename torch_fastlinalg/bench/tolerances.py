@@ -202,6 +202,9 @@ def lu(A: Tensor, LU: Tensor, pivots: Tensor) -> float:
     if (LU.tril(-1).abs() > (1.4143 if LU.is_complex() else 1)).any():
         return torch.inf
     theirs = lu_residual(A, *torch.linalg.lu_factor_ex(A)[:2])
+    if (lost := ~theirs.isfinite()).any():  # On CUDA, torch divides by a zero pivot.
+        few = A[lost].cpu()
+        theirs[lost] = lu_residual(few, *torch.linalg.lu_factor_ex(few)[:2]).to(A.device)
     return _beside_torch(lu_residual(A, LU, pivots).max(), theirs.max(), LU.dtype)
 
 

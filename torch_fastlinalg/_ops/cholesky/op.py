@@ -213,6 +213,11 @@ def _for_torch(wait: bool, A: Tensor, upper: bool = False, check_errors: bool = 
     return L, info
 
 
+def _raising_for_torch(wait: bool, A: Tensor, upper: bool = False) -> Tensor:
+    """A failure goes to torch, which lets NaN pass if `upper`, and may round another way."""
+    return _cholesky(A, upper, "auto") if wait else _cholesky_ex(A, upper, False, "auto")[0]
+
+
 _plain = partial(
     Declaration,
     cuda=cuda.cholesky,
@@ -224,7 +229,11 @@ _plain = partial(
 )
 _cholesky = define(
     'cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor',
-    _plain(layouts=partial(factor_layouts, "cholesky"), failure=Failure(_cause)),
+    _plain(
+        layouts=partial(factor_layouts, "cholesky"),
+        failure=Failure(_cause),
+        replaces=Replacement("linalg_cholesky", _raising_for_torch, composite=True),
+    ),
 )
 _cholesky_ex = define(
     'cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto")'

@@ -73,19 +73,22 @@ def supports_scaled_inverse(A: Tensor, **_: Tensor) -> bool:
     return A.shape[-1] <= SMALL
 
 
-def scaled_inverse(r: CpuRecorder, results: list[View], A: View, scale: View) -> None:
-    solve = {"nrhs": A.shape[-1], "x": r.flat(results[0]), "scale": r.flat(scale.as_matrices())}
-    _launch(r, A, strict=True, solve=solve)
+def scaled_inverse(
+    r: CpuRecorder, results: list[View], LU: View, pivots: View, scale: View, **_: View
+) -> None:
+    solve = {"nrhs": LU.shape[-1], "x": r.flat(results[0]), "scale": r.flat(scale.as_matrices())}
+    _launch(r, LU, known_pivots=r.flat(pivots.as_row().mT), solve=solve)
 
 
 def _addresses(results: list[Any]) -> dict[str, int]:
     names = ("signs", "logarithms") if results[1:] else ("values",)
-    return {name: view.address for name, view in zip(names, results, strict=True)}
+    return {name: view.address for name, view in zip(names, results, strict=False)}
 
 
 def determinants(r: CpuRecorder, results: list[View], A: View) -> None:
-    """Of `det` or of `slogdet`, which has two results."""
-    _launch(r, A, determinants=_addresses(results))
+    """Of `det`, or of `slogdet`, which has two results and perhaps the factors."""
+    fields = {name: x.address for name, x in zip(("factors", "pivots"), results[2:], strict=False)}
+    _launch(r, A, determinants=_addresses(results), **fields)
 
 
 @functools.lru_cache
@@ -101,7 +104,9 @@ def _product(target: CpuTarget, dtype: torch.dtype, batch: int, n: int, results:
 def determinants_by_lapack(results: list[Tensor], A: Tensor) -> None:
     if not (target := cpu_target()):
         return (reference.slogdet if results[1:] else reference.det)(results, A)
-    # As in torch, a row-major matrix gives the factors of its transpose, which spares one.
-    LU, pivots, _ = _getrf(A.mT if A.is_contiguous() else A)
-    program = _product(target, A.dtype, A.shape[:-2].numel(), A.shape[-1], len(results))
-    program.run(target.current_stream(0), [0, *(x.data_ptr() for x in (LU, pivots, *results))])
+    if results[2:]:
+        LU, pivots, _ = _getrf(A, out=(*results[2:], A.new_empty(0, dtype=torch.int32)))
+    else:  # A row-major matrix is the transpose that LAPACK would otherwise be given.
+        LU, pivots, _ = _getrf(A.mT if A.is_contiguous() else A)
+    program = _product(target, A.dtype, A.shape[:-2].numel(), A.shape[-1], len(results[:2]))
+    program.run(target.current_stream(0), [0, *(x.data_ptr() for x in (LU, pivots, *results[:2]))])

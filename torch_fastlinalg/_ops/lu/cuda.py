@@ -63,9 +63,7 @@ def _eliminate(r: CudaRecorder, T: View, B: View, known: range, others: range) -
         gemm(r, a, b, out, factor=-1, addend=out)
 
 
-def _factor_copy(
-    r: CudaRecorder, A: View, pivots: View, info: View, strict: bool, scale: View | None = None
-) -> View:
+def _factor_copy(r: CudaRecorder, A: View, pivots: View, info: View, strict: bool) -> View:
     """Returns the factors, which lie row by row in the workspace."""
     A = r.flat(A)
     (batch, rows, columns), count = A.shape, min(A.shape[1:])
@@ -77,7 +75,6 @@ def _factor_copy(
         source=A,
         target=padded,
         target_columns=padded.shape[-1],
-        scale=scale,
     )
     LU = padded.narrow(2, 0, columns)
     fields = {
@@ -140,21 +137,20 @@ def row_order(r: CudaRecorder, results: list[View], pivots: View, like: View) ->
     )
 
 
+def _copy_out(r: CudaRecorder, factors: View, LU: View) -> None:
+    fields = {"source": factors, "target": r.flat(LU), "target_columns": LU.shape[-1]}
+    r.launch("copy_tiles", **factors.as_problem(), **fields)
+
+
 def lu_factor(
     r: CudaRecorder, results: list[View], A: View, strict: bool = True, **_: bool
 ) -> None:
     LU, pivots, info = results
-    if _fused(r, A, factors=LU.address, pivots=pivots.address, info=info.address, strict=strict):
-        return
-    with r.scope():
-        factors = _factor_copy(r, A, pivots, info, strict)
-        r.launch(
-            "copy_tiles",
-            **factors.as_problem(),
-            source=factors,
-            target=r.flat(LU),
-            target_columns=A.shape[-1],
-        )
+    if not _fused(
+        r, A, factors=LU.address, pivots=pivots.address, info=info.address, strict=strict
+    ):
+        with r.scope():
+            _copy_out(r, _factor_copy(r, A, pivots, info, strict), LU)
 
 
 def _permutation(r: CudaRecorder, factors: _Factors) -> dict[str, Any]:
@@ -253,54 +249,65 @@ def solve_backward(
         summed_gemm(r, a, b, gA, failure_flag, factor=-1)
 
 
-def _back_substitute(r: CudaRecorder, U: View, Y: View, leaf: int) -> None:
-    for first in range(0, U.shape[1], leaf)[::-1]:
-        part = range(first, min(first + leaf, U.shape[1]))
-        rows = Y.narrow(1, first, len(part))
-        substitute(r, _block(U, part, part), rows, rows, upper=True)
-        _eliminate(r, U, Y, part, range(first))
+def _invert_factors(r: CudaRecorder, factors: _Factors, X: View, scale: View | None = None) -> None:
+    """U⁻¹ L⁻¹ P. The permutation comes last, so that the first solve can skip zeros.
 
-
-def _invert(
-    r: CudaRecorder, A: View, X: View, info: View, strict: bool, scale: View | None
-) -> None:
-    """U⁻¹ L⁻¹ P. The permutation comes last, so that the first solve can skip zeros."""
-    X, n, scale = r.flat(X), A.shape[-1], scale and r.flat(scale.as_matrices())
-    if _fused(r, A, info=info.address, strict=strict, solve={"nrhs": n, "x": X, "scale": scale}):
-        return
-    batch = X.shape[0]
-    pivots = _integers(r, batch, n)
-    LU, Y = _factor_copy(r, A, pivots, info, strict, scale), r.matrices(X.shape, X.dtype)
+    Solving by U in blocks, with sm90 GEMMs between them, is no faster.
+    """
+    (batch, n, _), Y = X.shape, r.matrices(X.shape, X.dtype)
     r.launch("clear", data=Y.address, count=Y.numel() * Y.dtype.itemsize)
-    r.launch(TILES, dtype=A.dtype, batch=batch, n=n, nrhs=n, triangle=LU, x=Y, unit=True)
-    _back_substitute(r, LU, Y, cuda_plan.inverse_leaf(batch, n))
-    factors = _Factors(LU, r.flat(_as_columns(pivots)), info if strict else None)
+    r.launch(TILES, dtype=X.dtype, batch=batch, n=n, nrhs=n, triangle=factors.LU, x=Y, unit=True)
+    substitute(r, factors.LU, Y, Y, upper=True)
     solve = {"nrhs": n, "b": Y.mT, "x": X.mT, "adjoint": True, "scale": scale}
     r.launch("permute_rows", **_permutation(r, factors), **solve)
 
 
 def inv(r: CudaRecorder, results: list[View], A: View, strict: bool = True, **_: bool) -> None:
-    X, info = results
-    _invert(r, A, X, info, strict, None)
+    X, info = r.flat(results[0]), results[1]
+    if not _fused(r, A, info=info.address, strict=strict, solve={"nrhs": X.shape[-1], "x": X}):
+        pivots = _integers(r, *X.shape[:-1])
+        LU = _factor_copy(r, A, pivots, info, strict)
+        _invert_factors(r, _Factors(LU, r.flat(_as_columns(pivots)), info if strict else None), X)
 
 
-def scaled_inverse(r: CudaRecorder, results: list[View], A: View, scale: View) -> None:
-    _invert(r, A, results[0], _integers(r, *A.batch), True, scale)
+def scaled_inverse(
+    r: CudaRecorder, results: list[View], A: View, LU: View, pivots: View, scale: View
+) -> None:
+    X, n, scale = r.flat(results[0]), A.shape[-1], r.flat(scale.as_matrices())
+    solve, pivots = {"nrhs": n, "x": X, "scale": scale}, _flat_pivots(r, _as_columns(pivots))
+    if n <= 4:  # Factoring again is quicker than reading the pivots.
+        _fused(r, A, solve=solve)
+    elif _is_small(A):
+        _fused(r, LU, known_pivots=pivots, solve=solve)
+    else:
+        _invert_factors(r, _Factors(r.flat(LU), pivots), X, scale)
 
 
-def _determinants(r: CudaRecorder, A: View, **wanted: View) -> None:
+def _determinants(r: CudaRecorder, A: View, kept: list[View], **wanted: View) -> None:
     addresses = {name: view.address for name, view in wanted.items()}
-    if _fused(r, A, determinants=addresses):
+    fields = {name: x.address for name, x in zip(("factors", "pivots"), kept, strict=False)}
+    if _fused(r, A, determinants=addresses, **fields):
         return
-    pivots = _integers(r, *A.shape[:-1])
+    pivots = kept[1] if kept else _integers(r, *A.shape[:-1])
     LU = _factor_copy(r, A, pivots, _integers(r, *A.batch), False)
     shape = {"dtype": A.dtype, "batch": LU.shape[0], "n": A.shape[-1]}
     r.launch("lu_determinants", **shape, a=LU, pivots=pivots.address, **addresses)
+    if kept:
+        _copy_out(r, LU, kept[0])
 
 
 def det(r: CudaRecorder, results: list[View], A: View) -> None:
-    _determinants(r, A, values=results[0])
+    _determinants(r, A, [], values=results[0])
 
 
 def slogdet(r: CudaRecorder, results: list[View], A: View) -> None:
-    _determinants(r, A, signs=results[0], logarithms=results[1])
+    """The factors follow the two results, if they are wanted."""
+    _determinants(r, A, results[2:], signs=results[0], logarithms=results[1])
+
+
+def det_backward(r: CudaRecorder, results: list[View], A: View, value: View, grad: View) -> None:
+    A, values, scale = (r.flat(x) for x in (A, value.as_matrices(), grad.as_matrices()))
+    shape = {"dtype": A.dtype, "batch": A.shape[0], "n": A.shape[-1]}
+    r.launch(
+        "conjugate_cofactors", **shape, a=A, values=values, scale=scale, out=results[0].address
+    )

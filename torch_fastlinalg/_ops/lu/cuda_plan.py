@@ -12,7 +12,7 @@ _COLUMN = Plan("native", "lu_column", "blocked, down to single columns")
 
 def _block_bytes(dtype: torch.dtype, rows: int, columns: int, strip: int) -> int:
     """At most. See csrc/lu/block.cu."""
-    return 5504 + round_up(rows, 16) * ((round_up(columns, 16) + strip) * dtype.itemsize + 16)
+    return 6144 + round_up(rows, 16) * ((round_up(columns, 16) + strip) * dtype.itemsize + 16)
 
 
 def _plan_block(
@@ -43,35 +43,52 @@ def plan_fused(
 
 
 def block_widths(dtype: torch.dtype, batch: int, rows: int, panel: int) -> tuple[int, ...]:
-    """Of the nested blocks of columns above a panel, each of which ends in a trsm and a GEMM."""
+    """Of the nested blocks of columns above a panel, each of which ends in a trsm and a GEMM.
+
+    Halving all the way, as getrf2 does, is 2% slower at 60x1024 and 13 to 22% on one matrix.
+    """
     if panel == 1:
         return 1024, 256, 64, 16, 4
-    if batch * rows * dtype.itemsize > 2**17:
-        return 256, 128, 64
-    return (256,) if rows > 1024 else ()
+    if batch * rows * dtype.itemsize > 2**17 and batch > 8:  # Bound by memory.
+        return (256, 128, 64) if rows > 256 else (64,)
+    return (1024, 256) if rows > 8192 else (256,) if batch * rows > 2048 else ()
 
 
-def inverse_leaf(batch: int, n: int) -> int:
-    return n
-
-
-def _most_threads(dtype: torch.dtype) -> int:
+def _most_rows(dtype: torch.dtype) -> int:
+    """Of a panel, in one block's registers."""
     return 1024 if dtype is torch.float32 else 512
 
 
 def panel_width(dtype: torch.dtype, rows: int, gpu: Gpu) -> int:
-    """1 if the GPU has too few threads to give each row its own."""
-    if rows > _most_threads(dtype) * gpu.multiprocessors:
+    """1 if the GPU's registers cannot hold a wider panel."""
+    if rows > _most_rows(dtype) * gpu.multiprocessors:
         return 1
     return 16 if dtype is torch.complex128 else 32
+
+
+def _group_size(dtype: torch.dtype, batch: int, rows: int, gpu: Gpu) -> int:
+    """It never grows as rows are finished. An exchange costs more than a full block's step."""
+    if (least := ceil_div(rows, _most_rows(dtype))) == 1:
+        return 1
+    wanted = min(ceil_div(rows, 256), max(16, ceil_div(rows, 512)))
+    return max(least, min(wanted, gpu.multiprocessors // batch))
+
+
+def _rows_each(dtype: torch.dtype, batch: int, rows: int) -> int:
+    return 2 if rows > 128 else 1
 
 
 def plan_panel(dtype: torch.dtype, batch: int, rows: int, width: int, gpu: Gpu) -> Plan:
     """For the rows that remain."""
     if width == 1:
         return _COLUMN
-    size = ceil_div(rows, _most_threads(dtype))
-    groups = batch if size == 1 else min(batch, gpu.multiprocessors // size)
-    settings = {"threads": round_up(ceil_div(rows, size), 32), "group_size": size, "groups": groups}
+    size = _group_size(dtype, batch, rows, gpu)
+    each = _rows_each(dtype, batch, ceil_div(rows, size))
+    settings = {
+        "threads": round_up(ceil_div(rows, size * each), 32),
+        "rows_each": each,
+        "group_size": size,
+        "groups": batch if size == 1 else min(batch, gpu.multiprocessors // size),
+    }
     algorithm = f"blocked, down to panels of {width} in {size} block{'s' * (size > 1)}"
     return Plan("native", "lu_panel", algorithm, settings=settings, cooperative=size > 1)

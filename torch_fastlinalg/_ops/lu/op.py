@@ -1,6 +1,5 @@
-"""solve, inv, det and slogdet. Those with an `info` fail where a pivot is zero or not finite."""
+"""solve and inv, which fail where a pivot is zero or not finite."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,14 +24,11 @@ from ..._tensors import (
     Layout,
     column_major,
     contiguous,
-    identity_like,
-    per_matrix,
     promoted,
     working_dtype,
 )
 from ..matmul.op import matmul, product_unless_failed
-from ..shared.failures import has_numbers, is_on_host, masked, usable
-from ..shared.ties import kink
+from ..shared.failures import has_numbers, masked, usable
 from . import cpu, cuda, reference
 from .factor import (
     PIVOTS,
@@ -53,11 +49,6 @@ class SolveEx(NamedTuple):
 class InvEx(NamedTuple):
     inverse: Tensor
     info: Tensor
-
-
-class Slogdet(NamedTuple):
-    sign: Tensor
-    logabsdet: Tensor
 
 
 def _are_vectors(A: Tensor, B: Tensor) -> bool:
@@ -101,16 +92,6 @@ def inv_ex(A: Tensor, *, check_errors: bool = False) -> InvEx:
     return InvEx(*_inv_ex(A, check_errors, True))
 
 
-def det(A: Tensor) -> Tensor:
-    """The determinant. Its gradient is the cofactor matrix, at any rank."""
-    return _det(A)
-
-
-def slogdet(A: Tensor) -> Slogdet:
-    """The determinant's sign and the logarithm of its size, which are 0 and -inf if it is 0."""
-    return Slogdet(*_slogdet(A))
-
-
 def _solve_layouts(op: str, A: Tensor, B: Tensor, left: bool, **_: bool) -> tuple[Layout, ...]:
     """X, the factors, the pivots and `info`."""
     shape = checks.right_hand_sides(op, "A", A, B, left)
@@ -120,12 +101,6 @@ def _solve_layouts(op: str, A: Tensor, B: Tensor, left: bool, **_: bool) -> tupl
 def _inverse_layouts(op: str, A: Tensor, **_: Any) -> tuple[Layout, Layout]:
     checks.square(op, "A", A)
     return column_major(A.shape, working_dtype(A)), contiguous(A.shape[:-2], torch.int32)
-
-
-def _determinant_layouts(op: str, A: Tensor) -> tuple[Layout, Layout]:
-    checks.square(op, "A", A)
-    dtype = working_dtype(A)
-    return contiguous(A.shape[:-2], dtype), contiguous(A.shape[:-2], dtype.to_real())
 
 
 def _gradients_from(gB: Tensor, A: Tensor, X: Tensor, ok: Tensor, left: bool, for_A: bool) -> Any:
@@ -206,96 +181,6 @@ def _sandwiched(X: Tensor, E: Tensor) -> Tensor:
     return -matmul(X, matmul(masked(E, ok), X))
 
 
-def _inverse_times(A: Tensor, scale: Tensor) -> Tensor:
-    """scale A⁻¹, which is zero where the scale is, even if A is singular."""
-    scale, (X, info) = per_matrix(scale), inv_ex(A)
-    if is_on_host(info) and not checks.any_failed(info):
-        return X * scale
-    unread = per_matrix(info != 0) & (scale == 0)
-    return X.where(~unread, 0) * scale + kink(scale, unread)
-
-
-def _generic_vectors(A: Tensor) -> tuple[Tensor, Tensor]:
-    """A column at the scale of A's rows, and a row, with no small entry and no pattern."""
-    angles = torch.ones_like(A.real[..., :1]).cumsum(-2).remainder(997).square()
-    sizes = A.detach().abs().amax(-1, keepdim=True)
-    u, v = (x.sin() + 2 * x.cos().sign() for x in (angles, angles + 1))
-    return (u * sizes.where(sizes > 0, 1)).to(A.dtype), (v.mT / 8).to(A.dtype)
-
-
-def _adjugate(A: Tensor, value: Tensor) -> Tensor:
-    """det A B⁻¹ + det B (B⁻¹ u) (vᵀ B⁻¹), where B = A + u vᵀ, and u = 0 if A is invertible.
-
-    If A has rank n - 1, B is invertible. Below that it is not, and the adjugate is zero.
-    """
-    A, value, finfo = promoted(A), per_matrix(value), torch.finfo(value.dtype)
-    singular, (u, v) = per_matrix(slogdet(A.detach()).sign == 0), _generic_vectors(A)
-    B = A + u.where(singular, 0) * v
-    (X, info), (sign, logarithm) = inv_ex(B), map(per_matrix, slogdet(B))
-    X = X.where(~(singular & per_matrix(info != 0)), 0)
-    bounded = X.where(singular, 0)
-    term = (matmul(bounded, u) * matmul(v, bounded)).where(singular, X)
-    # A determinant may be out of range where its cofactors are not.
-    in_range = (value.abs() >= finfo.tiny) & value.isfinite()
-    root = (logarithm.where(~in_range & (sign != 0), 0) / 2).exp()
-    adjugate = term * value.where(in_range, sign * root) * root + value.where(singular, 0) * bounded
-    condition = (bounded.detach() * u.mT).abs().amax((-2, -1), keepdim=True)
-    lower_rank = singular & ((sign == 0) | (condition > finfo.eps**-0.5))
-    return adjugate + kink(A, lower_rank.expand_as(A)).sum((-2, -1), keepdim=True)
-
-
-class DetDerivative(Derivative):
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        save(ctx, inputs[0], output)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
-        A, value = ctx.saved_tensors
-        if not A.numel():
-            return (torch.zeros_like(A),)
-        ok = per_matrix(~value.isnan())
-        return (
-            _adjugate(A.where(ok, identity_like(A)), value.where(~value.isnan(), 1)).mH
-            * per_matrix(grad).where(ok, 0),
-        )
-
-    @staticmethod
-    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Tensor:
-        A, value = saved
-        if not A.numel():
-            return torch.zeros_like(value)
-        ok = per_matrix(~value.isnan())
-        return (
-            _adjugate(A.where(ok, identity_like(A)), value.where(~value.isnan(), 1)).mT
-            * dA.where(ok, 0)
-        ).sum((-2, -1))
-
-
-class SlogdetDerivative(Derivative):
-    """The logarithm of the determinant changes by the trace of A⁻¹ dA."""
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-        save(ctx, inputs[0], output[0])
-
-    @staticmethod
-    def backward(ctx: Any, g_sign: Tensor | None, g_log: Tensor | None) -> tuple[Tensor | None]:
-        A, sign = ctx.saved_tensors
-        scale = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
-        if g_sign is not None and sign.is_complex():
-            scale = scale + 1j * (g_sign.conj() * sign).imag
-        return (_scaled_inverse(A, scale.where(sign == sign, 0)).mH,)
-
-    @staticmethod
-    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor]:
-        A, sign = saved
-        trace = (inv_ex(A).inverse.mT * dA).sum((-2, -1)).where(sign == sign, 0)
-        if not sign.is_complex():
-            return torch.zeros_like(sign), trace
-        return 1j * trace.imag * sign.where(sign == sign, 0), trace.real.clone()
-
-
 def _with_factors(op: str, A: Tensor, B: Tensor, left: bool, raises: bool, strict: bool) -> Any:
     with renamed("_solve_with_factors", op):
         return _solve_with_factors(A, B, left, raises, strict)[::3]
@@ -318,10 +203,6 @@ def _inv_for_torch(wait: bool, A: Tensor, check_errors: bool = False) -> Any:
         if is_left_to_torch(A)
         else unchecked(wait, _inv_ex(A, check_errors and wait, not wait))
     )
-
-
-def _unless_left_to_torch(function: Callable[[Tensor], Any], _: bool, A: Tensor) -> Any:
-    return None if is_left_to_torch(A) else function(A)
 
 
 _ASKED = Failure(cause, lambda check_errors, **_: check_errors)
@@ -351,7 +232,9 @@ _solve_ex = define(
         results=(MATRIX, _OWN_INFO),
         failure=_ASKED,
         formula=partial(_with_factors, "solve_ex"),
-        replaces=Replacement("linalg_solve_ex", _solve_for_torch, composite=True),
+        replaces=Replacement(
+            "linalg_solve_ex", _solve_for_torch, with_derivative=False, composite=True
+        ),
     ),
 )
 _solve_with_factors = define(
@@ -397,47 +280,5 @@ _inv_ex = define(
         results=(MATRIX, NUMBER),
         failure=_ASKED,
         replaces=Replacement("linalg_inv_ex", _inv_for_torch, with_derivative=False),
-    ),
-)
-_scaled_inverse = define(
-    "_scaled_inverse(Tensor A, Tensor scale) -> Tensor",
-    Declaration(
-        layouts=lambda A, **_: _inverse_layouts("slogdet", A)[:1],
-        operands={"scale": Operand(0)},
-        cuda=cuda.scaled_inverse,
-        cpu=CpuKernel(cpu.scaled_inverse, cpu.supports_scaled_inverse),
-        formula=_inverse_times,
-        fused=True,
-    ),
-)
-_ONE = Result(0, unit=True)
-_det = define(
-    "det(Tensor A) -> Tensor",
-    Declaration(
-        layouts=lambda A: _determinant_layouts("det", A)[:1],
-        results=(_ONE,),
-        cuda=cuda.det,
-        cpu=CpuKernel(cpu.determinants),
-        lapack=cpu.determinants_by_lapack,
-        reference=reference.det,
-        derivative=DetDerivative,
-        replaces=Replacement("linalg_det", partial(_unless_left_to_torch, det), composite=True),
-    ),
-)
-_slogdet = define(
-    "slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)",
-    Declaration(
-        layouts=partial(_determinant_layouts, "slogdet"),
-        results=(_ONE, NUMBER),
-        cuda=cuda.slogdet,
-        cpu=CpuKernel(cpu.determinants),
-        lapack=cpu.determinants_by_lapack,
-        reference=reference.slogdet,
-        derivative=SlogdetDerivative,
-        replaces=Replacement(
-            "linalg_slogdet",
-            partial(_unless_left_to_torch, slogdet),
-            composite=True,
-        ),
     ),
 )

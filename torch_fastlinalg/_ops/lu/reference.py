@@ -92,9 +92,20 @@ def inv(results: list[Tensor], A: Tensor, strict: bool = True, **_: bool) -> Non
     solve(results, A, torch.eye(A.shape[-1], dtype=A.dtype, device=A.device), True, strict)
 
 
-def _diagonal_and_sign(A: Tensor) -> tuple[Tensor, Tensor]:
+def scaled_inverse(
+    results: list[Tensor], LU: Tensor, pivots: Tensor, scale: Tensor, **_: Tensor
+) -> None:
+    (X,) = results
+    _getrs(LU, pivots.contiguous(), scale[..., None].expand(LU.shape[:-1]).diag_embed(), out=X)
+    if not (X.is_cpu and scale.all()):
+        X.masked_fill_(per_matrix(scale == 0), 0)
+
+
+def _diagonal_and_sign(A: Tensor, kept: list[Tensor]) -> tuple[Tensor, Tensor]:
     """The pivots, and the sign of the permutation."""
     LU, pivots, _ = _getrf(A)
+    for result, value in zip(kept, (LU, pivots), strict=False):
+        result.copy_(value)
     swaps = (pivots != torch.arange(1, A.shape[-1] + 1, device=A.device)).sum(-1)
     entries = diagonal(LU)
     return entries, 1 - 2 * (swaps % 2)
@@ -102,7 +113,7 @@ def _diagonal_and_sign(A: Tensor) -> tuple[Tensor, Tensor]:
 
 def det(results: list[Tensor], A: Tensor) -> None:
     """The exponents are summed apart, so that no partial product overflows."""
-    entries, sign = _diagonal_and_sign(A)
+    entries, sign = _diagonal_and_sign(A, [])
     exponents = torch.frexp(entries.abs()).exponent.to(entries.real.dtype)
     # The running sum of what the mantissas lose keeps their product near 1 at any size.
     lost = (entries.abs().log2() - exponents).nan_to_num(0, 0, 0).cumsum(-1).round()
@@ -119,7 +130,7 @@ def _shifted(x: Tensor, bits: Tensor) -> Tensor:
 
 
 def slogdet(results: list[Tensor], A: Tensor) -> None:
-    entries, sign = _diagonal_and_sign(A)
+    entries, sign = _diagonal_and_sign(A, results[2:])
     sizes = entries.abs()
     units = (
         entries / sizes

@@ -81,8 +81,10 @@ def _for_torch(
         return None
     if compute_uv:
         U, S, Vh = (_svd if wait else _svd_ex)(A, full_matrices)[:3]
-        # Compiled code expects torch's strides, which are ours with cuSOLVER.
-        return U, S, Vh if A.is_cuda else Vh.mT.contiguous().mT
+        # Compiled code expects torch's strides, which are ours with cuSOLVER. That also leaves a
+        # lazy conjugate, without which torch's `pinv` is wrong under a dispatch mode.
+        Vh = Vh if A.is_cuda else Vh.mT.contiguous().mT
+        return U, S, Vh.conj_physical().conj()
     return A.new_empty(0), (_svdvals if wait else _svdvals_ex)(A), A.new_empty(0)
 
 

@@ -1,0 +1,241 @@
+"""det and slogdet."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..._runtime import checks
+from ..._runtime.autograd import Derivative, save
+from ..._runtime.declaration import (
+    MATRIX,
+    NUMBER,
+    VECTOR,
+    CpuKernel,
+    Declaration,
+    Operand,
+    Replacement,
+    Result,
+)
+from ..._runtime.plan import SMALL
+from ..._runtime.registry import define
+from ..._tensors import (
+    Layout,
+    column_major,
+    contiguous,
+    per_matrix,
+    promoted,
+    working_dtype,
+)
+from ..matmul.op import matmul
+from ..shared.constant import constant
+from ..shared.failures import has_numbers, is_on_host, masked, or_identity
+from ..shared.ties import kink
+from . import cpu, cuda, reference
+from .factor import (
+    PIVOTS,
+    factor_layouts,
+    is_left_to_torch,
+)
+from .op import inv_ex
+
+
+class Slogdet(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def det(A: Tensor) -> Tensor:
+    """The determinant. Its gradient is the cofactor matrix, at any rank."""
+    return _det(A)
+
+
+def slogdet(A: Tensor) -> Slogdet:
+    """The determinant's sign and the logarithm of its size, which are 0 and -inf if it is 0."""
+    return Slogdet(*_slogdet(A))
+
+
+def _determinant_layouts(op: str, A: Tensor) -> tuple[Layout, Layout]:
+    checks.square(op, "A", A)
+    dtype = working_dtype(A)
+    return contiguous(A.shape[:-2], dtype), contiguous(A.shape[:-2], dtype.to_real())
+
+
+def _inverse_times(A: Tensor, LU: Tensor, pivots: Tensor, scale: Tensor) -> Tensor:
+    """scale A⁻¹, which is zero where the scale is, even if A is singular."""
+    scale, (X, info) = per_matrix(scale), inv_ex(A)
+    unread = per_matrix(info != 0) & (scale == 0)
+    return X.where(~unread, 0) * scale + kink(scale, unread)
+
+
+def _unit(x: Tensor) -> Tensor:
+    """A row or a column at unit length, or zeros."""
+    x = (x / x.abs().amax((-2, -1), keepdim=True)).where(x != 0, 0)
+    return x / x.abs().square().sum((-2, -1), keepdim=True).clamp(min=1).sqrt()
+
+
+def _completion(A: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
+    """A column and a row whose product makes a matrix of rank n - 1 well conditioned.
+
+    They are its null vectors, which a solve finds after a product without a pattern is added.
+    """
+    angles = torch.ones_like(sizes).cumsum(-2).remainder(997).square()
+    u, v = ((x.sin() + 2 * x.cos().sign()).to(A.dtype) for x in (angles, angles + 1))
+    X = inv_ex(A / sizes + u * v.mT / 8).inverse
+    X = X.where(X.isfinite(), 0)
+    return _unit(matmul(v.mT, X)).mH * sizes, _unit(matmul(X, u)).mH
+
+
+def _adjugate(A: Tensor, value: Tensor) -> Tensor:
+    """det A B⁻¹ + det B (B⁻¹ u) (vᵀ B⁻¹), where B = A + u vᵀ, and u = 0 if A is invertible.
+
+    If A has rank n - 1, B is invertible. Below that it is not, and the adjugate is zero.
+    """
+    A, value, finfo = promoted(A), per_matrix(value), torch.finfo(value.dtype)
+    in_range = (value.abs() >= finfo.tiny) & value.isfinite()
+    if is_on_host(in_range) and in_range.all():
+        return inv_ex(A).inverse * value
+    sizes = constant(A).abs().amax(-1, keepdim=True)
+    sizes = sizes.where(sizes > 0, 1)
+    singular, (u, v) = per_matrix(slogdet(constant(A)).sign == 0), _completion(constant(A), sizes)
+    B = A + (u * v).where(singular, 0)
+    (X, info), (sign, logarithm) = inv_ex(B), map(per_matrix, slogdet(B))
+    X = X.where(~(singular & per_matrix(info != 0)), 0)
+    bounded = X.where(singular, 0)
+    term = (matmul(bounded, u) * matmul(v, bounded)).where(singular, X)
+    # A determinant may be out of range where its cofactors are not.
+    root = (logarithm.where(~in_range & (sign != 0), 0) / 2).exp()
+    adjugate = term * value.where(in_range, sign * root) * root + value.where(singular, 0) * bounded
+    condition = (bounded.detach() * sizes.mT).abs().amax((-2, -1), keepdim=True)
+    lower_rank = singular & ((sign == 0) | (condition > finfo.eps**-0.5))
+    return adjugate + kink(A, lower_rank.expand_as(A)).sum((-2, -1), keepdim=True)
+
+
+def _cofactors(A: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    """And which matrices have a determinant. The others get those of the identity."""
+    ok = has_numbers(per_matrix(value))
+    return _adjugate(or_identity(A, ok), value.where(~value.isnan(), 1)).mT, ok
+
+
+def _det_gradient(A: Tensor, value: Tensor, grad: Tensor) -> Tensor:
+    if not A.numel():
+        return torch.zeros_like(A)
+    cofactors, ok = _cofactors(A, value)
+    return cofactors.conj() * masked(per_matrix(grad), ok)
+
+
+class DetDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        save(ctx, inputs[0], output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
+        return (_det_backward(*ctx.saved_tensors, grad),)
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Tensor:
+        A, value = saved
+        if not A.numel():
+            return torch.zeros_like(value)
+        cofactors, ok = _cofactors(A, value)
+        return (cofactors * masked(dA, ok)).sum((-2, -1))
+
+
+class SlogdetDerivative(Derivative):
+    """The logarithm of the determinant changes by the trace of A⁻¹ dA."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.mark_non_differentiable(*output[2:])
+        save(ctx, inputs[0], *output[2:], output[0])
+
+    @staticmethod
+    def backward(
+        ctx: Any, g_sign: Tensor | None, g_log: Tensor | None, *_: None
+    ) -> tuple[Tensor | None]:
+        *given, sign = ctx.saved_tensors
+        scale = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
+        if g_sign is not None and sign.is_complex():
+            scale = scale + 1j * (g_sign.conj() * sign).imag
+        return (_scaled_inverse(*given, scale.where(sign == sign, 0)).mH,)
+
+    @staticmethod
+    def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor | None, ...]:
+        A, _, _, sign = saved
+        trace = (inv_ex(A).inverse.mT * dA).sum((-2, -1)).where(sign == sign, 0)
+        if not sign.is_complex():
+            return torch.zeros_like(sign), trace, None, None
+        return 1j * trace.imag * sign.where(sign == sign, 0), trace.real.clone(), None, None
+
+
+def _replacement(name: str, function: Callable[[Tensor], Any]) -> Replacement:
+    def for_torch(_: bool, A: Tensor) -> Any:
+        return None if is_left_to_torch(A) else function(A)
+
+    return Replacement(name, for_torch, with_derivative=False, composite=True)
+
+
+_ONE = Result(0, unit=True)
+_det = define(
+    "det(Tensor A) -> Tensor",
+    Declaration(
+        layouts=lambda A: _determinant_layouts("det", A)[:1],
+        results=(_ONE,),
+        cuda=cuda.det,
+        cpu=CpuKernel(cpu.determinants),
+        lapack=cpu.determinants_by_lapack,
+        reference=reference.det,
+        derivative=DetDerivative,
+        replaces=_replacement("linalg_det", det),
+    ),
+)
+_det_backward = define(
+    "_det_backward(Tensor A, Tensor value, Tensor grad) -> Tensor",
+    Declaration(
+        layouts=lambda A, **_: (contiguous(A.shape, working_dtype(A)),),
+        operands={"value": Operand(0), "grad": Operand(0)},
+        cuda=cuda.det_backward,
+        cuda_supports=lambda A, **_: A.shape[-1] <= SMALL,
+        formula=_det_gradient,
+        fused=True,
+    ),
+)
+_logarithm = partial(
+    Declaration,
+    cuda=cuda.slogdet,
+    cpu=CpuKernel(cpu.determinants),
+    lapack=cpu.determinants_by_lapack,
+    reference=reference.slogdet,
+)
+_slogdet = define(
+    "slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)",
+    _logarithm(
+        layouts=partial(_determinant_layouts, "slogdet"),
+        results=(_ONE, NUMBER),
+        formula=lambda A: _slogdet_with_factors(A)[:2],
+        replaces=_replacement("linalg_slogdet", slogdet),
+    ),
+)
+_slogdet_with_factors = define(
+    "_slogdet_with_factors(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)",
+    _logarithm(
+        layouts=lambda A: (*_determinant_layouts("slogdet", A), *factor_layouts("slogdet", A)[:2]),
+        results=(_ONE, NUMBER, MATRIX, VECTOR),
+        derivative=SlogdetDerivative,
+    ),
+)
+_scaled_inverse = define(
+    "_scaled_inverse(Tensor A, Tensor LU, Tensor pivots, Tensor scale) -> Tensor",
+    Declaration(
+        layouts=lambda LU, **_: (column_major(LU.shape, LU.dtype),),
+        operands={"pivots": PIVOTS, "scale": Operand(0)},
+        cuda=cuda.scaled_inverse,
+        cpu=CpuKernel(cpu.scaled_inverse, cpu.supports_scaled_inverse),
+        reference=reference.scaled_inverse,
+        formula=_inverse_times,
+        fused=True,
+    ),
+)
