@@ -5,6 +5,8 @@ from pathlib import Path
 
 from torch_fastlinalg.bench.row import Row
 
+from . import manual
+
 
 def _listed() -> dict[str, list[Row]]:
     suites: dict[str, list[Row]] = {}
@@ -29,11 +31,16 @@ def _sweep(op: str, family: str, sizes: tuple[int, ...], elements: int) -> list[
 _LISTED = _listed()
 SUITES = {"targets": [row for rows in _LISTED.values() for row in rows if row.device != "cpu"]}
 SUITES |= _LISTED
+SUITES["manual"] = [row for row in manual.ROWS if row.device == "cuda"]
+SUITES["manual-cpu"] = manual.TABLES["cpu"]
 SUITES["eigh-sweep"] = _sweep(
     "eigh", "random", (33, 48, 65, 100, 129, 200, 300, 513, 700, 1025, 1500, 2500, 4096), 2**26
 )
 SUITES["cholesky-sweep"] = _sweep(
     "cholesky", "wishart", (129, 200, 321, 513, 1000, 1537, 3000, 5001, 10000, 16384), 2**26
+)
+SUITES["lu-sweep"] = _sweep(
+    "lu_factor", "gaussian", (5, 17, 33, 100, 200, 257, 700, 1025, 3000), 2**26
 )
 SUITES["qr-sweep"] = _sweep("qr", "gaussian", (8, 17, 48, 100, 257, 700, 1025, 1500, 3000), 2**25)
 SUITES["svd-sweep"] = _sweep("svd", "gaussian", (5, 12, 33, 65, 200, 700, 2000), 2**23)

@@ -40,7 +40,7 @@ def _show(name: str, A: Tensor, ours: Any, theirs: Any, tolerance: Any) -> bool:
 
     print(f"\n{name} of {tuple(A.shape)} {A.dtype} on {A.device}\n{fl.explain(name, A)}\n")
     print(
-        f"{'':9}{'forward':>12}{'+ backward':>13}{'residual / tolerance':>17}{'gradient error':>16}"
+        f"{'':9}{'forward':>12}{'+ backward':>13}{'residual / tolerance':>22}{'gradient error':>16}"
     )
     exact = gradient(theirs)(A.double())
     accurate = True
@@ -49,7 +49,7 @@ def _show(name: str, A: Tensor, ours: Any, theirs: Any, tolerance: Any) -> bool:
         residual = tolerance(A, *function(A))
         error = float((gradient(function)(A) - exact).norm() / exact.norm())
         forward, both = _milliseconds(function, A), _milliseconds(gradient(function), A)
-        print(f"{label:9}{forward:9.3f} ms{both:10.3f} ms{residual:17.2f}{error:16.1e}")
+        print(f"{label:9}{forward:9.3f} ms{both:10.3f} ms{residual:22.2f}{error:16.1e}")
         accurate &= label == "torch" or residual <= 1
     return accurate
 
@@ -70,7 +70,7 @@ def _report(A: Tensor) -> str:
         extras = ", warpgroups" * gpu.warpgroups
         runs = f"our kernels, on {gpu.multiprocessors} multiprocessors{extras}"
     elif cpu and A.is_cpu:
-        runs = f"our kernels up to 32x32, in {8 * cpu.vector_bytes}-bit vectors; above, mostly ATen"
+        runs = f"our kernels up to 32x32, in {8 * cpu.vector_bytes}-bit vectors; above, LAPACK"
     return (
         f"torch_fastlinalg {fl.__version__} on torch {torch.__version__}\n"
         f"built:   {_built()}\n"

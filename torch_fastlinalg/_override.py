@@ -14,7 +14,7 @@ from torch import Tensor
 from ._errors import Unsupported
 from ._recomputation import regions
 from ._runtime import torch_private
-from ._runtime.autograd import needs_derivative, standing_in
+from ._runtime.autograd import standing_in
 from ._runtime.checks import any_failed
 from ._runtime.declaration import Replacement
 from ._runtime.registry import runners
@@ -117,9 +117,7 @@ def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
         by_torch = partial(stock.call_boxed, keys, *arguments, **options)
-        plain = torch_private.are_plain(keys) and (
-            ours.with_derivative or not needs_derivative(arguments)
-        )
+        plain = torch_private.are_plain(keys)
         results = _served(ours, arguments, options, by_torch) if plain else None
         return by_torch() if results is None else results
 
@@ -151,7 +149,7 @@ def _installed() -> torch.library.Library:
     for runner in runners.values():
         if not (ours := runner.op.declaration.replaces):
             continue
-        if ours.with_derivative or ours.composite:
+        if ours.with_derivative:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
         if ours.composite:
             continue

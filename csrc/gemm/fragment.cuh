@@ -8,7 +8,6 @@ namespace fl {
 // What becomes of the truncation in single precision sums on tensor cores.
 enum class Sums {
   kTruncated,  // It stays: a product is about half an eps too near zero.
-  kToOdd,      // An inexact sum gets its last bit set, which takes the bias away.
   kPlain,      // Tensor cores are not used.
 };
 
@@ -32,7 +31,7 @@ struct Fragment {
 };
 
 // Adds a[0] b[0] + ... to the running sum. Floats join it after each product, doubles after all.
-template <Sums kSums = Sums::kTruncated, int kCount, class R>
+template <int kCount, class R>
 FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCount],
                                      const Fragment<R, 2> (&b)[kCount]) {
   R part[4] = {};
@@ -43,12 +42,7 @@ FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCou
       // the square of its low part, and a matrix's pivots would all be too large.
       mma(part, a[k].low, b[k].whole);
       mma(part, a[k].high, b[k].low);
-      const R lows[4] = {part[0], part[1], part[2], part[3]};
       mma(part, a[k].high, b[k].high);
-#pragma unroll
-      for (int i = 0; i < 4 && kSums == Sums::kToOdd; ++i) {
-        part[i] = __uint_as_float(__float_as_uint(part[i]) | (lows[i] != 0));
-      }
     } else {
       mma(part, a[k].whole, b[k].whole);
     }

@@ -53,8 +53,10 @@ struct Squares {
 void gemm_small(const GemmProblem& problem, Squares squares, Arena arena, Stream stream);
 void gemm_tiles(const GemmProblem& problem, Arena arena, Stream stream);
 
-// Forms the float32 products whose operands each seem to have one sign, without the bias of tensor
-// cores: nothing cancels in those, so it would be most of their error. Notes which they are.
+// Forms the float32 products whose operands each seem to have one sign, without tensor cores:
+// nothing cancels in those, so truncation would be most of their error. Rounding each sum to odd
+// takes that bias away too, but leaves 6 times the error in a stochastic matrix's powers. Notes
+// which they are.
 struct Signs {
   int *mixed, *alike;
 };

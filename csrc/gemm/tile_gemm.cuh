@@ -244,7 +244,7 @@ class TileGemm {
         }
 #pragma unroll
         for (int i = 0; i < 2 * kParts; ++i)
-          add_fragment_products<kSums>(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
+          add_fragment_products(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
       }
     }
   }

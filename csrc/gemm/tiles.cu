@@ -63,12 +63,12 @@ void gemm_tiles(const GemmProblem& problem, Arena arena, Stream stream) {
 }
 
 void gemm_of_like_signs(const GemmProblem& whole, Signs signs, Arena arena, Stream stream) {
-  require(whole.dtype == Dtype::kFloat32, "only float32 sums are rounded to odd");
+  require(whole.dtype == Dtype::kFloat32, "only float32 sums are truncated");
   launch(sample_signs_kernel, {ceil_div(whole.batch * kWarp, kTileThreads), kTileThreads}, stream,
          whole, signs);
   GemmProblem problem = whole;
   problem.skip = signs.mixed;
-  launch_tiles<float, Sums::kToOdd>(problem, arena, stream);
+  launch_tiles<float, Sums::kPlain>(problem, arena, stream);
 }
 
 }  // namespace fl

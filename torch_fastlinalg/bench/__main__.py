@@ -20,7 +20,7 @@ from .row import Row
 
 _Suites = dict[str, list[Row]]
 _GENERAL = {*rectangular.CASES, *lu.CASES}  # Their matrices need not be Hermitian.
-_ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh")
+_ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh", "kalman_update")
 
 
 def _shape(text: str) -> tuple[int, int, int]:

@@ -76,11 +76,26 @@ def _determinant(ours: Any, theirs: Any, backward: bool) -> Callable[[Tensor, in
     return make
 
 
+def _kalman_update(A: Tensor, _: int) -> Case:
+    """The textbook's, in plain torch calls. It measures half of the state."""
+    n = A.shape[-1]
+    P, identity = A @ A.mH / n, torch.eye(n, dtype=A.dtype, device=A.device)
+    H, x = identity[: (n + 1) // 2], A[..., :1]
+
+    def update(P: Tensor, x: Tensor, H: Tensor) -> tuple[Tensor, Tensor]:
+        gain = P @ H.mH @ torch.inverse(H @ P @ H.mH + H @ H.mH)
+        return x + gain @ (1 - H @ x), P - gain @ H @ P
+
+    case = steps.differentiated(update, update, [P, x, H], False)
+    return case._replace(setting=fl.override_torch)
+
+
 _LOGARITHMS = (lambda A: fl.slogdet(A)[1:], lambda A: torch.linalg.slogdet(A)[1:])
 CASES = {
     "lu_factor": _factor,
     "solve": _solve,
     "inv": _inv,
+    "kalman_update": _kalman_update,
     "det": _determinant(lambda A: (fl.det(A),), lambda A: (torch.linalg.det(A),), False),
     "slogdet": _determinant(*_LOGARITHMS, False),
     "slogdet+backward": _determinant(*_LOGARITHMS, True),

@@ -238,12 +238,14 @@ def solve_backward(
     X: View,
     grad: View,
     left: bool,
+    as_torch: bool,
     **_: Any,
 ) -> None:
     gA, gB = results
     _solve(r, _Factors(LU, _as_columns(pivots)), grad, gB, left, True)
-    failure_flag = failure_flags(r, X)
-    r.copy(gB, gB, failure_flag=failure_flag)
+    failure_flag = None if as_torch else failure_flags(r, X)
+    if failure_flag:
+        r.copy(gB, gB, failure_flag=failure_flag)
     if gA:
         a, b = (gB, X.mH) if left else (X.mH, gB)
         summed_gemm(r, a, b, gA, failure_flag, factor=-1)

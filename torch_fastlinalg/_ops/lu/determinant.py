@@ -133,7 +133,9 @@ class DetDerivative(Derivative):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
-        return (_det_backward(*ctx.saved_tensors, grad),)
+        A, value = ctx.saved_tensors
+        gA = _det_backward(A, value, grad)
+        return (gA.add(per_matrix(value.detach()) * 0) if ctx.as_torch else gA,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Tensor:
@@ -150,32 +152,37 @@ class SlogdetDerivative(Derivative):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         ctx.mark_non_differentiable(*output[2:])
-        save(ctx, inputs[0], *output[2:], output[0])
+        save(ctx, inputs[0], *output[2:], *output[:2])
 
     @staticmethod
     def backward(
         ctx: Any, g_sign: Tensor | None, g_log: Tensor | None, *_: None
     ) -> tuple[Tensor | None]:
-        *given, sign = ctx.saved_tensors
+        *given, sign, logarithm = ctx.saved_tensors
         scale = torch.zeros_like(sign) if g_log is None else g_log.to(sign.dtype)
         if g_sign is not None and sign.is_complex():
             scale = scale + 1j * (g_sign.conj() * sign).imag
-        return (_scaled_inverse(*given, scale.where(sign == sign, 0)).mH,)
+        scale = scale.add(logarithm.detach() * 0) if ctx.as_torch else scale.where(sign == sign, 0)
+        return (_scaled_inverse(*given, scale).mH,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor | None, ...]:
-        A, _, _, sign = saved
+        A, _, _, sign, _ = saved
         trace = (inv_ex(A).inverse.mT * dA).sum((-2, -1)).where(sign == sign, 0)
         if not sign.is_complex():
             return torch.zeros_like(sign), trace, None, None
         return 1j * trace.imag * sign.where(sign == sign, 0), trace.real.clone(), None, None
 
 
-def _replacement(name: str, function: Callable[[Tensor], Any]) -> Replacement:
-    def for_torch(_: bool, A: Tensor) -> Any:
-        return None if is_left_to_torch(A) else function(A)
+def _det_for_torch(_: bool, A: Tensor) -> Tensor | None:
+    """Above 32×32, torch's backward pass has fewer LUs than ours."""
+    if is_left_to_torch(A) or (A.requires_grad and A.shape[-1] > SMALL):
+        return None
+    return _det(A)
 
-    return Replacement(name, for_torch, with_derivative=False, composite=True)
+
+def _slogdet_for_torch(_: bool, A: Tensor) -> Any:
+    return None if is_left_to_torch(A) else _slogdet(A)
 
 
 _ONE = Result(0, unit=True)
@@ -189,7 +196,7 @@ _det = define(
         lapack=cpu.determinants_by_lapack,
         reference=reference.det,
         derivative=DetDerivative,
-        replaces=_replacement("linalg_det", det),
+        replaces=Replacement("linalg_det", _det_for_torch, composite=True),
     ),
 )
 _det_backward = define(
@@ -216,10 +223,10 @@ _slogdet = define(
         layouts=partial(_determinant_layouts, "slogdet"),
         results=(_ONE, NUMBER),
         formula=lambda A: _slogdet_with_factors(A)[:2],
-        replaces=_replacement("linalg_slogdet", slogdet),
+        replaces=Replacement("linalg_slogdet", _slogdet_for_torch, composite=True),
     ),
 )
-_slogdet_with_factors = define(
+_slogdet_with_factors: Callable[..., Any] = define(
     "_slogdet_with_factors(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)",
     _logarithm(
         layouts=lambda A: (*_determinant_layouts("slogdet", A), *factor_layouts("slogdet", A)[:2]),

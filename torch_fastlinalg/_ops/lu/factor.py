@@ -37,6 +37,7 @@ from ..._tensors import (
 )
 from ..matmul.op import matmul
 from ..shared.failures import has_numbers, masked, or_identity
+from ..triangular.cuda_plan import loses_to_torch
 from ..triangular.op import solve_triangular
 from . import cpu, cuda, reference
 from .cuda_plan import panel_width
@@ -225,7 +226,7 @@ def _solve_for_torch(
 ) -> Tensor | None:
     """torch lets no pivots broadcast, and wants them contiguous."""
     usual = pivots.shape == LU.shape[:-1] and pivots.is_contiguous()
-    return _lu_solve(LU, pivots, B, left, adjoint) if usual else None
+    return _lu_solve(LU, pivots, B, left, adjoint) if usual and not loses_to_torch(LU, B) else None
 
 
 _factor = partial(

@@ -28,7 +28,7 @@ from ..._tensors import (
     working_dtype,
 )
 from ..matmul.op import matmul, product_unless_failed
-from ..shared.failures import has_numbers, masked, usable
+from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, usable
 from . import cpu, cuda, reference
 from .factor import (
     PIVOTS,
@@ -109,10 +109,17 @@ def _gradients_from(gB: Tensor, A: Tensor, X: Tensor, ok: Tensor, left: bool, fo
 
 
 def _solve_gradients(
-    A: Tensor, LU: Tensor, pivots: Tensor, X: Tensor, grad: Tensor, left: bool, for_A: bool
+    A: Tensor,
+    LU: Tensor,
+    pivots: Tensor,
+    X: Tensor,
+    grad: Tensor,
+    left: bool,
+    for_A: bool,
+    as_torch: bool,
 ) -> Any:
     """The factors are constants, so a derivative of these has to factor again."""
-    ok = has_numbers(X)
+    ok = ALL_SUCCEEDED if as_torch else has_numbers(X)
     gB = _solve_ex(usable(promoted(A), ok).mH, masked(grad, ok), left, False, True)[0]
     return _gradients_from(gB, A, X, ok, left, for_A)
 
@@ -126,11 +133,11 @@ def _by_factors(
     grad: Tensor,
     left: bool,
     for_A: bool,
+    as_torch: bool,
 ) -> None:
     gB = lu_solve(LU, pivots, grad, left=left, adjoint=True)
-    for result, value in zip(
-        results, _gradients_from(gB, A, X, has_numbers(X), left, for_A), strict=True
-    ):
+    ok = ALL_SUCCEEDED if as_torch else has_numbers(X)
+    for result, value in zip(results, _gradients_from(gB, A, X, ok, left, for_A), strict=True):
         if result is not None:
             result.copy_(value)
 
@@ -146,7 +153,7 @@ class SolveDerivative(Derivative):
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None, Tensor | None]:
         if grad is None:
             return None, None
-        return _solve_backward(*ctx.saved_tensors, grad, ctx.left, ctx.wanted[0])
+        return _solve_backward(*ctx.saved_tensors, grad, ctx.left, ctx.wanted[0], ctx.as_torch)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor | None, dB: Tensor | None) -> Any:
@@ -232,9 +239,7 @@ _solve_ex = define(
         results=(MATRIX, _OWN_INFO),
         failure=_ASKED,
         formula=partial(_with_factors, "solve_ex"),
-        replaces=Replacement(
-            "linalg_solve_ex", _solve_for_torch, with_derivative=False, composite=True
-        ),
+        replaces=Replacement("linalg_solve_ex", _solve_for_torch, composite=True),
     ),
 )
 _solve_with_factors = define(
@@ -249,7 +254,7 @@ _solve_with_factors = define(
 )
 _solve_backward = define(
     "_solve_backward(Tensor A, Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left,"
-    " bool for_A) -> (Tensor?, Tensor)",
+    " bool for_A, bool as_torch) -> (Tensor?, Tensor)",
     Declaration(
         layouts=lambda LU, X, for_A, **_: (
             column_major(LU.shape, LU.dtype) if for_A else None,
