@@ -150,7 +150,7 @@ def panels(dtype):
 
 
 def lu_panels(dtype):
-    fl.lu_factor_ex(matrices(270, dtype)[..., :40])
+    torch.ops.fastlinalg._lu(matrices(270, dtype)[..., :40])
     for rows in (0, 32):
         with forced_plans.lu_panels(rows):
             A = matrices(75, dtype)

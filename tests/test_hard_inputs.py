@@ -94,7 +94,7 @@ def test_cusolver_takes_a_huge_batch_in_chunks(cuda):
     assert tolerances.eigh(A, *fl.eigh(A, backend="cusolver")) <= 1
 
 
-@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_ex])
+@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_ex, fl.inv_ex])
 @pytest.mark.parametrize("n", [4, 16, 64, 200])
 @pytest.mark.xdist_group("memory")
 def test_more_than_2_to_the_31_elements(cuda, function, n):

@@ -25,11 +25,13 @@ fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper, bool as_torch)
 fastlinalg::_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor
 fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L) -> (Tensor, Tensor?)
 fastlinalg::_constant(Tensor x) -> Tensor
+fastlinalg::_det_backward(Tensor A, Tensor value, Tensor grad) -> Tensor
 fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening, bool as_torch) -> Tensor
 fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
 fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? gq, Tensor? gl, bool for_A) -> (Tensor?, Tensor?)
+fastlinalg::_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U)
 fastlinalg::_lyapunov(Tensor H, Tensor X, Tensor? w=None, Tensor? V=None, Tensor? size=None, str equation="skew") -> Tensor
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
 fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B) -> (Tensor?, Tensor?)
@@ -38,8 +40,9 @@ fastlinalg::_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad,
 fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> (Tensor, Tensor w, Tensor V)
 fastlinalg::_refuse(Tensor x) -> Tensor
 fastlinalg::_row_order(Tensor pivots, Tensor like) -> Tensor
-fastlinalg::_scaled_inverse(Tensor A, Tensor scale) -> Tensor
-fastlinalg::_solve_backward(Tensor A, Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left, bool for_A) -> (Tensor?, Tensor)
+fastlinalg::_scaled_inverse(Tensor A, Tensor LU, Tensor pivots, Tensor scale) -> Tensor
+fastlinalg::_slogdet_with_factors(Tensor A) -> (Tensor sign, Tensor logabsdet, Tensor LU, Tensor pivots)
+fastlinalg::_solve_backward(Tensor A, Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left, bool for_A, bool as_torch) -> (Tensor?, Tensor)
 fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upper, bool left, bool unitriangular, bool for_A, bool as_torch) -> (Tensor?, Tensor)
 fastlinalg::_solve_with_factors(Tensor A, Tensor B, bool left=True, bool check_errors=False, bool strict=True) -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)
 fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
@@ -88,7 +91,7 @@ def test_a_printed_plan():
             """\
 backend:    native
 algorithm:  Householder reduction from 512 in 2x2 blocks, from 384 in one block, from 128 in one block, from 64 in one block; divide and conquer; back-transformation by strips on tensor cores
-workspace:  1389471232 bytes
+workspace:  1389473792 bytes
 capturable: yes""",
         )
 
@@ -147,7 +150,7 @@ h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 12
 consumer svdvals 256x128: eigenproblem of the Hermitian dilation; then Householder reduction from 256 in one block, from 192 in one block, from 64 in one block; bisection
 h100 cholesky_pivoted 1x16384: left-looking, a thread per row, in 64 blocks per matrix
 h100 inv 1000000x3: in registers, a thread per matrix
-h100 lu_factor 1x4096: blocked, down to panels of 32 in 4 blocks; then 64x64 products; then 64x64 tiles in dependency order; then 128x128 products; then 32x32 squares in registers""",
+h100 lu_factor 1x4096: blocked, down to panels of 32 in 16 blocks; then 64x64 products; then 64x64 tiles in dependency order; then 128x128 products; then 32x32 squares in registers""",
     )
 
 

@@ -304,3 +304,12 @@ def test_cofactors_with_equal_rows_in_mixed_units(device, n, create_graph, dtype
     (found,) = torch.autograd.grad(fl.det(leaf).real.sum(), leaf, create_graph=create_graph)
     found = found.detach().cpu() * (scales / scales.double().prod())
     assert (found - expected).abs().max() <= 20 * n * torch.finfo(dtype).eps
+
+
+@pytest.mark.parametrize("n", [20, 40, 97])
+def test_cofactors_beside_a_pivot_that_is_only_rounding(device, n):
+    U, V = torch.linalg.qr(gaussian(2, 3, n, n, dtype=torch.complex128)).Q
+    leaf = (U[..., 1:] @ V[:, 1:]).to(device).requires_grad_()
+    (found,) = torch.autograd.grad(fl.det(leaf).real.sum(), leaf)
+    expected = torch.linalg.det(U @ V).conj()[:, None, None] * U[..., :1] @ V[:, :1]
+    torch.testing.assert_close(found.cpu(), expected, rtol=0, atol=1e-12)

@@ -41,6 +41,19 @@ def test_plans_of_qr_and_the_svd_keep_to_the_bounds(gpu, dtype):
                 assert fl.explain(op, A).workspace_bytes <= factor * A.nbytes + 64 * MIB, A.shape
 
 
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("gpu", GPUS)
+def test_plans_of_lu_keep_to_the_bounds(gpu, dtype):
+    shapes = [(33, 33), (129, 129), (257, 257), (4097, 4097), (2**18, 5), (40, 9000), (1024, 1)]
+    for batch, (rows, columns) in itertools.product((1, 7, 6400), shapes):
+        A = torch.empty((), dtype=dtype).expand(batch, rows, columns)
+        padded = batch * rows * (columns + -columns % 32) * dtype.itemsize
+        ops = {"lu_factor": 1.25} | ({"solve": 1.25, "inv": 2.25} if rows == columns else {})
+        with emulated(GPUS[gpu]):
+            for op, factor in ops.items():
+                assert fl.explain(op, A).workspace_bytes <= factor * padded + 64 * MIB, A.shape
+
+
 @pytest.mark.parametrize(("batch", "n"), [(40960, 32), (200_000, 33), (6400, 512), (1, 8192)])
 @pytest.mark.parametrize(("function", "factor"), [(fl.eigh_ex, 4), (fl.cholesky_jittered, 1.25)])
 @pytest.mark.xdist_group("memory")

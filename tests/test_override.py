@@ -144,7 +144,7 @@ def test_without_waiting_a_failure_is_nan(A, launches):
         with pytest.raises(torch.linalg.LinAlgError):  # For an op that we do not serve.
             torch.ops.aten._linalg_check_errors(A.new_ones(1).int(), "inv", is_matrix=False)
         with fl.override_torch(), pytest.raises(torch.linalg.LinAlgError):
-            torch.linalg.cholesky(A)
+            torch.linalg.cholesky(-A)
         assert torch.linalg.cholesky(A)[1].isnan().all()
 
 

@@ -189,3 +189,9 @@ def test_values_that_are_right_only_beside_the_largest_are_rejected(case, monkey
     for function in ("eigh", "eigvalsh", "svd", "svdvals"):
         monkeypatch.setattr(fl, function, blurred(getattr(fl, function)))
     assert sum(case(Draw(seed, "cpu", 32, 2**8)) > 1 for seed in range(30)) >= 10
+
+
+@pytest.mark.parametrize("shape", [(100, 100), (104, 100)], ids=str)
+def test_large_values_beside_graded_rows_keep_their_digits(native, shape):
+    A = families.rectangular("mixed-rows", (1, *shape), torch.float64, native)
+    assert tolerances.svdvals(A, fl.svdvals(A)) <= 0.5

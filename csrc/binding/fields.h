@@ -53,6 +53,7 @@ FL_FIELDS(LuPanel, dtype, batch, rows, columns, a, first, solved_to, pivots, inf
 FL_FIELDS(LuBlocks, threads, strip, copies)
 FL_FIELDS(PanelGroups, threads, rows_each, group_size, groups, slots)
 FL_FIELDS(RowOrder, batch, rows, count, pivots, order)
+FL_FIELDS(Unpacking, dtype, batch, rows, columns, factors, order, p, l, u)
 FL_FIELDS(Permutation, dtype, batch, n, order, info)
 FL_FIELDS(Cofactors, dtype, batch, n, a, values, scale, out)
 FL_FIELDS(LuFactors, dtype, batch, n, a, pivots)

@@ -28,6 +28,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(lu_determinants);
   FL_LAUNCHER(conjugate_cofactors);
   FL_LAUNCHER(row_order);
+  FL_LAUNCHER(unpack_lu);
   FL_LAUNCHER(permute_rows);
   FL_LAUNCHER(copy_tiles);
   FL_LAUNCHER(eigh_thread_jacobi);

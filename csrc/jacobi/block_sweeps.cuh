@@ -33,6 +33,7 @@ FL_DEVICE To converted(From x) {
 struct State {
   int listed, finished_tasks;
   int afresh;          // Whether it starts from V = I.
+  int graded_columns;  // Else only its rows are.
   int rotated_sweeps;  // One more than the last sweep that rotated anything.
 };
 
@@ -147,6 +148,7 @@ class Task {
       work_.diagonals[index * work_.columns + column(c)] = real(shared().gram[c][c]);
     }
     if (!diagonalize()) return;
+    sort();
     apply();
     if (thread_index() == 0 && chunk == 0) {
       stamps[blocks_.row] = stamps[blocks_.column] = step + 1;
@@ -278,6 +280,17 @@ class Task {
     return true;
   }
 
+  // Long columns move to the front, which saves graded rows a quarter of the sweeps. See de Rijk,
+  // "A one-sided Jacobi algorithm for computing the singular value decomposition", 1989.
+  FL_DEVICE void sort() const {
+    Storage& s = shared();
+    const int c = thread_index();
+    if (!kTwoSided && c < kWidth) s.floors[c] = -magnitude(real(s.gram[c][c]));
+    sync_warp();
+    if (c < kWidth) s.ranks[kTwoSided ? c : rank_of(s.floors, kWidth, c)] = c;
+    sync_block();
+  }
+
   // A thread for each row.
   FL_DEVICE void apply() const {
     constexpr int kRun = 4;
@@ -291,10 +304,13 @@ class Task {
 #pragma unroll 1
       for (int first = 0; first < kWidth; first += kRun) {
         W sums[kRun] = {};
+        int sources[kRun];
+#pragma unroll
+        for (int k = 0; k < kRun; ++k) sources[k] = shared().ranks[first + k];
 #pragma unroll
         for (int e = 0; e < kWidth * kRun; ++e) {
           sums[e % kRun] = add_product(sums[e % kRun], converted<W>(x[e / kRun]),
-                                       shared().product[e / kRun][first + e % kRun]);
+                                       shared().product[e / kRun][sources[e % kRun]]);
         }
 #pragma unroll
         for (int k = 0; k < kRun; ++k) {

@@ -39,15 +39,18 @@ class BlockLu {
         pitch_(pitch(problem, plan)) {}
 
   FL_DEVICE void run() {
-    load();
+    const bool known = problem_.known_pivots.data;
+    const bool invalid = load();
     const int count = lesser(rows_, problem_.columns), copy = blockIdx.x % plan_.copies;
-    for (int first = 0; first < count; first += W) {
+    for (int first = 0; first < count && !known; first += W) {
       factor_panel(first, lesser(W, count - first), copy == 0 && problem_.pivots);
       if (first + W < width_) apply<false>(first, {first + W, width_ - first - W});
     }
-    if (copy == 0) report();
+    if (copy == 0 && !known) report();
     if (!problem_.solve.nrhs) return;
-    const bool failed = sync_block_any(thread_index() == 0 && info_ && problem_.strict);
+    if (known) info_ = load_global(problem_.info + index_, problem_.info);
+    const bool failed =
+        sync_block_any(invalid || (thread_index() == 0 && info_ && problem_.strict));
     const RightHandSides<T> b(problem_.solve, index_, failed);
     if (problem_.solve.nrhs == 1) return solve_vector(b);
     for (int j = copy * plan_.strip; j < problem_.solve.nrhs; j += plan_.copies * plan_.strip) {
@@ -79,20 +82,26 @@ class BlockLu {
     }
   }
 
-  // Pads with zeros to whole panels.
-  FL_DEVICE void load() const {
+  // Pads with zeros to whole panels. Known factors go where they would have ended. Returns whether
+  // a pivot is out of range.
+  FL_DEVICE bool load() const {
+    int own = thread_index();
+    if (problem_.known_pivots.data && own < rows_)
+      own = original_row(Matrix<int>(problem_.known_pivots, index_), rows_, rows_, own);
+    header().order[thread_index()] = own < 0 ? thread_index() : own;
+    sync_block();
     const Matrix<T> a(problem_.a, index_);
     for_each(round_up(rows_, W), width_, a.row_major(), [&](int i, int j) {
       if (i < rows_ && j < problem_.columns) {
-        copy_async<sizeof(T)>(stored_row(i) + j, a.address(i, j));
+        copy_async<sizeof(T)>(row_at(i) + j, a.address(i, j));
       } else {
         stored_row(i)[j] = 0;
       }
     });
-    header().order[thread_index()] = thread_index();
     commit_copies();
     await_copies<0>();
     sync_block();
+    return own < 0;
   }
 
   FL_DEVICE void factor_panel(int first, int steps, bool writes_pivots) {
@@ -288,8 +297,7 @@ lu_block_kernel(SmallLu problem, LuBlocks plan) {
 void lu_block(const SmallLu& problem, LuBlocks plan, Stream stream) {
   require(problem.rows <= plan.threads && plan.threads <= kMostBlockRows && plan.strip % 4 == 0,
           "invalid block");
-  require(!(problem.known_pivots.data || problem.solve.adjoint || problem.a.conjugate),
-          "a block takes neither factors nor an adjoint");
+  require(!(problem.solve.adjoint || problem.a.conjugate), "a block takes no adjoint");
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     launch(lu_block_kernel<T>,

@@ -93,6 +93,18 @@ struct RowOrder {
 
 void row_order(const RowOrder& problem, Stream stream);
 
+// The dense and row-major P, L and U with A = P L U.
+struct Unpacking {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices factors;
+  const int* order;
+  void *p, *l, *u;
+};
+
+void unpack_lu(const Unpacking& problem, Stream stream);
+
 // X = P B, or Pᵀ B if `adjoint`, times the scale. It is NaN where the order is -1, or `info` is
 // given and not 0.
 struct Permutation {

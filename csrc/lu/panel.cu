@@ -9,7 +9,7 @@ namespace {
 
 template <class T>
 constexpr int kWidth = lesser<int>(kPanelColumns, kPanelRowBytes / sizeof(T));
-// With R rows each.
+// With R rows each. Four are 1 to 20% slower than two.
 template <class T, int R>
 constexpr int kMostThreads = R * kWidth<T> * sizeof(T) <= 256 ? 512 : 256;
 constexpr int kPolls = 2;  // In flight for each warp.
@@ -295,7 +295,7 @@ void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stre
     require(problem.first % kWidth<T> == 0 &&
                 int64_t(held) * plan.group_size >= problem.rows - problem.first,
             "invalid panel");
-    with_size<1, 2, sizeof(T) == 4 ? 4 : 2>(plan.rows_each, [&](auto each) {
+    with_size<1, 2>(plan.rows_each, [&](auto each) {
       constexpr int R = decltype(each)::value;
       require(plan.threads <= kMostThreads<T, R> && R == plan.rows_each, "invalid panel");
       const bool shared = plan.group_size > 1;

@@ -1,4 +1,4 @@
-// The passes around a large LU: copies between layouts, permutations, and determinants.
+// The passes around a large LU: copies between layouts, permutations, unpacking, and determinants.
 // See LAPACK's lacpy and laswp, and LINPACK's gedi.
 #include "lu/pivot.cuh"
 
@@ -96,6 +96,23 @@ permute_rows_kernel(Permutation problem, LuSolve solve) {
       });
 }
 
+// A thread for each row and each column of the wider of P and U.
+template <class T>
+FL_KERNEL(kThreads, 1)
+unpack_lu_kernel(Unpacking problem) {
+  const int rows = problem.rows, columns = problem.columns, count = lesser(rows, columns);
+  const int64_t line = global_thread_index() / greater(rows, columns), index = line / rows;
+  const int i = line - index * rows, j = global_thread_index() - line * greater(rows, columns);
+  if (index >= problem.batch) return;
+  const T x = Matrix<T>(problem.factors, index).load(i, j, j < columns);
+  const bool moved = load_global(problem.order + index * rows + j, j < rows) == i;
+  store_global(static_cast<T*>(problem.p) + line * rows + j, T(Real<T>(moved)), j < rows);
+  store_global(static_cast<T*>(problem.l) + line * count + j, j < i ? x : T(Real<T>(i == j)),
+               j < count);
+  store_global(static_cast<T*>(problem.u) + (index * count + i) * columns + j, j < i ? T(0) : x,
+               i < count && j < columns);
+}
+
 // A warp for each matrix.
 template <class T>
 FL_KERNEL(kThreads, 1)
@@ -126,6 +143,14 @@ void copy_tiles(const TiledCopy& problem, Stream stream) {
 void row_order(const RowOrder& problem, Stream stream) {
   launch(row_order_kernel, {ceil_div(problem.batch * problem.rows, kThreads), kThreads}, stream,
          problem);
+}
+
+void unpack_lu(const Unpacking& problem, Stream stream) {
+  const int64_t threads = problem.batch * problem.rows * greater(problem.rows, problem.columns);
+  with_scalar(problem.dtype, [&](auto scalar) {
+    launch(unpack_lu_kernel<decltype(scalar)>, {ceil_div(threads, kThreads), kThreads}, stream,
+           problem);
+  });
 }
 
 void permute_rows(const Permutation& problem, const LuSolve& solve, Stream stream) {

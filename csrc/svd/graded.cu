@@ -10,7 +10,13 @@ namespace {
 
 using jacobi::kThreads, jacobi::kWidth, jacobi::Sides, jacobi::Work;
 
-constexpr int kMostSweeps = 60;
+// Without V, the graded rows of a nearly square matrix take about 45 at n = 512.
+constexpr int kMostSweeps = 150;
+
+// Above this fraction of the largest, the eigensolver's values are within the tolerance.
+FL_DEVICE double resolved(const GradedProblem& problem, const SvdParts& parts) {
+  return parts.squares ? 1e-4 : 0.1 / problem.columns;
+}
 
 template <class T>
 using Task = jacobi::Task<T, Sides::kOne>;
@@ -23,9 +29,8 @@ find_graded_kernel(GradedProblem problem, SvdParts parts, Work work, int warps) 
   const int64_t index = global_warp_index() / warps;
   if (index >= problem.batch || parts.solved[index]) return;
   const int n = problem.columns;
-  // Above this fraction of the largest, the eigensolver's values are within the tolerance.
-  const R resolved = parts.squares ? R(1e-4) : R(0.1) / problem.columns;
-  if (scaled_value<R>(parts, index, n, n - 1) >= resolved * scaled_value<R>(parts, index, n, 0))
+  if (scaled_value<R>(parts, index, n, n - 1) >=
+      R(resolved(problem, parts)) * scaled_value<R>(parts, index, n, 0))
     return;
   const Matrix<T> b(problem.b, index);
   for (int line = global_warp_index() % warps; line < n + problem.rows; line += warps) {
@@ -41,6 +46,7 @@ find_graded_kernel(GradedProblem problem, SvdParts parts, Work work, int warps) 
     if (large || !ballot(largest > 0)) continue;
     if (lane_index() == 0) work.enlist(index);
     if (line >= n) return;
+    work.states[index].graded_columns = 1;
     // The errors of V would bury such a column in B V.
     if (!parts.squares && group_max(largest) < kEpsilon<T>) work.states[index].afresh = 1;
   }
@@ -53,9 +59,13 @@ FL_DEVICE Matrix<T> home_of(const GradedProblem& problem, int64_t index, int i, 
                           : Matrix<T>(problem.v, index).from(i - problem.rows, j);
 }
 
+// Graded columns take a fifth of the sweeps of graded rows, and the transpose has the same values.
 template <class T>
-FL_DEVICE void load(const GradedProblem& problem, const Task<T>& task, bool afresh) {
-  const Matrix<T> b(problem.b, task.index);
+FL_DEVICE void load(const GradedProblem& problem, const Task<T>& task, const jacobi::State& state) {
+  const bool transposes =
+      !problem.v.data && problem.rows == problem.columns && !state.graded_columns;
+  const bool afresh = state.afresh || transposes;
+  const Matrix<T> b(transposes ? problem.b.adjoint() : problem.b, task.index);
   task.for_own_entries([&](int i, int, int j) {
     const int below = i - problem.rows;
     task.stack().store(i, j,
@@ -65,7 +75,7 @@ FL_DEVICE void load(const GradedProblem& problem, const Task<T>& task, bool afre
   });
 }
 
-// In descending order of length.
+// In descending order of length. Resolved values stay: the rotations' rounding adds up in those.
 template <class T>
 FL_DEVICE void store(const GradedProblem& problem, const SvdParts& parts, const Task<T>& task,
                      bool converged) {
@@ -73,7 +83,12 @@ FL_DEVICE void store(const GradedProblem& problem, const SvdParts& parts, const 
   int* ranks = task.shared().ranks;
   if (const int c = thread_index(); c < kWidth && task.column(c) < n) {
     const int j = task.column(c), rank = ranks[c] = n - 1 - rank_of(task.diagonal(), n, j);
-    if (task.chunk == 0) set_square<Real<T>>(parts, task.index * n + rank, task.diagonal()[j]);
+    const double bound =
+        squared(resolved(problem, parts)) * square_of<Real<T>>(parts, task.index * n);
+    if (task.chunk == 0 && rank > 0 && square_of<Real<T>>(parts, task.index * n + rank) < bound) {
+      set_square<Real<T>>(parts, task.index * n + rank,
+                          fmin(task.diagonal()[j], bound * (1 - 4 * kEpsilon<T>)));
+    }
     if (!converged && j == 0 && task.chunk == 0) parts.solved[task.index] = kInaccurate;
   }
   sync_block();
@@ -87,8 +102,7 @@ template <class T>
 FL_KERNEL(kThreads, sizeof(T) == 16 ? 1 : 2)
 refine_graded_kernel(GradedProblem problem, SvdParts parts, Work work) {
   jacobi::run_sweeps<T, Sides::kOne>(
-      work, kMostSweeps,
-      [&](const Task<T>& task) { load(problem, task, work.states[task.index].afresh); },
+      work, kMostSweeps, [&](const Task<T>& task) { load(problem, task, work.states[task.index]); },
       [](const Task<T>&) {},
       [&](const Task<T>& task, bool converged) { store(problem, parts, task, converged); });
 }

@@ -24,6 +24,12 @@ FL_DEVICE R scaled_value(const SvdParts& parts, int64_t index, int count, int j)
 }
 
 template <class R>
+FL_DEVICE double square_of(const SvdParts& parts, int64_t place) {
+  if (parts.squares) return -static_cast<double*>(parts.eigenvalues)[place];
+  return squared(double(static_cast<R*>(parts.eigenvalues)[place]));
+}
+
+template <class R>
 FL_DEVICE void set_square(const SvdParts& parts, int64_t place, double square) {
   if (parts.squares) static_cast<double*>(parts.eigenvalues)[place] = -square;
   if (!parts.squares) static_cast<R*>(parts.eigenvalues)[place] = -sqrt(square);

@@ -153,6 +153,23 @@ def lu_factor(
             _copy_out(r, _factor_copy(r, A, pivots, info, strict), LU)
 
 
+def lu(r: CudaRecorder, results: list[View], A: View) -> None:
+    A = r.flat(A)
+    batch, rows, columns = A.shape
+    pivots, order, info = (
+        _integers(r, batch, min(rows, columns)),
+        _integers(r, batch, rows),
+        _integers(r, batch),
+    )
+    if _fused_plan(r, A):
+        lu_factor(r, [LU := r.matrices(A.shape, A.dtype), pivots, info], A, False)
+    else:
+        LU = _factor_copy(r, A, pivots, info, False)
+    _row_order(r, r.flat(_as_columns(pivots)), rows, order)
+    addresses = {name: x.address for name, x in zip("plu", results, strict=True)}
+    r.launch("unpack_lu", **A.as_problem(), factors=LU, order=order.address, **addresses)
+
+
 def _permutation(r: CudaRecorder, factors: _Factors) -> dict[str, Any]:
     (LU, pivots, info), (batch, n, _) = factors, factors.LU.shape
     order = _integers(r, batch, n)
@@ -165,9 +182,10 @@ def _solve_flat(r: CudaRecorder, factors: _Factors, B: View, X: View, adjoint: b
     """All have one batch dimension, of one size."""
     LU, pivots, info = factors
     solve = {"nrhs": X.shape[-1], "b": B, "x": X, "adjoint": adjoint}
-    if _is_small(LU):
-        _fused(r, LU, known_pivots=pivots, info=info and info.address, strict=True, solve=solve)
-    elif adjoint:
+    known = {"known_pivots": pivots, "info": info and info.address, "strict": True}
+    if (_is_small(LU) or not adjoint) and _fused(r, LU, **known, solve=solve):
+        return
+    if adjoint:
         Y = r.matrices(X.shape, X.dtype)
         substitute(r, LU.mH, B, Y)
         substitute(r, LU.mH, Y, Y, upper=True, unit=True)
@@ -279,9 +297,7 @@ def scaled_inverse(
     solve, pivots = {"nrhs": n, "x": X, "scale": scale}, _flat_pivots(r, _as_columns(pivots))
     if n <= 4:  # Factoring again is quicker than reading the pivots.
         _fused(r, A, solve=solve)
-    elif _is_small(A):
-        _fused(r, LU, known_pivots=pivots, solve=solve)
-    else:
+    elif not _fused(r, LU, known_pivots=pivots, solve=solve):
         _invert_factors(r, _Factors(r.flat(LU), pivots), X, scale)
 
 

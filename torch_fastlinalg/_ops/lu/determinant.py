@@ -25,6 +25,8 @@ from ..._tensors import (
     Layout,
     column_major,
     contiguous,
+    diagonal,
+    identity_like,
     per_matrix,
     promoted,
     working_dtype,
@@ -36,10 +38,14 @@ from ..shared.ties import kink
 from . import cpu, cuda, reference
 from .factor import (
     PIVOTS,
+    LuFactorEx,
     factor_layouts,
     is_left_to_torch,
+    lu_factor_ex,
+    lu_solve,
 )
 from .op import inv_ex
+from .product import permutation_sign, scaled_product, times_power_of_two
 
 
 class Slogdet(NamedTuple):
@@ -88,29 +94,42 @@ def _completion(A: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
     return _unit(matmul(v.mT, X)).mH * sizes, _unit(matmul(X, u)).mH
 
 
+def _inverse(factors: LuFactorEx) -> Tensor:
+    return lu_solve(factors.LU, factors.pivots, identity_like(factors.LU))
+
+
+def _times_determinant(X: Tensor, factors: LuFactorEx) -> Tensor:
+    """A determinant may be out of range where its cofactors are not."""
+    mantissa, exponent = scaled_product(diagonal(factors.LU))
+    signed = per_matrix(mantissa * permutation_sign(factors.pivots))
+    return times_power_of_two(X * signed, per_matrix(exponent))
+
+
 def _adjugate(A: Tensor, value: Tensor) -> Tensor:
     """det A B⁻¹ + det B (B⁻¹ u) (vᵀ B⁻¹), where B = A + u vᵀ, and u = 0 if A is invertible.
 
-    If A has rank n - 1, B is invertible. Below that it is not, and the adjugate is zero.
+    If A has rank n - 1, B is invertible. Below that it is not, and the adjugate is zero. The
+    rounding of a tiny pivot cancels only if det B and B⁻¹ come from the same factors.
     """
-    A, value, finfo = promoted(A), per_matrix(value), torch.finfo(value.dtype)
-    in_range = (value.abs() >= finfo.tiny) & value.isfinite()
-    if is_on_host(in_range) and in_range.all():
-        return inv_ex(A).inverse * value
+    A = promoted(A)
+    factors = lu_factor_ex(A)
+    singular = per_matrix(factors.info != 0)
+    if is_on_host(singular) and not singular.any():
+        return _times_determinant(_inverse(factors), factors)
     sizes = constant(A).abs().amax(-1, keepdim=True)
     sizes = sizes.where(sizes > 0, 1)
-    singular, (u, v) = per_matrix(slogdet(constant(A)).sign == 0), _completion(constant(A), sizes)
+    u, v = _completion(constant(A), sizes)
     B = A + (u * v).where(singular, 0)
-    (X, info), (sign, logarithm) = inv_ex(B), map(per_matrix, slogdet(B))
-    X = X.where(~(singular & per_matrix(info != 0)), 0)
+    factors = lu_factor_ex(B)
+    hopeless = singular & per_matrix(factors.info != 0)
+    X = _inverse(factors).where(~hopeless, 0)
     bounded = X.where(singular, 0)
     term = (matmul(bounded, u) * matmul(v, bounded)).where(singular, X)
-    # A determinant may be out of range where its cofactors are not.
-    root = (logarithm.where(~in_range & (sign != 0), 0) / 2).exp()
-    adjugate = term * value.where(in_range, sign * root) * root + value.where(singular, 0) * bounded
-    condition = (bounded.detach() * sizes.mT).abs().amax((-2, -1), keepdim=True)
-    lower_rank = singular & ((sign == 0) | (condition > finfo.eps**-0.5))
-    return adjugate + kink(A, lower_rank.expand_as(A)).sum((-2, -1), keepdim=True)
+    vanishing = per_matrix(value - constant(value)).where(singular, 0) * bounded
+    condition = (constant(bounded) * sizes.mT).abs().amax((-2, -1), keepdim=True)
+    lower_rank = hopeless | (condition > torch.finfo(A.dtype).eps ** -0.5)
+    unknown = kink(A, lower_rank.expand_as(A)).sum((-2, -1), keepdim=True)
+    return _times_determinant(term, factors) + vanishing + unknown
 
 
 def _cofactors(A: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:

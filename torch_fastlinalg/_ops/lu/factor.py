@@ -203,9 +203,11 @@ class LuDerivative(Derivative):
 
 
 def is_left_to_torch(A: Tensor) -> bool:
-    """One column at a time is no match for it."""
-    gpu = gpu_of(A)
-    return A.dim() < 2 or not gpu or panel_width(A.dtype, A.shape[-2], gpu) == 1
+    """One column at a time is no match for it, and a large lone complex128 LU reaches 0.93."""
+    if A.dim() < 2 or (rows := A.shape[-2]) <= 1024:
+        return False
+    gpu, lone = gpu_of(A), A.shape[:-2].numel() == 1
+    return not gpu or panel_width(A.dtype, rows, gpu) == 1 or (lone and A.dtype is torch.complex128)
 
 
 def unchecked(wait: bool, results: Any) -> Any:
@@ -219,6 +221,16 @@ def _factor_for_torch(wait: bool, A: Tensor, pivot: bool = True, check_errors: b
     if not pivot or is_left_to_torch(A):
         return None
     return unchecked(wait, _lu_factor_ex(A, check_errors and wait, False))
+
+
+def _unpacked_layouts(A: Tensor) -> tuple[Layout, ...]:
+    rows, columns, count = checks.rectangular("lu", A, checks.LIMIT, False)
+    shapes = (rows, rows), (rows, count), (count, columns)
+    return tuple(contiguous((*A.shape[:-2], *shape), working_dtype(A)) for shape in shapes)
+
+
+def _unpacked_for_torch(_: bool, A: Tensor, pivot: bool = True) -> Any:
+    return _lu(A) if pivot and A.numel() and not is_left_to_torch(A) else None
 
 
 def _solve_for_torch(
@@ -270,6 +282,16 @@ _lu_solve = define(
             LU.new_empty(LU.shape[:-1], dtype=torch.int32),
             LU.new_empty(*LU.shape[:-1], 1),
         ),
+    ),
+)
+_lu = define(
+    "_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U)",
+    Declaration(
+        layouts=_unpacked_layouts,
+        results=(MATRIX,) * 3,
+        cuda=cuda.lu,
+        formula=lambda A: torch.lu_unpack(*_lu_factor_ex(A, False, False)[:2]),
+        replaces=Replacement("linalg_lu", _unpacked_for_torch, with_derivative=False),
     ),
 )
 # For as many rows as the second operand has.

@@ -1,7 +1,5 @@
 """LU and what stands on it through ATen, which is LAPACK on the CPU."""
 
-import math
-
 import torch
 from torch import Tensor, lu_unpack
 from torch.linalg import lu_factor_ex as _getrf
@@ -11,6 +9,7 @@ from ..._runtime.checks import any_failed
 from ..._tensors import broadcast_shapes, diagonal, per_matrix
 from ..shared.cpu_retry import is_finite
 from ..shared.reference import fill_nan, folded
+from .product import permutation_sign, scaled_product, times_power_of_two
 
 
 def _nan_where(X: Tensor, failed: Tensor) -> None:
@@ -106,27 +105,13 @@ def _diagonal_and_sign(A: Tensor, kept: list[Tensor]) -> tuple[Tensor, Tensor]:
     LU, pivots, _ = _getrf(A)
     for result, value in zip(kept, (LU, pivots), strict=False):
         result.copy_(value)
-    swaps = (pivots != torch.arange(1, A.shape[-1] + 1, device=A.device)).sum(-1)
-    entries = diagonal(LU)
-    return entries, 1 - 2 * (swaps % 2)
+    return diagonal(LU), permutation_sign(pivots)
 
 
 def det(results: list[Tensor], A: Tensor) -> None:
-    """The exponents are summed apart, so that no partial product overflows."""
     entries, sign = _diagonal_and_sign(A, [])
-    exponents = torch.frexp(entries.abs()).exponent.to(entries.real.dtype)
-    # The running sum of what the mantissas lose keeps their product near 1 at any size.
-    lost = (entries.abs().log2() - exponents).nan_to_num(0, 0, 0).cumsum(-1).round()
-    exponents = exponents + lost.diff(prepend=torch.zeros_like(lost[..., :1]))
-    value = _shifted(_shifted(entries, -exponents).prod(-1) * sign, exponents.sum(-1))
-    results[0].copy_(value.where(value != 0, 0))
-
-
-def _shifted(x: Tensor, bits: Tensor) -> Tensor:
-    """x 2^bits, where that power itself may be out of range."""
-    most = math.log2(torch.finfo(x.dtype).max) - 1
-    third = (bits / 3).round().clamp(-most, most).round()
-    return x * third.exp2() * third.exp2() * (bits - 2 * third).clamp(-most, most).round().exp2()
+    mantissa, exponent = scaled_product(entries)
+    results[0].copy_(times_power_of_two(mantissa * sign, exponent) + 0)
 
 
 def slogdet(results: list[Tensor], A: Tensor) -> None:
