@@ -30,6 +30,7 @@ TABLES = {
         *_rows("cholesky_solve", "4096x32"),
         *_rows("cholesky_inverse", "1x4096"),
         *_rows("cholesky_update", "640x512"),
+        *_rows("cholesky_update_square", "1x2048"),
         *_rows("cholesky_pivoted", "64x1024"),
     ],
     "lu": [
@@ -45,6 +46,8 @@ TABLES = {
         *_rows("qr", "1x1024", "complex128"),
         *_rows("svd", "65536x3 4096x32 64x512 1x1024 32x4096x64"),
         *_rows("svd", "1x1024", "float64"),
+        *_rows("svd_lowrank32", "1x4096"),
+        *_rows("svd_lowrank256", "1x4096"),
         *_rows("polar", "65536x3"),
     ],
     "backward": [

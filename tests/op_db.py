@@ -279,18 +279,25 @@ OPS = [
     ),
     OpInfo(
         "svd_ex",
-        [lambda A, B: fl.svd_ex(A, False)],
-        smooth={"square": lambda A, B: fl.svd_ex(A)[:3]},
+        [
+            lambda A, B: fl.svd_ex(A, False),
+            lambda A, B: fl.svd_ex(A, broadening=1e-3, subset_by_index=(0, 1)),
+        ],
+        smooth={
+            "subset": lambda A, B: fl.svd_ex(A[..., :2, :], subset_by_index=(-1, None))[:3],
+            "square": lambda A, B: fl.svd_ex(A)[:3],
+        },
     ),
     OpInfo(
         "svdvals",
-        [lambda A, B: fl.svdvals(A)],
+        [lambda A, B: fl.svdvals(A), lambda A, B: fl.svdvals(A, subset_by_index=(-1, None))],
         like_torch={"square": lambda lib, A, B: lib.svdvals(A)},
     ),
     OpInfo(
         "polar",
-        [lambda A, B: fl.polar(A[..., 1:, :])],
+        [lambda A, B: fl.polar(A[..., 1:, :]), lambda A, B: fl.polar(A[..., 1:, :], side="left")],
         smooth={
+            "left": lambda A, B: fl.polar(A[..., :2, :], side="left")[:2],
             "square": lambda A, B: fl.polar(A)[:2],
             "tall": lambda A, B: fl.polar(A[..., :2])[:2],
             "wide": lambda A, B: fl.polar(A[..., :2, :])[:2],

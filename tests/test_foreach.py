@@ -1,5 +1,6 @@
-"""foreach_eigh."""
+"""Functions over lists of matrices."""
 
+import pytest
 import torch
 from support import assert_same, captured
 
@@ -74,3 +75,22 @@ def test_gradients_of_powers(plain):
 
     for function in (traces, torch.compile(traces, fullgraph=True, backend="aot_eager")):
         torch.testing.assert_close(torch.autograd.grad(function(*matrices), matrices), matrices)
+
+
+@pytest.mark.parametrize(
+    "function", [fl.qr, fl.svdvals, torch.linalg.qr, lambda A: (A @ A.mT, A.sum((-2, -1)))]
+)
+def test_any_function(device, function):
+    shapes = [(5, 3), (3, 5), (2, 1, 5, 3), (40, 34), (0, 5, 3), (5, 3)]
+    matrices = [torch.randn(shape, device=device) for shape in shapes]
+    for found, A in zip(fl.foreach(function, iter(matrices)), matrices, strict=True):
+        assert type(found) is type(function(A))
+        torch.testing.assert_close(found, function(A))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"), [(torch.sum, "keep the batch dimension"), (list, "tuple of them")]
+)
+def test_a_function_that_does_not_batch(function, message):
+    with pytest.raises(RuntimeError, match=f"foreach: .*{message}"):
+        fl.foreach(function, [torch.eye(2)])

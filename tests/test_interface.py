@@ -47,8 +47,8 @@ fastlinalg::_solve_triangular_backward(Tensor A, Tensor X, Tensor grad, bool upp
 fastlinalg::_solve_with_factors(Tensor A, Tensor B, bool left=True, bool check_errors=False, bool strict=True) -> (Tensor result, Tensor LU, Tensor pivots, Tensor info)
 fastlinalg::_spectral(Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
 fastlinalg::_spectral_slope(Tensor E, Tensor A, Tensor V, Tensor w, Tensor values, Tensor slopes, Tensor? curvatures=None) -> Tensor
-fastlinalg::_svd_backward(Tensor U, Tensor S, Tensor Vh, Tensor? gU, Tensor? gS, Tensor? gVh, bool as_torch) -> Tensor
-fastlinalg::_svdvals_ex(Tensor A) -> Tensor
+fastlinalg::_svd_backward(Tensor U, Tensor S, Tensor Vh, Tensor? gU, Tensor? gS, Tensor? gVh, float broadening, bool as_torch) -> Tensor
+fastlinalg::_svdvals_ex(Tensor A, int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::cholesky(Tensor A, bool upper=False, str backend="auto") -> Tensor
 fastlinalg::cholesky_ex(Tensor A, bool upper=False, bool check_errors=False, str backend="auto") -> (Tensor L, Tensor info)
 fastlinalg::cholesky_inverse(Tensor L, bool upper=False) -> Tensor
@@ -68,15 +68,15 @@ fastlinalg::lu_factor(Tensor A) -> (Tensor LU, Tensor pivots)
 fastlinalg::lu_factor_ex(Tensor A, bool check_errors=False, bool strict=True) -> (Tensor LU, Tensor pivots, Tensor info)
 fastlinalg::lu_solve(Tensor LU, Tensor pivots, Tensor B, bool left=True, bool adjoint=False) -> Tensor
 fastlinalg::matmul(Tensor A, Tensor B) -> Tensor
-fastlinalg::polar(Tensor A, bool special=False) -> (Tensor U, Tensor H, Tensor info)
+fastlinalg::polar(Tensor A, bool special=False, str side="right") -> (Tensor U, Tensor H, Tensor info)
 fastlinalg::qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)
 fastlinalg::slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)
 fastlinalg::solve(Tensor A, Tensor B, bool left=True) -> Tensor
 fastlinalg::solve_ex(Tensor A, Tensor B, bool left=True, bool check_errors=False, bool strict=True) -> (Tensor result, Tensor info)
 fastlinalg::solve_triangular(Tensor A, Tensor B, bool upper, bool left=True, bool unitriangular=False) -> Tensor
-fastlinalg::svd(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh)
-fastlinalg::svd_ex(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh, Tensor info)
-fastlinalg::svdvals(Tensor A) -> Tensor""",
+fastlinalg::svd(Tensor A, bool full_matrices=True, float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor U, Tensor S, Tensor Vh)
+fastlinalg::svd_ex(Tensor A, bool full_matrices=True, float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor U, Tensor S, Tensor Vh, Tensor info)
+fastlinalg::svdvals(Tensor A, int subset_lo=0, int? subset_hi=None) -> Tensor""",
     )
 
 

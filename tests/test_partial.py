@@ -200,3 +200,30 @@ def test_zero_nan_and_indefinite_matrices(device):
     assert not L[0].any() and L[1:4].isnan().all() and (pivots[:4] == -1).all()
     (grad,) = torch.autograd.grad(L[::4].sum(), A)
     assert grad.isfinite().all() and grad[4].any() and not grad[:4].any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("downdate", [False, True])
+@pytest.mark.parametrize("upper", [False, True])
+def test_many_vectors_give_what_few_at_a_time_do(native, upper, downdate, dtype):
+    n, sign = 40, -1 if downdate else 1
+    L = torch.linalg.cholesky(families.make("wishart", 4, n, dtype) + torch.eye(n)).to(native)
+    V = L @ torch.randn(4, n, 50, dtype=dtype, device=native) / 20
+    V[1, 7, 3], V[2, 20:] = torch.nan, 30 * V[2, 20:]
+    given, options = poison(L.mH if upper else L, upper), {"downdate": downdate, "upper": upper}
+    found, info = fl.cholesky_update(given, V, **options)
+    expected, _ = fl.cholesky_update(given, V[..., :25], **options)
+    expected, _ = fl.cholesky_update(expected, V[..., 25:], **options)
+    assert info.tolist() == [0, 8, 21 * downdate, 0] and found.stride() == expected.stride()
+    torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-3, equal_nan=True)
+    found = found.mH if upper else found
+    assert tolerances.cholesky_update(L[::3], V[::3], found[::3], sign) <= 1
+
+
+@pytest.mark.parametrize("count", [5, 35])
+def test_an_update_may_stay_singular(device, count):
+    V = torch.randn(40, count, device=device)
+    V[3] = 0
+    L, info = fl.cholesky_update(torch.zeros(40, 40, device=device), V)
+    assert info == 0
+    torch.testing.assert_close(L @ L.T, V @ V.T, rtol=0, atol=1e-4)

@@ -6,6 +6,7 @@ import torch
 
 from . import spectral
 from ._explain import explain
+from ._foreach import foreach
 from ._imports import import_after
 from ._ops.cholesky.op import CholeskyEx, CholeskyJittered, cholesky, cholesky_ex, cholesky_jittered
 from ._ops.cholesky_inverse.op import cholesky_inverse
@@ -20,6 +21,7 @@ from ._ops.lu.op import InvEx, SolveEx, inv, inv_ex, solve, solve_ex
 from ._ops.matmul.op import matmul
 from ._ops.polar.op import Polar, polar
 from ._ops.qr.op import Geqrf, Qr, geqrf, qr
+from ._ops.svd.lowrank import svd_lowrank
 from ._ops.svd.op import Svd, SvdEx, svd, svd_ex, svdvals
 from ._ops.triangular.op import cholesky_solve, solve_triangular
 from ._override import Override, override_torch
@@ -65,6 +67,7 @@ __all__ = [
     "eigh_generalized",
     "eigvalsh",
     "explain",
+    "foreach",
     "foreach_eigh",
     "geqrf",
     "inv",
@@ -84,5 +87,6 @@ __all__ = [
     "spectral",
     "svd",
     "svd_ex",
+    "svd_lowrank",
     "svdvals",
 ]

@@ -3,13 +3,14 @@
 import functools
 import math
 import threading
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ._runtime import torch_private
+from ._errors import argument_error
+from ._runtime import checks, torch_private
 from ._runtime.target import gpu_of
 
 
@@ -19,8 +20,22 @@ def _fills(A: Tensor) -> bool:
     return gpu is None or A.nbytes > 2 * gpu.multiprocessors * gpu.shared_bytes
 
 
-_Results = tuple[Tensor, ...]
-_Call = Callable[[Tensor], _Results]
+_Result = TypeVar("_Result")
+_Call = Callable[[Tensor], Any]
+
+
+def _tensors_of(result: Any) -> tuple[Tensor, ...]:
+    tensors = result if isinstance(result, tuple) else (result,)
+    if not tensors or not all(isinstance(x, Tensor) for x in tensors):
+        cause = f"the function must return a tensor or a tuple of them, got {type(result).__name__}"
+        raise argument_error("foreach", cause)
+    return tensors
+
+
+def _like(result: Any, tensors: list[Tensor]) -> Any:
+    if isinstance(result, Tensor):
+        return tensors[0]
+    return type(result)(*tensors) if hasattr(result, "_make") else type(result)(tensors)
 
 
 class _SideStreams(threading.local):
@@ -34,7 +49,7 @@ _SIDE_STREAMS = 4
 _side_streams = _SideStreams()
 
 
-def _overlapped(batches: list[Tensor], calls: list[_Call]) -> list[_Results]:
+def _overlapped(batches: list[Tensor], calls: list[_Call]) -> list[Any]:
     """Runs the batches that leave part of the GPU idle on side streams, beside the others."""
     sides = {
         i: _side_streams.of(A.device, i % _SIDE_STREAMS)
@@ -53,8 +68,9 @@ def _overlapped(batches: list[Tensor], calls: list[_Call]) -> list[_Results]:
     for i, side in sides.items():
         current = torch.cuda.current_stream(side.device)
         current.wait_stream(side)
-        for output in results[i]:
-            output.record_stream(current)
+        for output in _tensors_of(results[i]):
+            if output.is_cuda:
+                output.record_stream(current)
     return [results[i] for i in range(len(batches))]
 
 
@@ -66,15 +82,15 @@ def _can_overlap(batches: list[Tensor]) -> bool:
 
 
 def in_batches(
-    matrices: list[Tensor], options: list[Any], function: Callable[..., _Results]
-) -> list[_Results]:
+    matrices: list[Tensor], options: list[Any], function: Callable[..., Any]
+) -> list[Any]:
     """function(A, option) for each pair. Matrices alike in all but batch shape share one call."""
     groups: dict[tuple[Any, ...], list[int]] = {}
     for i, (A, option) in enumerate(zip(matrices, options, strict=True)):
-        groups.setdefault((int(A.shape[-1]), A.dtype, A.device, option), []).append(i)
+        groups.setdefault((*map(int, A.shape[-2:]), A.dtype, A.device, option), []).append(i)
     counts = [math.prod(A.shape[:-2]) for A in matrices]
     batches = [
-        torch.cat([matrices[i].reshape(counts[i], key[0], key[0]) for i in members])
+        torch.cat([matrices[i].reshape(counts[i], *key[:2]) for i in members])
         for key, members in groups.items()
     ]
     calls: list[_Call] = [functools.partial(function, option=key[-1]) for key in groups]
@@ -84,8 +100,24 @@ def in_batches(
         solved = [call(A) for call, A in zip(calls, batches, strict=True)]
 
     results = {}
-    for members, outputs in zip(groups.values(), solved, strict=True):
-        parts = [x.split([counts[i] for i in members]) for x in outputs]
+    for members, A, found in zip(groups.values(), batches, solved, strict=True):
+        if any(x.shape[:1] != A.shape[:1] for x in _tensors_of(found)):
+            shapes = [tuple(x.shape) for x in (A, *_tensors_of(found))]
+            raise argument_error(
+                "foreach", f"results must keep the batch dimension of {shapes[0]}, got {shapes[1:]}"
+            )
+        parts = [x.split([counts[i] for i in members]) for x in _tensors_of(found)]
         for i, *mine in zip(members, *parts, strict=True):
-            results[i] = tuple(x.view(matrices[i].shape[:-2] + x.shape[1:]) for x in mine)
+            results[i] = _like(found, [x.view(matrices[i].shape[:-2] + x.shape[1:]) for x in mine])
     return [results[i] for i in range(len(matrices))]
+
+
+def foreach(function: Callable[[Tensor], _Result], matrices: Iterable[Tensor]) -> list[_Result]:
+    """`[function(A) for A in matrices]`, with one call for each size, dtype and device.
+
+    The function must treat leading dimensions as a batch, and return a tensor or a tuple of them.
+    """
+    matrices = list(matrices)
+    for i, A in enumerate(matrices):
+        checks.matrices("foreach", f"matrices[{i}]", A)
+    return in_batches(matrices, [None] * len(matrices), lambda A, option: function(A))

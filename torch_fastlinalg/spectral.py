@@ -107,7 +107,7 @@ def foreach_power(
     if any(isinstance(x, Tensor) for x in (*given, eps)):
         raise argument_error(f"spectral.{op}", "p and eps must be numbers, not tensors")
 
-    def of_batch(A: Tensor, option: float) -> tuple[Tensor]:
-        return (power(A, option, eps=eps, relative=relative, backend=backend),)
+    def of_batch(A: Tensor, option: float) -> Tensor:
+        return power(A, option, eps=eps, relative=relative, backend=backend)
 
-    return [F for (F,) in in_batches(matrices, given, of_batch)]
+    return in_batches(matrices, given, of_batch)

@@ -26,10 +26,8 @@ class Derivative:
     With `ctx.as_torch` the op stands in for torch's, and its gradient must hide no failure.
     """
 
-    @staticmethod
-    def covers(**_: Any) -> bool:
-        """For other arguments, the op's formula gives the derivatives."""
-        return True
+    # For other arguments, the op's formula gives the derivatives.
+    covers: Callable[..., bool] = staticmethod(lambda **_: True)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:

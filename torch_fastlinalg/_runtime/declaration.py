@@ -83,7 +83,6 @@ class Declaration:
 
     # Records launches, given a recorder and the results, with views in place of tensors.
     cuda: Callable[..., None] | None = None
-    cuda_supports: Callable[..., bool] = _always  # Else the reference serves.
     cpu: CpuKernel | None = None
     # These fill the results through ATen: on the CPU, and wherever nothing else serves. Without a
     # reference, the formula's results are copied.
@@ -94,6 +93,8 @@ class Declaration:
     derivative: type[Derivative] | None = None
     # The op in terms of other ops, which give it the derivatives that `derivative` does not.
     formula: Callable[..., Any] | None = None
+    # For other arguments the formula runs in place of any backend, and raises for itself.
+    direct: Callable[..., bool] = _always
     # A fused op is only a faster form of its formula, which also serves vmap and DTensor.
     fused: bool = False
 

@@ -139,13 +139,15 @@ class Runner:
             return self._on_promoted
         if any(not (x.numel() or kind.may_be_empty) for x, kind in operands):
             return lambda *given: self._of_nothing(layouts, given[0])
+        if not declaration.direct(**op.named(arguments)):
+            return self._through_aten(layouts, arguments, None)
         backend = op.named(arguments).get("backend")
         if backend == "cusolver":
             return self._through_aten(
                 layouts, arguments, declaration.cusolver and declaration.cusolver.fill
             )
         if target := target_of(arguments[0]):
-            if not (declaration.cuda and declaration.cuda_supports(**op.named(arguments))):
+            if not declaration.cuda:
                 return self._through_aten(layouts, arguments, declaration.reference)
             r = self.record(target, layouts, arguments)
             return (
@@ -264,7 +266,7 @@ class Runner:
     def _through_aten(
         self, layouts: _Layouts, first: tuple[Any, ...], fill: Callable[..., None] | None
     ) -> Run:
-        op, cause, formula = self.op, self._raises(first), self.op.declaration.formula
+        op, cause, formula = self.op, fill and self._raises(first), self.op.declaration.formula
 
         def compute(arguments: tuple[Any, ...]) -> list[Any]:
             if fill:

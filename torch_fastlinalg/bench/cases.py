@@ -146,6 +146,7 @@ CASES: dict[str, Callable[[Tensor, int], Case]] = {
     "cholesky_raising": lambda A, _: _raising_cholesky(A),
     "cholesky_jittered": lambda A, _: _cholesky_jittered(A),
     "cholesky_update": _cholesky_update,
+    "cholesky_update_square": lambda A, _: _cholesky_update(A, A.shape[-1]),
     "cholesky_pivoted": lambda A, _: _cholesky_pivoted(A),
     "cholesky_solve": _solve,
     "cholesky_solve_square": lambda A, _: _solve(A, A.shape[-1]),

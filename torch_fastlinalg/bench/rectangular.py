@@ -1,6 +1,7 @@
 """Cases of QR and the SVD."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -69,4 +70,23 @@ def _polar(A: Tensor, _: int) -> Case:
     return Case(lambda: fl.polar(A), lambda r: tolerances.polar(A, *r[:2]), others)
 
 
-CASES = {"qr": _qr, "qr_refresh": _qr_refresh, "svd": _svd, "polar": _polar}
+def _lowrank(q: int, A: Tensor, _: int) -> Case:
+    """The result must be the SVD of A's projection on its own left vectors."""
+
+    def error(results: tuple[Tensor, ...]) -> float:
+        U, S, V = results if A.shape[-2] >= A.shape[-1] else results[::-1]
+        B, basis = tolerances.wide(A if A.shape[-2] >= A.shape[-1] else A.mH), tolerances.wide(U)
+        return tolerances.svd((basis @ (basis.mH @ B)).to(A.dtype), U, S, V.mH)
+
+    by_torch = Baseline(lambda: torch.svd_lowrank(A, q, 4), False)
+    return Case(lambda: fl.svd_lowrank(A, q, 4), error, {"torch": by_torch})
+
+
+CASES: dict[str, Callable[[Tensor, int], Case]] = {
+    "qr": _qr,
+    "qr_refresh": _qr_refresh,
+    "svd": _svd,
+    "svd_lowrank32": partial(_lowrank, 32),
+    "svd_lowrank256": partial(_lowrank, 256),
+    "polar": _polar,
+}

@@ -9,12 +9,27 @@ from ..._errors import argument_error
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import MATRIX, NUMBER, CpuKernel, Declaration, Operand
+from ..._runtime.plan import SMALL
 from ..._runtime.registry import define
-from ..._tensors import Layout, column_major, contiguous, hermitian_part, promoted, working_dtype
-from ..cholesky.op import CholeskyEx, cholesky_backward, factor_tangent
+from ..._runtime.target import target_of
+from ..._tensors import (
+    Layout,
+    broadcast_shapes,
+    column_major,
+    contiguous,
+    diagonal,
+    hermitian_part,
+    identity_like,
+    per_matrix,
+    promoted,
+    working_dtype,
+)
+from ..cholesky.op import CholeskyEx, cholesky_backward, cholesky_ex, factor_tangent
 from ..matmul.op import matmul
+from ..qr.op import qr
 from ..shared.failures import masked, succeeded
-from ..triangular.op import factor_gradient, matrix_tangent
+from ..shared.reference import fill_nan
+from ..triangular.op import factor_gradient, matrix_tangent, solve_triangular
 from . import cpu, cuda, reference
 
 
@@ -37,6 +52,32 @@ def _layouts(L: Tensor, V: Tensor, **_: bool) -> tuple[Layout, Layout]:
         raise argument_error(op, f"V must have as many rows as L, {shapes}")
     batch = checks.common_batch(op, "L and V", L, V)
     return column_major((*batch, *L.shape[-2:]), working_dtype(L)), contiguous(batch, torch.int32)
+
+
+def _has_few_vectors(V: Tensor, **_: Any) -> bool:
+    """On a GPU each vector is a chain of n rotations: 2,048 of them take 451 ms at that size."""
+    n, count = V.shape[-2:]
+    return n <= SMALL or count < max(32, n // 128) or not target_of(V)
+
+
+def _by_factoring(L: Tensor, V: Tensor, downdate: bool, upper: bool) -> tuple[Tensor, Tensor]:
+    """The R of [L V]ᴴ, or L times the factor of I - (L⁻¹ V) (L⁻¹ V)ᴴ. Neither squares L."""
+    L = (L.mH if upper else L).tril()
+    L, V = (x.expand(*broadcast_shapes(L.shape[:-2], V.shape[:-2]), -1, -1) for x in (L, V))
+    if downdate:
+        P = solve_triangular(L, V, upper=False)
+        inner, info = cholesky_ex(identity_like(L) - matmul(P, P.mH))
+        factor = matmul(L, inner)
+    else:
+        factor = qr(torch.cat([L, V], -1).mH, "r").R.mH
+    sizes = diagonal(factor).abs()
+    good = sizes.isfinite().cumprod(-1).sum(-1)
+    found = (good + 1).where(good < L.shape[-1], 0).int()
+    info = info.where(info != 0, found) if downdate else found
+    factor = (factor * diagonal(factor).sgn().where(sizes > 0, 1).conj().unsqueeze(-2)).tril()
+    diagonal(factor).copy_(sizes)
+    fill_nan(factor, per_matrix(info != 0))
+    return factor.mH if upper else factor, info
 
 
 class CholeskyUpdateDerivative(Derivative):
@@ -79,6 +120,8 @@ _cholesky_update = define(
         cpu=CpuKernel(cpu.cholesky_update, lambda **_: True),
         reference=reference.cholesky_update,
         derivative=CholeskyUpdateDerivative,
+        formula=_by_factoring,
+        direct=_has_few_vectors,
         example=lambda L: (L, L.new_empty(*L.shape[:-1], 1)),
     ),
 )

@@ -1,6 +1,5 @@
 """eigh, eigh_ex and eigvalsh."""
 
-import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..._errors import argument_error, renamed
-from ..._foreach import in_batches
+from ..._errors import renamed
+from ..._foreach import foreach
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import (
@@ -31,18 +30,16 @@ from ..._tensors import (
     diagonal,
     hermitian_gradient,
     hermitian_part,
-    subset_range,
     value_rounding,
     working_dtype,
 )
 from ..matmul.op import matmul
 from ..shared import ties
 from ..shared.failures import exposed, masked, or_distinct, succeeded
+from ..shared.subsets import ALL, Subset, check_broadening, ends, is_whole, subset_size
 from . import cpu, cuda, cusolver, reference
 
 LIMIT = 32768
-Subset = tuple[int, int | None] | None
-_ALL = 0, None  # The subset of every eigenpair.
 _CAUSES = {
     1: "the input holds NaN or Inf. The algorithm failed to converge",
     2: "no accurate result: the eigenvalues overflow, or the algorithm did not converge. "
@@ -61,16 +58,6 @@ class EighEx(NamedTuple):
     info: Tensor
 
 
-def _ends(op: str, subset: Subset) -> tuple[int, int | None]:
-    if subset is None:
-        return _ALL
-    if isinstance(subset, tuple | list) and len(subset) == 2:
-        lo, hi = subset
-        if hasattr(lo, "__index__") and (hi is None or hasattr(hi, "__index__")):
-            return int(lo), hi if hi is None else int(hi)
-    raise argument_error(op, f"subset_by_index must be a pair (lo, hi) of integers, got {subset!r}")
-
-
 # The default broadening is an int, which torch.compile keeps constant. A float would compile twice.
 def eigh(
     A: Tensor,
@@ -86,7 +73,7 @@ def eigh(
     the derivatives use `gap / (gap² + broadening)` for `1 / gap`: finite at ties, but approximate.
     `subset_by_index=(lo, hi)` keeps the pairs that `[lo:hi]` would: `(-k, None)` is the top k.
     """
-    return Eigh(*_eigh(A, UPLO, backend, broadening, *_ends("eigh", subset_by_index)))
+    return Eigh(*_eigh(A, UPLO, backend, broadening, *ends("eigh", subset_by_index)))
 
 
 def eigh_ex(
@@ -101,14 +88,14 @@ def eigh_ex(
 
     `info` is 1 for NaN or Inf in the input, and 2 when there is no accurate result.
     """
-    return EighEx(*_eigh_ex(A, UPLO, backend, broadening, *_ends("eigh_ex", subset_by_index)))
+    return EighEx(*_eigh_ex(A, UPLO, backend, broadening, *ends("eigh_ex", subset_by_index)))
 
 
 def eigvalsh(
     A: Tensor, UPLO: str = "L", *, backend: str = "auto", subset_by_index: Subset = None
 ) -> Tensor:
     """The eigenvalues of `eigh`, with no vector work unless a derivative needs it."""
-    return _eigvalsh(A, UPLO, backend, *_ends("eigvalsh", subset_by_index))
+    return _eigvalsh(A, UPLO, backend, *ends("eigvalsh", subset_by_index))
 
 
 def foreach_eigh(matrices: Iterable[Tensor], *, backend: str = "auto") -> list[EighEx]:
@@ -116,25 +103,12 @@ def foreach_eigh(matrices: Iterable[Tensor], *, backend: str = "auto") -> list[E
     matrices = list(matrices)
     for i, A in enumerate(matrices):
         check_eigenproblem("foreach_eigh", f"matrices[{i}]", A, backend)
-    solved = in_batches(
-        matrices, [backend] * len(matrices), lambda A, option: eigh_ex(A, backend=option)
-    )
-    return [EighEx(*results) for results in solved]
+    return foreach(partial(eigh_ex, backend=backend), matrices)
 
 
 def check_eigenproblem(op: str, name: str, A: Tensor, choice: str = "auto") -> None:
     checks.square(op, name, A, checks.LIMIT if choice == "cusolver" else LIMIT)
     checks.backend(op, choice, A)
-
-
-def _subset_size(op: str, n: int, lo: int, hi: int | None) -> int:
-    if lo == 0 and hi is None:
-        return n
-    first, end = subset_range(n, lo, hi)
-    if not 0 <= first < end <= n:
-        cause = f"subset_by_index must be a range of at least one of the {n} eigenvalues"
-        raise argument_error(op, f"{cause}, got ({lo}, {hi})")
-    return end - first
 
 
 def layouts(
@@ -149,10 +123,9 @@ def layouts(
 ) -> tuple[Layout, Layout | None, Layout]:
     check_eigenproblem(op, "A", A, backend)
     checks.one_of(op, "UPLO", UPLO.upper(), ("L", "U"))
-    if not 0 <= broadening < math.inf:
-        raise argument_error(op, f"broadening must be finite and not negative, got {broadening}")
+    check_broadening(op, broadening)
     (*batch, n, _), dtype = A.shape, working_dtype(A)
-    count = _subset_size(op, n, subset_lo, subset_hi)
+    count = subset_size(op, n, subset_lo, subset_hi)
     V = column_major((*batch, n, count), dtype) if vectors else None
     return contiguous((*batch, count), dtype.to_real()), V, contiguous(batch, torch.int32)
 
@@ -193,9 +166,7 @@ def _gradient(
 class EighDerivative(Derivative):
     """With P = Vᴴ dA V: dw = diag(P), and dV = V (P / gaps) off the diagonal."""
 
-    @staticmethod
-    def covers(**arguments: Any) -> bool:
-        return (arguments["subset_lo"], arguments["subset_hi"]) == _ALL
+    covers = staticmethod(is_whole)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -239,18 +210,18 @@ def _from_all_pairs(
 ) -> Any:
     """The derivatives of some eigenpairs, or of eigenvalues, need all the eigenvectors."""
     check_eigenproblem(op, "A", A, backend)
-    count = _subset_size(op, A.shape[-1], lo, hi)
+    count = subset_size(op, A.shape[-1], lo, hi)
     with renamed("eigh", op):
-        w, V, *info = whole(A, UPLO, backend, broadening, *_ALL)
-    if (lo, hi) != _ALL:
+        w, V, *info = whole(A, UPLO, backend, broadening, *ALL)
+    if (lo, hi) != ALL:
         w, V = (x.narrow(-1, lo, count).clone() for x in (w, V))
     return w, V, *info
 
 
 def _for_torch(wait: bool, A: Tensor, UPLO: str = "L", compute_v: bool = True) -> Any:
     if compute_v:
-        return (_eigh if wait else _eigh_ex)(A, UPLO, "auto", 0.0, *_ALL)[:2]
-    return (_eigvalsh if wait else _eigvalsh_ex)(A, UPLO, "auto", *_ALL), A.new_empty(0)
+        return (_eigh if wait else _eigh_ex)(A, UPLO, "auto", 0.0, *ALL)[:2]
+    return (_eigvalsh if wait else _eigvalsh_ex)(A, UPLO, "auto", *ALL), A.new_empty(0)
 
 
 def _define(op: str, more: str, returns: str, vectors: bool, **members: Any) -> Callable[..., Any]:

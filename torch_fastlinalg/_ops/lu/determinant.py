@@ -224,7 +224,7 @@ _det_backward = define(
         layouts=lambda A, **_: (contiguous(A.shape, working_dtype(A)),),
         operands={"value": Operand(0), "grad": Operand(0)},
         cuda=cuda.det_backward,
-        cuda_supports=lambda A, **_: A.shape[-1] <= SMALL,
+        direct=lambda A, **_: A.shape[-1] <= SMALL,
         formula=_det_gradient,
         fused=True,
     ),

@@ -8,7 +8,7 @@ from ..qr import cuda as qr
 from ..svd import cuda as svd
 
 
-def polar(r: CudaRecorder, results: list[View], A: View, special: bool) -> None:
+def polar(r: CudaRecorder, results: list[View], A: View, special: bool, **_: str) -> None:
     """With A = W S Vᴴ: U = W Vᴴ and H = V S Vᴴ."""
     U, H, info = results
     (rows, columns), n = A.shape[-2:], min(A.shape[-2:])

@@ -28,26 +28,37 @@ class Polar(NamedTuple):
     info: Tensor
 
 
-def polar(A: Tensor, *, special: bool = False) -> Polar:
+def polar(A: Tensor, *, special: bool = False, side: str = "right") -> Polar:
     """`A = U H`, where `U` is the nearest matrix with orthonormal columns, or rows if `A` is wide.
 
-    `special` asks a real square `A` for the nearest rotation. Failure is as in `eigh_ex`.
+    `special` asks a real square `A` for the nearest rotation, and the `side` "left" for `A = H U`.
+    Failure is as in `eigh_ex`.
     """
-    return Polar(*_polar(A, special))
+    return Polar(*_polar(A, special, side))
 
 
-def _layouts(A: Tensor, special: bool) -> tuple[Layout, ...]:
+def _is_right(side: str, **_: Any) -> bool:
+    return side == "right"
+
+
+def _by_adjoint(A: Tensor, special: bool, side: str) -> tuple[Tensor, ...]:
+    _layouts(A, special, side)
+    U, H, info = _polar(A.mH, special, "right")
+    return U.conj().clone().mT, H, info
+
+
+def _layouts(A: Tensor, special: bool, side: str) -> tuple[Layout, ...]:
     rows, columns, _ = checks.rectangular("polar", A, SVD_LIMIT, False)
-    if isinstance(columns, int) and columns > checks.LIMIT:
-        raise argument_error(
-            "polar", f"A has {columns} columns, above the limit of {checks.LIMIT} for H"
-        )
+    checks.one_of("polar", "side", side, ("right", "left"))
+    n, lines = (columns, "columns") if side == "right" else (rows, "rows")
+    if isinstance(n, int) and n > checks.LIMIT:
+        raise argument_error("polar", f"A has {n} {lines}, above the limit of {checks.LIMIT} for H")
     if special and (A.is_complex() or rows != columns):
         got = f"got {A.dtype} of shape {tuple(A.shape)}"
         raise argument_error("polar", f"special needs real square matrices, {got}")
     batch, dtype = A.shape[:-2], working_dtype(A)
-    H = column_major((*batch, columns, columns), dtype)
-    return column_major(A.shape, dtype), H, contiguous(batch, torch.int32)
+    U = (column_major if side == "right" else contiguous)(A.shape, dtype)
+    return U, column_major((*batch, n, n), dtype), contiguous(batch, torch.int32)
 
 
 class _Factors:
@@ -94,6 +105,8 @@ class _Factors:
 
 
 class PolarDerivative(Derivative):
+    covers = staticmethod(_is_right)
+
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         save(ctx, *output[:2])
@@ -121,7 +134,7 @@ class PolarDerivative(Derivative):
 
 
 _polar = define(
-    "polar(Tensor A, bool special=False) -> (Tensor U, Tensor H, Tensor info)",
+    'polar(Tensor A, bool special=False, str side="right") -> (Tensor U, Tensor H, Tensor info)',
     Declaration(
         layouts=_layouts,
         results=(MATRIX, MATRIX, NUMBER),
@@ -129,5 +142,7 @@ _polar = define(
         cpu=CpuKernel(cpu.polar),
         reference=reference.polar,
         derivative=PolarDerivative,
+        formula=_by_adjoint,
+        direct=_is_right,
     ),
 )

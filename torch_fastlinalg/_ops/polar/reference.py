@@ -8,7 +8,7 @@ from ..matmul.op import matmul
 from ..svd.op import svd_ex
 
 
-def polar(results: list[Tensor], A: Tensor, special: bool) -> None:
+def polar(results: list[Tensor], A: Tensor, special: bool, **_: str) -> None:
     U, H, info = results
     W, S, Vh, status = svd_ex(A, False)
     if special:

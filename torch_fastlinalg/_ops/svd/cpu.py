@@ -14,18 +14,18 @@ from . import reference
 from .cuda import problem
 
 
-def svd(r: CpuRecorder, results: list[Any], A: View, full_matrices: bool) -> None:
+def svd(r: CpuRecorder, results: list[Any], A: View, full_matrices: bool, **_: object) -> None:
     U, S, Vh, info = results
     fields = problem(r.flat(A), U, S, Vh, info, full_matrices)
     r.in_lanes("svd", "one-sided Jacobi", 50, A.shape[-2:], **fields)
 
 
-def svdvals(r: CpuRecorder, results: list[View], A: View) -> None:
+def svdvals(r: CpuRecorder, results: list[View], A: View, **_: object) -> None:
     S, info = results
     svd(r, [None, S, None, info], A, False)
 
 
-def by_lapack(results: list[Any], A: Tensor, full_matrices: bool) -> None:
+def by_lapack(results: list[Any], A: Tensor, full_matrices: bool, **_: object) -> None:
     def gesdd(results: list[Any], A: Tensor) -> None:
         U, S, Vh, info = results
         left, values, right = torch.ops.aten._linalg_svd(A, full_matrices, U is not None)

@@ -115,11 +115,11 @@ def decompose(
     r.launch("svd_finish", **fields, **parts)
 
 
-def svd(r: CudaRecorder, results: list[View], A: View, full_matrices: bool) -> None:
+def svd(r: CudaRecorder, results: list[View], A: View, full_matrices: bool, **_: object) -> None:
     U, S, Vh, info = results
     decompose(r, A, U, S, Vh, info, full_matrices)
 
 
-def svdvals(r: CudaRecorder, results: list[View], A: View) -> None:
+def svdvals(r: CudaRecorder, results: list[View], A: View, **_: object) -> None:
     S, info = results
     decompose(r, A, None, S, None, info, False)

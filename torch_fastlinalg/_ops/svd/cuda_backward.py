@@ -65,10 +65,11 @@ def svd_backward(
     gU: View | None,
     gS: View | None,
     gVh: View | None,
+    broadening: float,
     as_torch: bool,
 ) -> None:
     out, n = r.flat(results[0]), S.shape[-1]
-    problem = gap_problem(r, S, gS, out, singular=True, as_torch=as_torch)
+    problem = gap_problem(r, S, gS, out, singular=True, broadening=broadening, as_torch=as_torch)
     left, right = Basis(r.flat(U), gU and r.flat(gU)), Basis(r.flat(Vh.mH), gVh and r.flat(gVh.mH))
     if gU or gVh:
         _through_vectors(r, problem, left, right, out)

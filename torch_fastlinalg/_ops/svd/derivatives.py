@@ -19,6 +19,7 @@ from ..matmul.op import matmul
 from ..shared import ties
 from ..shared.constant import constant
 from ..shared.failures import exposed, masked, or_distinct, succeeded
+from ..shared.subsets import is_whole
 from . import cuda_backward
 
 
@@ -33,7 +34,13 @@ def _spectrum(U: Tensor, s: Tensor, V: Tensor, gs: Tensor | None = None) -> ties
 
 
 def _through_vectors(
-    U: Tensor, V: Tensor, gU: Tensor, gV: Tensor, spectrum: ties.Spectrum, as_torch: bool
+    U: Tensor,
+    V: Tensor,
+    gU: Tensor,
+    gV: Tensor,
+    spectrum: ties.Spectrum,
+    broadening: float,
+    as_torch: bool,
 ) -> tuple[Tensor, Tensor | None]:
     """S in U S Vᴴ off its real diagonal, and what is added to the longer basis's factor."""
     s, n = spectrum.w, spectrum.w.shape[-1]
@@ -60,7 +67,11 @@ def _through_vectors(
     apart, sums = 0.5 * ((left - left.mH) - (right - right.mH)), s + s.mT
     if not V.is_complex():
         sums = sums.where(identity_like(sums) == 0, math.inf)
-    together = spectrum.backward_rotation(left + right, cotangents, as_torch)
+    both = left + right
+    if broadening:
+        together = spectrum.broadened(0.5 * (both - both.mH), broadening)
+    else:
+        together = spectrum.backward_rotation(both, cotangents, as_torch)
     middle = together + quotient(apart, sums, True)
     if U.shape[-2] == V.shape[-2]:
         return middle, None
@@ -79,6 +90,7 @@ def _gradient(
     gU: Tensor | None,
     gS: Tensor | None,
     gVh: Tensor | None,
+    broadening: float,
     as_torch: bool,
 ) -> Tensor:
     ok, U, s, V = _without_failures(left, S, Vh)
@@ -88,13 +100,15 @@ def _gradient(
     )
     gU, gs, gV = (None if cotangent is None else masked(cotangent, ok) for cotangent in cotangents)
     U1, V1 = U.narrow(-1, 0, n), V.narrow(-1, 0, n)
-    if gs is not None:
+    if gs is not None and not broadening:
         gs = ties.kinked_at_ties(gs, s)
     if not n or (gU is None and gV is None):
         gA = matmul(U1 if gs is None else U1 * gs, V1.mH)
     else:
         gU, gV = (torch.zeros_like(B) if g is None else g for B, g in ((U, gU), (V, gV)))
-        middle, outside = _through_vectors(U, V, gU, gV, _spectrum(U, s, V, gs), as_torch)
+        middle, outside = _through_vectors(
+            U, V, gU, gV, _spectrum(U, s, V, gs), broadening, as_torch
+        )
         if gs is not None:
             middle = middle + gs.squeeze(-2).diag_embed()
         if outside is None:
@@ -121,10 +135,12 @@ class SvdDerivative(Derivative):
     The extra vectors of a complete basis have the derivative of their subspace.
     """
 
+    covers = staticmethod(is_whole)
+
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
         save(ctx, *output[:3])
-        ctx.extra_outputs = len(output) - 3
+        ctx.broadening, ctx.extra_outputs = inputs[2], len(output) - 3
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None]:
@@ -138,7 +154,7 @@ class SvdDerivative(Derivative):
                 (B[..., : S.shape[-1]], g[..., : S.shape[-1]]) for B, g in bases if g is not None
             )
             ties.refuse_phases(ctx, "svd_backward: The singular vectors", *paired)
-        return (_backward(U, S, Vh, gU, gS, gVh, ctx.as_torch),)
+        return (_backward(U, S, Vh, gU, gS, gVh, ctx.broadening, ctx.as_torch),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor | None, ...]:
@@ -156,7 +172,10 @@ class SvdDerivative(Derivative):
             unknown = torch.where(near & ~spectrum.is_quiet(X, size), math.nan, 0).to(s.dtype)
             return X.where(~near, 0) / by.where(~near, 1) + unknown
 
-        together = spectrum.forward_rotation(0.5 * (P + P.mH))
+        if ctx.broadening:
+            together = spectrum.broadened(0.5 * (P + P.mH), ctx.broadening)
+        else:
+            together = spectrum.forward_rotation(0.5 * (P + P.mH))
         apart = over(0.5 * (P - P.mH), s + s.mT)
         left = over(image - matmul(U1, P), s) if U.shape[-2] > n else None
         right = over(matmul(dA.mH, U1) - matmul(V1, P.mH), s) if V.shape[-2] > n else None
@@ -164,13 +183,15 @@ class SvdDerivative(Derivative):
         if V.is_complex():
             phases = ties.phase_tangent(V, dV)
             dU, dV = dU + U * pad(phases.narrow(-1, 0, n), (0, U.shape[-1] - n)), dV + V * phases
-        dS = diagonal(P).real + ties.kink(s, ties.exact_ties(s)).squeeze(-2)
+        dS = diagonal(P).real + (
+            0 if ctx.broadening else ties.kink(s, ties.exact_ties(s)).squeeze(-2)
+        )
         return dU, dS, dV.mH.clone(), *[None] * ctx.extra_outputs
 
 
 _backward = define(
     "_svd_backward(Tensor U, Tensor S, Tensor Vh, Tensor? gU, Tensor? gS, Tensor? gVh,"
-    " bool as_torch) -> Tensor",
+    " float broadening, bool as_torch) -> Tensor",
     Declaration(
         layouts=lambda U, Vh, **_: (column_major((*U.shape[:-1], Vh.shape[-1]), U.dtype),),
         operands={"S": Operand(1), "gS": Operand(1)},

@@ -21,6 +21,7 @@ from ..._runtime.declaration import (
 from ..._runtime.registry import define
 from ..._tensors import Layout, column_major, contiguous, working_dtype
 from ..eigh.op import LIMIT as EIGH_LIMIT
+from ..shared.subsets import ALL, Subset, check_broadening, ends, is_whole, subset_size
 from . import cpu, cuda, reference
 from .derivatives import SvdDerivative
 
@@ -45,31 +46,55 @@ class SvdEx(NamedTuple):
     info: Tensor
 
 
-def svd(A: Tensor, full_matrices: bool = True) -> Svd:
+# The default broadening is an int, which torch.compile keeps constant.
+def svd(
+    A: Tensor, full_matrices: bool = True, *, broadening: float = 0, subset_by_index: Subset = None
+) -> Svd:
     """`A = U diag(S) Vh`, with descending `S`.
 
-    Waits for the device and raises `torch.linalg.LinAlgError` if a matrix fails.
+    Waits for the device and raises `torch.linalg.LinAlgError` if a matrix fails. The options are as
+    in `eigh`, so `subset_by_index=(0, k)` is the top k. A subset ignores `full_matrices`.
     """
-    return Svd(*_svd(A, full_matrices))
+    return Svd(*_svd(A, *_options("svd", full_matrices, broadening, subset_by_index)))
 
 
-def svd_ex(A: Tensor, full_matrices: bool = True) -> SvdEx:
+def svd_ex(
+    A: Tensor, full_matrices: bool = True, *, broadening: float = 0, subset_by_index: Subset = None
+) -> SvdEx:
     """`svd` that never waits or raises. Failure is as in `eigh_ex`."""
-    return SvdEx(*_svd_ex(A, full_matrices))
+    return SvdEx(*_svd_ex(A, *_options("svd_ex", full_matrices, broadening, subset_by_index)))
 
 
-def svdvals(A: Tensor) -> Tensor:
+def svdvals(A: Tensor, *, subset_by_index: Subset = None) -> Tensor:
     """The singular values of `svd`, with no vector work unless a derivative needs it."""
-    return _svdvals(A)
+    return _svdvals(A, *ends("svdvals", subset_by_index))
 
 
-def _layouts(op: str, A: Tensor, full_matrices: bool) -> tuple[Layout, ...]:
-    rows, columns, count = checks.rectangular(op, A, SVD_LIMIT, full_matrices)
-    batch, dtype = A.shape[:-2], working_dtype(A)
+def _options(op: str, full_matrices: bool, broadening: float, subset: Subset) -> tuple[Any, ...]:
+    return full_matrices if subset is None else False, broadening, *ends(op, subset)
+
+
+def _size(op: str, A: Tensor, lo: int, hi: int | None) -> int:
+    count = checks.rectangular(op, A, SVD_LIMIT, False)[2]
+    return subset_size(op, count, lo, hi, "singular values")
+
+
+def _layouts(
+    op: str,
+    A: Tensor,
+    subset_lo: int,
+    subset_hi: int | None,
+    full_matrices: bool = False,
+    broadening: float = 0,
+) -> tuple[Layout, ...]:
+    full = full_matrices and is_whole(subset_lo, subset_hi)
+    rows, columns, _ = checks.rectangular(op, A, SVD_LIMIT, full)
+    check_broadening(op, broadening)
+    count, batch, dtype = _size(op, A, subset_lo, subset_hi), A.shape[:-2], working_dtype(A)
     return (
-        column_major((*batch, rows, rows if full_matrices else count), dtype),
+        column_major((*batch, rows, rows if full else count), dtype),
         contiguous((*batch, count), dtype.to_real()),
-        contiguous((*batch, columns if full_matrices else count, columns), dtype),
+        contiguous((*batch, columns if full else count, columns), dtype),
         contiguous(batch, torch.int32),
     )
 
@@ -80,17 +105,28 @@ def _for_torch(
     if driver is not None:
         return None
     if compute_uv:
-        U, S, Vh = (_svd if wait else _svd_ex)(A, full_matrices)[:3]
+        U, S, Vh = (_svd if wait else _svd_ex)(A, full_matrices, 0.0, *ALL)[:3]
         # Compiled code expects torch's strides, which are ours with cuSOLVER. That also leaves a
         # lazy conjugate, without which torch's `pinv` is wrong under a dispatch mode.
         Vh = Vh if A.is_cuda else Vh.mT.contiguous().mT
         return U, S, Vh.conj_physical().conj()
-    return A.new_empty(0), (_svdvals if wait else _svdvals_ex)(A), A.new_empty(0)
+    return A.new_empty(0), (_svdvals if wait else _svdvals_ex)(A, *ALL), A.new_empty(0)
+
+
+_SUBSET = "int subset_lo=0, int? subset_hi=None"
 
 
 def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
-    return define(
-        f"{op}(Tensor A, bool full_matrices=True) -> (Tensor U, Tensor S, Tensor Vh{returns})",
+    def from_whole(A: Tensor, _: bool, broadening: float, lo: int, hi: int | None) -> Any:
+        count = _size(op, A, lo, hi)
+        U, S, Vh, *info = defined(A, False, broadening, *ALL)
+        Ut, S, Vh = (x.narrow(dim, lo, count) for x, dim in ((U.mT, -2), (S, -1), (Vh, -2)))
+        Ut, S, Vh = (x.clone(memory_format=torch.contiguous_format) for x in (Ut, S, Vh))
+        return Ut.mT, S, Vh, *info
+
+    defined = define(
+        f"{op}(Tensor A, bool full_matrices=True, float broadening=0.0, {_SUBSET})"
+        f" -> (Tensor U, Tensor S, Tensor Vh{returns})",
         Declaration(
             layouts=partial(_layouts, op),
             cuda=cuda.svd,
@@ -98,30 +134,40 @@ def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
             lapack=cpu.by_lapack,
             reference=reference.svd,
             derivative=SvdDerivative,
+            formula=from_whole,
+            direct=is_whole,
             example=lambda A: (A, False),
             **members,
         ),
     )
+    return defined
 
 
 def _define_values(op: str, whole: Callable[..., Any], **members: Any) -> Callable[..., Any]:
-    def from_whole(A: Tensor) -> Tensor:
+    def from_whole(A: Tensor, lo: int, hi: int | None) -> Tensor:
+        if not is_whole(lo, hi):
+            count = _size(op, A, lo, hi)
+            return (
+                defined(A, *ALL).narrow(-1, lo, count).clone(memory_format=torch.contiguous_format)
+            )
         with renamed("svd", op):
-            return whole(A, False)[1]
+            return whole(A, False, 0.0, *ALL)[1]
 
-    return define(
-        f"{op}(Tensor A) -> Tensor",
+    defined = define(
+        f"{op}(Tensor A, {_SUBSET}) -> Tensor",
         Declaration(
-            layouts=lambda A: _layouts(op, A, False)[1::2],
+            layouts=lambda **arguments: _layouts(op, **arguments)[1::2],
             results=(VECTOR,),
             cuda=cuda.svdvals,
             cpu=CpuKernel(cpu.svdvals),
             lapack=partial(reference.values_only, cpu.by_lapack),
             reference=partial(reference.values_only, reference.svd),
             formula=from_whole,
+            direct=is_whole,
             **members,
         ),
     )
+    return defined
 
 
 _FAILURE = Failure(_CAUSES.__getitem__)

@@ -10,7 +10,7 @@ from ..._tensors import widened
 from ..shared.reference import fix_signs, normalize, report
 
 
-def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
+def svd(results: list[Any], A: Tensor, full_matrices: bool, **_: object) -> None:
     U, S, Vh, info = results
     A = A.clone(memory_format=torch.contiguous_format)
     power_of_two, not_finite = normalize(A)
@@ -21,6 +21,6 @@ def svd(results: list[Any], A: Tensor, full_matrices: bool) -> None:
     report(info, not_finite, not_finite, S, U, Vh)
 
 
-def values_only(fill: Callable[..., None], results: list[Tensor], A: Tensor) -> None:
+def values_only(fill: Callable[..., None], results: list[Tensor], A: Tensor, **_: object) -> None:
     S, info = results
     fill([None, S, None, info], A, False)
