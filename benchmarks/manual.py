@@ -44,11 +44,10 @@ TABLES = {
         *_rows("qr", "4096x32 640x512 1x4096 1x262144x128"),
         *_rows("qr", "64x512", "float64"),
         *_rows("qr", "1x1024", "complex128"),
-        *_rows("svd", "65536x3 4096x32 64x512 1x1024 32x4096x64"),
+        *_rows("svd", "4096x32 64x512 1x1024 32x4096x64"),
         *_rows("svd", "1x1024", "float64"),
         *_rows("svd_lowrank32", "1x4096"),
         *_rows("svd_lowrank256", "1x4096"),
-        *_rows("polar", "65536x3"),
     ],
     "backward": [
         *_rows("cholesky+backward", "4096x32 1x4096"),

@@ -195,3 +195,4 @@ def test_values_that_are_right_only_beside_the_largest_are_rejected(case, monkey
 def test_large_values_beside_graded_rows_keep_their_digits(native, shape):
     A = families.rectangular("mixed-rows", (1, *shape), torch.float64, native)
     assert tolerances.svdvals(A, fl.svdvals(A)) <= 0.5
+    assert tolerances.polar(A, *fl.polar(A)[:2]) <= 0.4

@@ -56,7 +56,8 @@ def _svd_baselines(A: Tensor, finish: Callable[..., object]) -> dict[str, Baseli
             "Xgesvdp looped": looping(lambda A: [finish(*baselines.bare_svd(M)) for M in A], A),
         }
     if _is_single_on_cuda(A):
-        found["gesvda"] = Baseline(lambda: by_torch(A, "gesvda"), False)
+        parts = A.split(2**15)  # It fails on a batch of 65,536.
+        found["gesvda"] = Baseline(lambda: [by_torch(part, "gesvda") for part in parts], False)
     return found
 
 
