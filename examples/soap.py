@@ -5,6 +5,7 @@ of weight is one stack over the layers. On a GPU the other steps are one CUDA gr
 """
 
 import itertools
+from collections.abc import Iterator
 from pydoc_data.topics import topics
 
 import torch
@@ -15,7 +16,7 @@ from torch.nn import functional
 import torch_fastlinalg as fl
 
 args = options(__doc__, 768, "the width of the transformer")
-eigh, qr = (args.eigh, torch.linalg.qr) if args.stock else (fl.eigh, fl.qr)
+eigh = args.eigh if args.stock else fl.eigh
 torch.set_float32_matmul_precision("high")  # For the model. No result of ours depends on it.
 n, layers = args.size, 4
 batch, length, heads = max(4, n // 48), min(256, n), max(1, n // 64)
@@ -65,13 +66,20 @@ class Soap:
         self.variance.lerp_((left.mT @ G @ right).square(), 0.05)
         return left @ (left.mT @ self.momentum @ right / (self.variance.sqrt() + 1e-8)) @ right.mT
 
-    def renew(self) -> None:
-        """The vectors are first sorted by their eigenvalues, and the variance with them."""
+    def images(self) -> Iterator[Tensor]:
+        """A power step. The vectors are sorted by their eigenvalues, and the variance with them."""
         for factor, basis, dim in zip(self.factors, self.bases, (-2, -1), strict=True):
             image = fl.matmul(factor, basis)
             order = (basis * image).sum(-2, keepdim=True).argsort(descending=True)
-            basis.copy_(qr(image.take_along_dim(order, -1)).Q)
             self.variance.copy_(self.variance.take_along_dim(order.mT if dim == -2 else order, dim))
+            yield image.take_along_dim(order, -1)
+
+
+def renew_bases() -> None:
+    images = [image for state in states for image in state.images()]
+    factored = map(torch.linalg.qr, images) if args.stock else fl.foreach(fl.qr, images)
+    for basis, (Q, _) in zip((B for state in states for B in state.bases), factored, strict=True):
+        basis.copy_(Q)
 
 
 states = [Soap(G) for G in gradients()[1][2:]]
@@ -94,8 +102,8 @@ run, count = graphed(step, args), itertools.count(1)
 def scheduled_step() -> Tensor:
     k = next(count)
     rate.fill_(3e-3 * min(10 * k / args.steps, 1.1 - k / args.steps))
-    for state in states if k % 10 == 0 else ():
-        state.renew()
+    if k % 10 == 0:
+        renew_bases()
     return run()
 
 

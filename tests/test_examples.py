@@ -38,3 +38,11 @@ def test_example(plain, example, size, monkeypatch):
     )
     assert last < first
     assert [end for _, end in others] == pytest.approx([last, last], rel=0.01)
+
+
+def test_the_tensor_network_finds_onsagers_energy(plain, monkeypatch):
+    if plain == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    pairs = re.findall(r"energy (\S+), exactly (\S+)", run_python(EXAMPLES / "tensor_network.py"))
+    found, exact = ([float(x) for x in column] for column in zip(*pairs, strict=True))
+    assert len(found) == 3 and found == pytest.approx(exact, abs=1e-3)

@@ -18,6 +18,9 @@
 // A second launch retries the matrices that failed, and fills those that still do with NaN. Tensor
 // cores truncate, which can cost a nearly singular matrix its definiteness. So retries multiply
 // plainly, and in single precision the first of them has no jitter.
+//
+// Panels are slower for batches: 1.7 ms at 640×512, against 1.2. Split fp16 sums of 32 terms are 3
+// to 7% faster than those of 16, but miss a log determinant's tolerance by up to 3 times.
 #include "cholesky/diagonal.cuh"
 #include "cholesky/handover.cuh"
 #include "core/dataflow.cuh"

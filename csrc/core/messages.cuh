@@ -7,6 +7,8 @@
 // Steps use two sets of slots in turn, which start as zeros. A slot that is read in a step must
 // have been written in every earlier one, and each block must hear from all others in each step:
 // then nobody overwrites what another has yet to read.
+//
+// A warp must leave its polling loop as one. If it stays split, each later shuffle takes 60 ns.
 #pragma once
 
 #include "core/arena.h"

@@ -3,6 +3,9 @@
 //
 // A block owns two bands of rows by one band of columns. Its last warpgroup keeps a ring of slabs
 // filled through the TMA, and each of the other two multiplies half of each row band.
+//
+// cuBLAS truncates over all of K, so panels of 1024 miss the tolerance with it, and those of 512
+// are 1.4 times slower. Sums of 64 terms miss a log determinant's tolerance by 3.6 times.
 #include "gemm/sm90.cuh"
 #include "gemm/split_fp16.cuh"
 

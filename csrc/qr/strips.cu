@@ -4,6 +4,8 @@
 // It applies the reflectors of the earlier strips as those appear, then finds its own and publishes
 // them a chunk at a time. Tickets go strip by strip through the batch, so a full batch never waits,
 // and the strips of a single matrix form a pipeline.
+//
+// Panels are slower for batches: 11.8 ms at 640×512, against 7.6.
 #include "core/dataflow.cuh"
 #include "core/householder.cuh"
 #include "qr/qr.h"

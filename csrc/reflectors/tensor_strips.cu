@@ -6,6 +6,8 @@
 // forms its part of Wᵀ = Cᵀ V. Two of them add the parts and form Zᵀ = Wᵀ Tᵀ, whose entries are at
 // most 2, and then each subtracts Zᵀ Vᵀ. A chunk of V is replaced by the next panel's once it is
 // used.
+//
+// Panels as three GEMMs are bound by memory: 4.8 ms at 640×512, against 2.6.
 #include "core/phase.cuh"
 #include "reflectors/split_panels.cuh"
 

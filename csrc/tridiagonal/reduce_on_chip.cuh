@@ -10,6 +10,8 @@
 // the columns of set J, and forms the vectors' entries of those two sets for itself.
 //
 // This is slow to compile, so each dtype has a source of its own.
+//
+// Both triangles, held in clusters, are slower: 24 ms for eigh of 640×512, against 15.
 #pragma once
 
 #include "tridiagonal/block_group.cuh"

@@ -45,7 +45,6 @@ def _parser(suites: _Suites) -> argparse.ArgumentParser:
     )
     add(
         "--nrhs",
-        "--systems",
         default=1,
         type=int,
         help="right-hand sides, for --shape (default: 1)",
