@@ -17,7 +17,7 @@ else()
     return()
   endif()
   cmake_path(GET nvcc PARENT_PATH tools)
-  string(APPEND CMAKE_CUDA_FLAGS " -L${tools}/../lib")
+  string(APPEND CMAKE_CUDA_FLAGS " -L${tools}/../lib $ENV{CUDAFLAGS}")  # This hides CMake's own use of it.
 endif()
 
 # TORCH_CUDA_ARCH_LIST in torch's numeric form, such as "8.0;9.0+PTX", or "all".
