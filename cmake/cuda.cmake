@@ -75,9 +75,11 @@ set_source_files_properties(csrc/binding/module.cpp PROPERTIES COMPILE_DEFINITIO
   "FL_MODULE=_fastlinalg_cuda;FL_BUILD=\"for ${listed}, by nvcc ${CMAKE_CUDA_COMPILER_VERSION}\"")
 target_include_directories(_fastlinalg_cuda PRIVATE csrc csrc/cuda)
 target_include_directories(_fastlinalg_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-# The assembler reports each kernel that spills registers. That is no error.
-target_compile_options(_fastlinalg_cuda PRIVATE
-  "$<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills;-Xfatbin=-compress-all>")
+target_compile_options(_fastlinalg_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xfatbin=-compress-all>)
+# The assembler reports each optimised kernel that spills registers. That is no error.
+if(NOT CMAKE_CUDA_FLAGS MATCHES "Ofast-compile")
+  target_compile_options(_fastlinalg_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
+endif()
 if(FASTLINALG_WERROR)
   target_compile_options(_fastlinalg_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xcudafe=--promote_warnings>)
 endif()

@@ -9,7 +9,9 @@ import pytest
 # Inductor's disk cache could serve graphs that an earlier edit of the formulas produced.
 _cache = tempfile.TemporaryDirectory()
 os.environ["TORCHINDUCTOR_CACHE_DIR"] = _cache.name
-os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Beside other workers, SciPy's threads only spin.
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # Its scalar C++ compiles far sooner.
+# Beside other workers, the threads of SciPy and of child processes would only spin.
+os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
 import torch  # noqa: E402
 from support import GPUS, counted_runs, emulated, pretending  # noqa: E402
