@@ -9,15 +9,13 @@ import inspect
 import sys
 import weakref
 from collections.abc import Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
 
 from ._runtime import torch_private
-
-_APPLY = torch.autograd.Function.apply.__code__
 
 
 @contextlib.contextmanager
@@ -47,20 +45,30 @@ def _held_by_hooks() -> list[Any]:
     return [cell.cell_contents for pack in ours for cell in pack.__closure__ or ()]
 
 
+def _functions_with(code: CodeType, base: Any = torch.autograd.Function) -> Iterator[type]:
+    for function in base.__subclasses__():
+        if getattr(inspect.unwrap(function.forward), "__code__", None) is code:
+            yield function
+        yield from _functions_with(code, function)
+
+
 def _running_functions() -> Iterator[Any]:
-    """The node of each, or its class if its `forward` is not given the node."""
-    frame: FrameType = sys._getframe()
-    while caller := frame.f_back:
-        if caller.f_code is _APPLY:
-            given = inspect.getargvalues(frame)
-            first = [given.locals.get(name) for name in given.args[:1]]
-            first = first or given.locals.get(given.varargs or "", ())[:1]
-            yield (
-                first[0]
-                if first and isinstance(first[0], BackwardCFunction)
-                else caller.f_locals["cls"]
-            )
-        frame = caller
+    """The node of each, or its class if its `forward` is not given the node.
+
+    From torch 2.14, `apply` leaves no frame to find them by.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame := frame and frame.f_back:
+        code = frame.f_code
+        if "forward" not in code.co_name:
+            continue
+        given = inspect.getargvalues(frame)
+        first = [given.locals.get(name) for name in given.args[:1]]
+        first = first or given.locals.get(given.varargs or "", ())[:1]
+        if first and isinstance(first[0], BackwardCFunction):
+            yield first[0]
+        elif not (first and isinstance(first[0], torch.nn.Module)):
+            yield from _functions_with(code)
 
 
 def regions() -> tuple[list[Any], list[Any]]:
