@@ -33,7 +33,7 @@ from ..._tensors import (
     working_dtype,
 )
 from ..matmul.op import matmul
-from ..shared.failures import exposed, masked, or_identity, succeeded
+from ..shared.failures import exposed, masked, or_identity, succeeded, unchecked
 from ..triangular.op import solve_triangular_op
 from . import cpu, cuda, reference
 
@@ -207,10 +207,7 @@ class CholeskyJitteredDerivative(Derivative):
 
 
 def _for_torch(wait: bool, A: Tensor, upper: bool = False, check_errors: bool = False) -> Any:
-    L, info = _cholesky_ex(A, upper, check_errors and wait, "auto")
-    if not wait:
-        info._failures_are_nan = True
-    return L, info
+    return unchecked(wait, _cholesky_ex(A, upper, check_errors and wait, "auto"))
 
 
 def _raising_for_torch(wait: bool, A: Tensor, upper: bool = False) -> Tensor:

@@ -53,16 +53,6 @@ def _block(A: View, rows: range, columns: range) -> View:
     return A.narrow(1, rows.start, len(rows)).narrow(2, columns.start, len(columns))
 
 
-def _eliminate(r: CudaRecorder, T: View, B: View, known: range, others: range) -> None:
-    """Subtracts the terms of the known rows of B from the others."""
-    if others:
-        everything = range(B.shape[2])
-        a, b, out = _block(T, others, known), *(_block(B, x, everything) for x in (known, others))
-        if out.strides[1] != 1:
-            a, b, out = b.mT, a.mT, out.mT
-        gemm(r, a, b, out, factor=-1, addend=out)
-
-
 def _factor_copy(r: CudaRecorder, A: View, pivots: View, info: View, strict: bool) -> View:
     """Returns the factors, which lie row by row in the workspace."""
     A = r.flat(A)
@@ -101,10 +91,12 @@ def _factor_copy(r: CudaRecorder, A: View, pivots: View, info: View, strict: boo
             if end == part.stop:
                 return
             rest = LU.narrow(2, end, part.stop - end)
+            upper = rest.narrow(1, first, len(done))
             if inner:
-                upper = rest.narrow(1, first, len(done))
                 substitute(r, _block(LU, done, done), upper, upper, unit=True)
-            _eliminate(r, LU, rest, done, range(done.stop, rows))
+            if below := range(done.stop, rows):
+                out = rest.narrow(1, below.start, len(below)).mT
+                gemm(r, upper.mT, _block(LU, below, done).mT, out, factor=-1, addend=out)
 
     slots = None
     with r.scope():

@@ -36,7 +36,7 @@ from ..._tensors import (
     working_dtype,
 )
 from ..matmul.op import matmul
-from ..shared.failures import has_numbers, masked, or_identity
+from ..shared.failures import has_numbers, masked, or_identity, unchecked
 from ..triangular.cuda_plan import loses_to_torch
 from ..triangular.op import solve_triangular
 from . import cpu, cuda, reference
@@ -208,13 +208,6 @@ def is_left_to_torch(A: Tensor) -> bool:
         return False
     gpu, lone = gpu_of(A), A.shape[:-2].numel() == 1
     return not gpu or panel_width(A.dtype, rows, gpu) == 1 or (lone and A.dtype is torch.complex128)
-
-
-def unchecked(wait: bool, results: Any) -> Any:
-    """Without `wait`, keeps torch from reading the `info` that these end in."""
-    if not wait:
-        results[-1]._failures_are_nan = True
-    return results
 
 
 def _factor_for_torch(wait: bool, A: Tensor, pivot: bool = True, check_errors: bool = False) -> Any:

@@ -28,7 +28,7 @@ from ..._tensors import (
     working_dtype,
 )
 from ..matmul.op import matmul, product_unless_failed
-from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, usable
+from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, unchecked, usable
 from . import cpu, cuda, reference
 from .factor import (
     PIVOTS,
@@ -37,7 +37,6 @@ from .factor import (
     is_left_to_torch,
     lu_solve,
     solution_layout,
-    unchecked,
 )
 
 

@@ -5,6 +5,7 @@ broadcasts against the matrices. See cuda_failures.py for the kernels' side.
 """
 
 import cmath
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -77,3 +78,10 @@ def exposed(gradient: Tensor, result: Tensor, *cotangents: Tensor | None) -> Ten
             hidden = ok | (cotangent == 0).all((-2, -1), keepdim=True)
             gradient = gradient + torch.where(hidden, 0, torch.nan).to(gradient.dtype)
     return gradient
+
+
+def unchecked(wait: bool, results: Any) -> Any:
+    """Without `wait`, keeps torch from reading the `info` that these end in."""
+    if not wait:
+        results[-1]._failures_are_nan = True
+    return results
