@@ -42,6 +42,11 @@ REPLACED = [
     "linalg.inv_ex",
     "linalg.det",
     "linalg.slogdet",
+    "linalg.pinv",
+    "linalg.lstsq",
+    "matrix_exp",
+    "linalg.eig",
+    "linalg.eigvals",
 ]
 # torch builds these on them, or their derivatives.
 BUILT_ON_THEM = [
@@ -59,8 +64,6 @@ BUILT_ON_THEM = [
     "linalg.norm",
     "linalg.matrix_norm",
     "linalg.matrix_rank",
-    "linalg.pinv",
-    "linalg.lstsq",
     "logdet",
     "linalg.matrix_power",
     "linalg.tensorinv",
@@ -93,6 +96,9 @@ class Case:
         if self.info.name == "linalg.eigh":
             w, V = results
             return [w, (V * w.sin().unsqueeze(-2)) @ V.mH]
+        if self.info.name in ("linalg.eig", "linalg.eigvals"):  # They are in no order.
+            w, *bases = results
+            return [w.sin().sum(-1), *((V * w.sin().unsqueeze(-2)) @ V.mH for V in bases)]
         if self.info.name == "linalg.cholesky_ex":  # torch leaves a partial factor.
             return [results[0].where(results[1][..., None, None] == 0, 0), results[1]]
         if self.has_complex_pivots(results[0]):

@@ -147,3 +147,58 @@ def pivoted(draw):
     A, draw.upper = draw.matrices(families.CHOLESKY), False
     L, pivots, *_ = fl.cholesky_pivoted(draw.disguised(A), int((draw.n + 1) ** draw.random()))
     return tolerances.cholesky_pivoted(A, L, pivots)
+
+
+def planted(draw, square=False):
+    """Of a plain rank and a condition under 4, and enough of them for a fair worst case."""
+    if not square and draw.random() < 0.8:
+        sides = draw.n, int((draw.n + 1) ** draw.random())
+        draw.rows, draw.n = sides[::-1] if draw.upper else sides
+    count = min(draw.rows, draw.n)
+    draw.judged = draw.batch = max(draw.batch, 64 // count)
+    generator = torch.Generator(draw.device).manual_seed(draw.getrandbits(31))
+    options = {"dtype": tolerances.wide(torch.zeros(0, dtype=draw.dtype)).dtype}
+    options |= {"device": draw.device, "generator": generator}
+    U, V, B = (
+        torch.randn(draw.batch, side, count, **options) for side in (draw.rows, draw.n, draw.rows)
+    )
+    draw.family = draw.choice(["full", "mixed-ranks"])
+    ranks = count - torch.arange(draw.batch, device=draw.device) * (draw.family != "full") % (
+        count + 1
+    )
+    values = torch.linspace(1, 0.3, count, device=draw.device)
+    values = values * (torch.arange(count, device=draw.device) < ranks[:, None])
+    U, V = (torch.linalg.qr(X.cpu()).Q.to(X.device) for X in (U, V))
+    A = ((U * values[:, None]) @ V.mH).to(draw.dtype)
+    return draw.choice([A, *layouts(A)]), B.to(draw.dtype), ranks
+
+
+def lstsq(draw):
+    A, B, ranks = planted(draw)
+    B = B[..., : draw.randint(1, 3)]
+    X, rank, _ = fl.lstsq(A, B)
+    return tolerances.lstsq(A, B, X, draw.family == "full") if rank.equal(ranks) else torch.inf
+
+
+def pinv(draw):
+    A = planted(draw)[0]
+    return tolerances.pinv(A, fl.pinv(A))
+
+
+def matrix_exp(draw):
+    G, size = planted(draw, square=True)[0], 10 ** draw.uniform(-3, 1)
+    draw.family = draw.choice(["general", "skew", "nilpotent", "decaying"])
+    eye = torch.eye(draw.n, device=draw.device)
+    A = {"general": G, "skew": 100 * (G - G.mH), "nilpotent": G.triu(1), "decaying": G - 2 * eye}
+    A = A[draw.family] * size
+    return tolerances.matrix_exp(A, fl.matrix_exp(draw.choice([A, *layouts(A)])))
+
+
+def eig(draw):
+    """The kernels' sizes. The rest is LAPACK's, which misses this tolerance on graded matrices."""
+    draw.rows = draw.n = (draw.n - 1) % 32 + 1
+    served = fl.explain("eig", torch.empty(1, 1, device=draw.device)).backend == "native"
+    draw.family = draw.choice(list(families.RECTANGULAR)) if served else "gaussian"
+    shape = draw.batch, draw.n, draw.n
+    A = families.rectangular(draw.family, shape, draw.dtype, draw.device, draw.getrandbits(31))
+    return tolerances.eig(A, *fl.eig_ex(draw.choice([A, *layouts(A)]))[:2])

@@ -309,3 +309,51 @@ def pivoted(draw):
         return [outer(fl.cholesky_pivoted(spoil(outer(G)), k).L)]
 
     return judge(draw, function, [G], draw.n**0.5)
+
+
+def least_squares(draw):
+    """A gap keeps the rank, and the values below it are zero, tied or merely small."""
+    data = degenerate(draw)
+    A, B, k = data.X * data.scales, gaussian(draw, draw.rows, 2), data.cut
+    s = torch.nn.functional.pad(torch.linalg.svdvals(wide(A).cpu()), (0, 1)).to(A.device)
+    cut, whole = (s[:, k - 1] + s[:, k]) / (2 * s[:, 0]), draw.random() < 0.5
+    A, rcond = A / s[:, :1, None].to(A.dtype), float(cut[0])
+    room = (s / s[:, :1] - rcond).abs().amin(-1)
+
+    def function(spoil, A, B):
+        if whole:
+            return [fl.pinv(spoil(A), rtol=rcond), B]
+        return [fl.lstsq(spoil(A, 0), spoil(B, 1), rcond).solution]
+
+    return judge(draw, function, [A, B / draw.rows**0.5], 1 / room)
+
+
+def exponential(draw):
+    A = degenerate(draw, square=True).X
+    A = A / norms([A])[:, None, None] * draw.choice([0.01, 1, 4])
+    return judge(draw, lambda spoil, A: [fl.matrix_exp(spoil(A))], [A], 4)
+
+
+def eig(draw):
+    """The leading eigenvalue is simple, and the others may be tied."""
+    draw.rows = draw.n = n = (draw.n - 1) % 32 + 1
+    draw.family, loss = draw.choice(["low-rank", "ties", "distinct"]), draw.choice(["top", "sum"])
+    rest = {
+        "low-rank": torch.zeros(n),
+        "ties": torch.arange(n) // 2 / n,
+        "distinct": torch.arange(n) / n,
+    }
+    w = torch.cat([torch.tensor([2.0]), rest[draw.family][1:]]).to(draw.device)
+    X = orthonormal(draw, n, n) + orthonormal(draw, n, n) / 4
+    A = fl.matmul(X * w, fl.inv_ex(X).inverse).to(draw.dtype)
+
+    def function(spoil, A):
+        w, V, _ = fl.eig_ex(spoil(A))
+        if loss == "sum":
+            return [torch.view_as_real((w * w).sum(-1)) / 4]
+        top = w.real.argmax(-1, keepdim=True)
+        parts = outer(V.take_along_dim(top[:, None], -1)), w.gather(-1, top)
+        return list(map(torch.view_as_real, parts))
+
+    draw.family += f" {loss}"
+    return judge(draw, function, [A], 10)

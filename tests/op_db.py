@@ -27,6 +27,7 @@ class OpInfo:
     graded: tuple[Callable, ...] = ()
     gradients: tuple[Callable, ...] = ()
     emulated_size: int = 40  # The largest that the generic tests give the emulator.
+    largest: int | None = None  # That our kernels serve.
 
 
 def hermitian(X):
@@ -39,6 +40,15 @@ def phase_free(w, V):
 
 def singular_parts(U, S, Vh):
     return S, U[..., :, None, : S.shape[-1]] * Vh.mT[..., None, :, : S.shape[-1]]
+
+
+def order_free(w, V):
+    return (w * w).sum(-1), (V.abs() * w.unsqueeze(-2)).sum(-1)
+
+
+def corner(A):
+    """Not Hermitian, and small enough for eig's kernels."""
+    return A[..., :20, :20] + A[..., :20, :20].tril(-1)
 
 
 def top_level(lib):
@@ -305,6 +315,62 @@ OPS = [
         },
         tolerances=(draws.polar,),
         gradients=(gradient_draws.polar,),
+    ),
+    OpInfo(
+        "lstsq",
+        [
+            lambda A, B: fl.lstsq(A[..., 1:], A[..., :1] + B[:, :1]),
+            lambda A, B: fl.lstsq(A[..., 1:, :], A[..., 1:, :2].cos(), 0.3),
+        ],
+        smooth={
+            "shared": lambda A, B: fl.lstsq(A[0, :, :2], B).solution,
+            "wide": lambda A, B: fl.lstsq(A[..., :2, :], B[0, 0, :2]).solution,
+            "deficient": lambda A, B: fl.lstsq(A[..., :2] @ A[..., :2, :], B, 1e-9).solution,
+        },
+        like_torch={"tall": lambda lib, A, B: lib.lstsq(A[..., :2], B).solution},
+        tolerances=(draws.lstsq,),
+        gradients=(gradient_draws.least_squares,),
+    ),
+    OpInfo(
+        "pinv",
+        [lambda A, B: fl.pinv(A[..., 1:]), lambda A, B: fl.pinv(A, atol=1.5, hermitian=True)],
+        smooth={
+            "truncated": lambda A, B: fl.pinv(A * A.new_tensor([1, 1, 0.01]), rtol=0.05),
+            "hermitian": lambda A, B: fl.pinv(hermitian(A), hermitian=True),
+        },
+        like_torch={
+            "tall": lambda lib, A, B: lib.pinv(A[..., :2]),
+            "deficient": lambda lib, A, B: lib.pinv(A[..., :2, :1] @ A[..., :1, :], rtol=1e-9),
+        },
+        tolerances=(draws.pinv,),
+    ),
+    OpInfo(
+        "matrix_exp",
+        [lambda A, B: fl.matrix_exp(-A)],
+        smooth={"number": lambda A, B: fl.matrix_exp(A[..., :1, 1:2])},
+        like_torch={"square": lambda lib, A, B: lib.matrix_exp(A / 2)},
+        tolerances=(draws.matrix_exp,),
+        gradients=(gradient_draws.exponential,),
+    ),
+    OpInfo(
+        "eig",
+        [lambda A, B: fl.eig(corner(A))],
+        like_torch={"square": lambda lib, A, B: tuple(x.real for x in order_free(*lib.eig(A)))},
+        tolerances=(draws.eig,),
+        gradients=(gradient_draws.eig,),
+        largest=32,
+    ),
+    OpInfo(
+        "eig_ex",
+        [lambda A, B: fl.eig_ex(corner(A) - 1)],
+        smooth={"phases": lambda A, B: fl.eig_ex(A)[:2]},
+        largest=32,
+    ),
+    OpInfo(
+        "eigvals",
+        [lambda A, B: fl.eigvals(corner(A))],
+        like_torch={"square": lambda lib, A, B: lib.eigvals(A).abs().sum(-1)},
+        largest=32,
     ),
 ]
 

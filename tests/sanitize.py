@@ -157,7 +157,22 @@ def lu_panels(dtype):
             fl.lu_factor_ex(A[..., :40]), fl.lu_factor_ex(A[:, :40]), fl.inv_ex(A), fl.det(A)
 
 
+def general(dtype):
+    """Both kinds of team, matrices that lack rank or need balancing, and the larger plans."""
+    for batch, rows, columns in ((40, 4, 3), (40, 3, 4), (2, 45, 13), (2, 13, 45), (2, 40, 35)):
+        kinds = "gaussian", "rank-deficient", "mixed-rows"
+        A = torch.cat(
+            [families.rectangular(f, (batch, rows, columns), dtype) for f in kinds]
+        ).cuda()
+        A[0, 0, 0], n = torch.nan, min(rows, columns)
+        with pretending(GPUS["h100"]._replace(multiprocessors=1)):
+            fl.lstsq(A, A[..., :1]), fl.lstsq(A.mH, A[:, :2].mH), fl.pinv(A)
+            fl.pinv(A[:, :n, :n], hermitian=True), fl.matrix_exp(A[:, :n, :n])
+            fl.eig_ex(A[:, : min(n, 32), : min(n, 32)])
+
+
 PARTS = {
+    "general": general,
     "lu": lu_panels,
     "small": lambda dtype: [every_op(n, dtype) for n in (1, 2, 3, 4, 7, 13, 31)],
     "tiles": lambda dtype: every_op(70, dtype),

@@ -43,8 +43,8 @@ TRANSFORMS = {
 @pytest.mark.parametrize("case", LIKE_TORCH)
 def test_transforms_equal_torchs(plain, case, transform):
     arguments = inputs(torch.float64, plain)
-    # torch's own eigh gives NaN in this order; the other order has the same mixed derivatives.
-    broken = case.startswith("eigh") and transform is TRANSFORMS["jacrev-jacfwd"]
+    # torch's own eig and eigh give NaN in this order; the other has the same mixed derivatives.
+    broken = case.startswith(("eigh", "eig-")) and transform is TRANSFORMS["jacrev-jacfwd"]
     reference = TRANSFORMS["jacfwd-jacrev"] if broken else transform
     # Its forward formulas of these hold the LU factors constant, so their derivatives are wrong.
     twice_forward = transform in (TRANSFORMS["jacrev-jacfwd"], TRANSFORMS["jacfwd-jacfwd"])

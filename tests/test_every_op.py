@@ -108,5 +108,9 @@ def test_a_matrix_without_a_batch(plain, call):
 
 @pytest.mark.parametrize("op", PUBLIC)
 def test_explain(native, op):
-    plan = fl.explain(op, torch.empty(3, 100, 100, device=native))
+    (largest,) = (info.largest for info in OPS if info.name == op)
+    plan = fl.explain(op, torch.empty(3, largest or 100, largest or 100, device=native))
     assert plan.backend == "native" and plan.algorithm and plan.capturable
+    if largest:
+        plan = fl.explain(op, torch.empty(largest + 1, largest + 1, device=native))
+        assert plan.backend == "aten" and "waits" in plan.algorithm and not plan.capturable

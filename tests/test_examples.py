@@ -46,3 +46,11 @@ def test_the_tensor_network_finds_onsagers_energy(plain, monkeypatch):
     pairs = re.findall(r"energy (\S+), exactly (\S+)", run_python(EXAMPLES / "tensor_network.py"))
     found, exact = ([float(x) for x in column] for column in zip(*pairs, strict=True))
     assert len(found) == 3 and found == pytest.approx(exact, abs=1e-3)
+
+
+def test_every_camera_finds_its_pose(plain, monkeypatch):
+    if plain == "cpu":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    printed = run_python(EXAMPLES / "camera_pose.py")
+    assert float(re.findall(r"off by (\S+)", printed)[-1]) < 2
+    assert float(printed.split()[-1]) < 0.02

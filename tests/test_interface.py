@@ -27,6 +27,7 @@ fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper
 fastlinalg::_constant(Tensor x) -> Tensor
 fastlinalg::_det_backward(Tensor A, Tensor value, Tensor grad) -> Tensor
 fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening, bool as_torch) -> Tensor
+fastlinalg::_eigvals_ex(Tensor A) -> Tensor
 fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
@@ -38,6 +39,7 @@ fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool f
 fastlinalg::_matrix_function(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
 fastlinalg::_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
 fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> (Tensor, Tensor w, Tensor V)
+fastlinalg::_pinv_with_rank(Tensor A, Tensor? rank, float? atol=None, float? rtol=None, bool hermitian=False) -> (Tensor, Tensor, Tensor)
 fastlinalg::_refuse(Tensor x) -> Tensor
 fastlinalg::_row_order(Tensor pivots, Tensor like) -> Tensor
 fastlinalg::_scaled_inverse(Tensor A, Tensor LU, Tensor pivots, Tensor scale) -> Tensor
@@ -57,17 +59,23 @@ fastlinalg::cholesky_pivoted(Tensor A, int? max_rank=None, float? tol=None) -> (
 fastlinalg::cholesky_solve(Tensor B, Tensor L, bool upper=False) -> Tensor
 fastlinalg::cholesky_update(Tensor L, Tensor V, bool downdate=False, bool upper=False) -> (Tensor L, Tensor info)
 fastlinalg::det(Tensor A) -> Tensor
+fastlinalg::eig(Tensor A) -> (Tensor eigenvalues, Tensor eigenvectors)
+fastlinalg::eig_ex(Tensor A) -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
 fastlinalg::eigh(Tensor A, str UPLO="L", str backend="auto", float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor eigenvalues, Tensor eigenvectors)
 fastlinalg::eigh_ex(Tensor A, str UPLO="L", str backend="auto", float broadening=0., int subset_lo=0, int? subset_hi=None) -> (Tensor eigenvalues, Tensor eigenvectors, Tensor info)
+fastlinalg::eigvals(Tensor A) -> Tensor
 fastlinalg::eigvalsh(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
 fastlinalg::geqrf(Tensor A) -> (Tensor a, Tensor tau)
 fastlinalg::inv(Tensor A) -> Tensor
 fastlinalg::inv_ex(Tensor A, bool check_errors=False, bool strict=True) -> (Tensor inverse, Tensor info)
 fastlinalg::inv_quad_logdet(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info)
+fastlinalg::lstsq(Tensor A, Tensor B, float? rcond=None, bool strict=True) -> (Tensor solution, Tensor rank, Tensor info)
 fastlinalg::lu_factor(Tensor A) -> (Tensor LU, Tensor pivots)
 fastlinalg::lu_factor_ex(Tensor A, bool check_errors=False, bool strict=True) -> (Tensor LU, Tensor pivots, Tensor info)
 fastlinalg::lu_solve(Tensor LU, Tensor pivots, Tensor B, bool left=True, bool adjoint=False) -> Tensor
 fastlinalg::matmul(Tensor A, Tensor B) -> Tensor
+fastlinalg::matrix_exp(Tensor A) -> Tensor
+fastlinalg::pinv(Tensor A, float? atol=None, float? rtol=None, bool hermitian=False) -> Tensor
 fastlinalg::polar(Tensor A, bool special=False, str side="right") -> (Tensor U, Tensor H, Tensor info)
 fastlinalg::qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)
 fastlinalg::slogdet(Tensor A) -> (Tensor sign, Tensor logabsdet)
@@ -247,7 +255,7 @@ fastlinalg.eigh: broadening must be finite and not negative, got -1.0
 fastlinalg.cholesky: A must be dense, got layout torch.sparse_csr
 fastlinalg.spectral.foreach_power: p must be one number, or one for each of 2 matrices, got 1
 fastlinalg.spectral.foreach_power: matrices[1] must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64
-fastlinalg.explain: op_name must be one of 'cholesky', 'cholesky_ex', 'cholesky_inverse', 'cholesky_jittered', 'cholesky_pivoted', 'cholesky_solve', 'cholesky_update', 'det', 'eigh', 'eigh_ex', 'eigvalsh', 'geqrf', 'inv', 'inv_ex', 'inv_quad_logdet', 'lu_factor', 'lu_factor_ex', 'lu_solve', 'matmul', 'polar', 'qr', 'slogdet', 'solve', 'solve_ex', 'solve_triangular', 'svd', 'svd_ex', 'svdvals', got 'expm'
+fastlinalg.explain: op_name must be one of 'cholesky', 'cholesky_ex', 'cholesky_inverse', 'cholesky_jittered', 'cholesky_pivoted', 'cholesky_solve', 'cholesky_update', 'det', 'eig', 'eig_ex', 'eigh', 'eigh_ex', 'eigvals', 'eigvalsh', 'geqrf', 'inv', 'inv_ex', 'inv_quad_logdet', 'lstsq', 'lu_factor', 'lu_factor_ex', 'lu_solve', 'matmul', 'matrix_exp', 'pinv', 'polar', 'qr', 'slogdet', 'solve', 'solve_ex', 'solve_triangular', 'svd', 'svd_ex', 'svdvals', got 'expm'
 fastlinalg.solve: B must have as many rows as A, got shapes (2, 3) and (3, 3)
 fastlinalg.inv: A must be a batch of square matrices, got shape (2, 3)
 fastlinalg.det: A must be float16, bfloat16, float32, float64, complex64 or complex128, got torch.int64

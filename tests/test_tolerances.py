@@ -105,3 +105,30 @@ def test_the_benchmark_checks_every_value_and_gradient(op, dtype):
             case.error((*results[:i], (1 + 1e5 * torch.finfo(dtype).eps) * x, *results[i + 1 :]))
             > 1
         )
+
+
+def test_least_squares_and_the_exponential(dtype):
+    A, B = families.rectangular("gaussian", (20, 9, 5), dtype).split([4, 1], -1)
+    P, X = torch.linalg.pinv(A), torch.linalg.matrix_exp(A[:, :4].contiguous())
+    for gate, right in (
+        (lambda P: tolerances.pinv(A, P), P),
+        (lambda X: tolerances.lstsq(A, B, X), P @ B),
+        (lambda X: tolerances.matrix_exp(A[:, :4], X), X),
+    ):
+        assert gate(right) <= 1 < min(gate(nudged(right, 100)), gate(right * torch.nan))
+    twice = A[..., [0, 0, 1]]
+    not_least = torch.linalg.pinv(twice) @ B + torch.tensor([[1], [-1], [0]])
+    assert tolerances.lstsq(twice, B, not_least, full_rank=False) > 1
+
+
+def test_eig(dtype):
+    A = families.rectangular("gaussian", (2, 5, 5), dtype)
+    (w, V), repeated = torch.linalg.eig(A), [0, 0, 2, 3, 4]
+    assert tolerances.eig(A, w, V) <= 1
+    for wrong in [
+        (w, 0 * V),
+        (w.flip(-1), V),
+        (nudged(w, 999), V),
+        (w[:, repeated], V[..., repeated]),
+    ]:
+        assert tolerances.eig(A, *wrong) > 1

@@ -1,4 +1,4 @@
-"""Batched eigendecomposition, Cholesky, LU, QR and SVD for PyTorch, on its own CUDA kernels."""
+"""Batched dense linear algebra for PyTorch, on its own CUDA kernels."""
 
 from pathlib import Path
 
@@ -12,13 +12,17 @@ from ._ops.cholesky.op import CholeskyEx, CholeskyJittered, cholesky, cholesky_e
 from ._ops.cholesky_inverse.op import cholesky_inverse
 from ._ops.cholesky_pivoted.op import CholeskyPivoted, cholesky_pivoted
 from ._ops.cholesky_update.op import cholesky_update
+from ._ops.eig.op import Eig, EigEx, eig, eig_ex, eigvals
 from ._ops.eigh.generalized import eigh_generalized
 from ._ops.eigh.op import Eigh, EighEx, eigh, eigh_ex, eigvalsh, foreach_eigh
 from ._ops.gaussian.op import InvQuadLogdet, inv_quad_logdet
+from ._ops.lstsq.op import Lstsq, lstsq
+from ._ops.lstsq.pinv import pinv
 from ._ops.lu.determinant import Slogdet, det, slogdet
 from ._ops.lu.factor import LuFactor, LuFactorEx, lu_factor, lu_factor_ex, lu_solve
 from ._ops.lu.op import InvEx, SolveEx, inv, inv_ex, solve, solve_ex
 from ._ops.matmul.op import matmul
+from ._ops.matrix_exp.op import matrix_exp
 from ._ops.polar.op import Polar, polar
 from ._ops.qr.op import Geqrf, Qr, geqrf, qr
 from ._ops.svd.lowrank import svd_lowrank
@@ -36,6 +40,15 @@ if torch.distributed.is_available():
 __version__ = "0.3.0"
 
 __all__ = [
+    "Eig",
+    "EigEx",
+    "Lstsq",
+    "eig",
+    "eig_ex",
+    "eigvals",
+    "lstsq",
+    "pinv",
+    "matrix_exp",
     "CholeskyEx",
     "CholeskyJittered",
     "CholeskyPivoted",

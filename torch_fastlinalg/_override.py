@@ -153,15 +153,15 @@ def _installed() -> torch.library.Library:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
         if ours.composite:
             continue
-        packet = getattr(torch.ops.aten, ours.name)
-        for schema in (
-            torch_private.schema_of(getattr(packet, overload)) for overload in packet.overloads()
-        ):
+        name, *overloads = ours.name.split(".")
+        packet = getattr(torch.ops.aten, name)
+        for overload in overloads or packet.overloads():
+            schema = torch_private.schema_of(getattr(packet, overload))
             outs = [argument.name for argument in schema.arguments if argument.is_out]
             make = (
                 partial(_out_kernel, ours, names=outs) if outs else partial(_backend_kernel, ours)
             )
-            replace(f"{ours.name}.{schema.overload_name}".rstrip("."), _DISPATCH_KEY, make)
+            replace(f"{name}.{schema.overload_name}".rstrip("."), _DISPATCH_KEY, make)
     return library
 
 
@@ -198,7 +198,7 @@ class Override:
 
 
 def override_torch(*, wait: bool = True) -> Override:
-    """Sends torch's eigh, Cholesky, LU, QR, SVD and the solves by them to our kernels, on CUDA.
+    """Sends torch's dense factorisations, solves and matrix exponentials to our kernels, on CUDA.
 
     It applies to the whole process: to every thread, to other libraries and to compiled code.
     Without `wait`, the calls that would raise for a failed matrix leave NaN in it instead.

@@ -83,6 +83,11 @@ def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
     return tuple(max(each, default=1) for each in reversed(sizes))
 
 
+def are_vectors(A: Tensor, B: Tensor) -> bool:
+    """Whether right-hand sides are, by torch's rule."""
+    return B.dim() == 1 or (B.dim() == A.dim() - 1 and B.shape == A.shape[:-1])
+
+
 def per_matrix(x: Tensor) -> Tensor:
     """One value per matrix, shaped to broadcast against the matrices."""
     return x[..., None, None]

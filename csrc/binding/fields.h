@@ -4,11 +4,14 @@
 
 #include "cholesky/cholesky.h"
 #include "congruence/congruence.h"
+#include "eig/eig.h"
 #include "eigh_large/eigh_large.h"
 #include "eigh_small/eigh_small.h"
 #include "entrywise/entrywise.h"
+#include "expm/expm.h"
 #include "gaps/gaps.h"
 #include "gemm/gemm.h"
+#include "lstsq/lstsq.h"
 #include "lu/lu.h"
 #include "qr/qr.h"
 #include "solve/solve.h"
@@ -57,6 +60,18 @@ FL_FIELDS(Unpacking, dtype, batch, rows, columns, factors, order, p, l, u)
 FL_FIELDS(Permutation, dtype, batch, n, order, info)
 FL_FIELDS(Cofactors, dtype, batch, n, a, values, scale, out)
 FL_FIELDS(LuFactors, dtype, batch, n, a, pivots)
+FL_FIELDS(Teams, lanes)
+FL_FIELDS(EigProblem, dtype, batch, n, a, values, vectors, info, most_sweeps)
+FL_FIELDS(ExpmProblem, dtype, batch, n, a, out)
+FL_FIELDS(ExpmPowers, dtype, batch, n, powers, largest, factors, counts, most)
+FL_FIELDS(ExpmTerms, group, out)
+FL_FIELDS(Squaring, excess, spare, out, blocks)
+FL_FIELDS(Threshold, atol, rtol, by_column)
+FL_FIELDS(RankRule, full, cut, wide_trial, given)
+FL_FIELDS(LstsqProblem, dtype, batch, rows, columns, a, hermitian, nrhs, chunk, b, x, rank, info)
+FL_FIELDS(RankBounds, dtype, batch, n, triangle, threshold, bounds, info)
+FL_FIELDS(RankVerdict, dtype, batch, n, sums, tests, given, info, full, failure_flag)
+FL_FIELDS(Truncation, dtype, batch, n, values, solved, full, cut, given, reciprocals, rank, info)
 FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice)
 FL_FIELDS(GemmProblem, dtype, batch, rows, columns, size_k, a, b, out, factor, addend, skip, a_part,
           b_part, result, scale, failure_flag, diagonal, split_k, blocks, long_runs)

@@ -42,6 +42,15 @@ void define(py::module_& module) {
   FL_LAUNCHER(svd_graded);
   FL_LAUNCHER(svd_finish);
   FL_LAUNCHER(orient);
+  FL_LAUNCHER(eig_small);
+  FL_LAUNCHER(expm_small);
+  FL_LAUNCHER(expm_count);
+  FL_LAUNCHER(expm_terms);
+  FL_LAUNCHER(expm_square);
+  FL_LAUNCHER(lstsq_small);
+  FL_LAUNCHER(bound_ranks);
+  FL_LAUNCHER(judge_ranks);
+  FL_LAUNCHER(truncate_values);
   FL_LAUNCHER(gemm_small);
   FL_LAUNCHER(gemm_tiles);
   FL_LAUNCHER(gemm_sm90);
@@ -84,6 +93,7 @@ void define(py::module_& module) {
   module.attr("VALUE_TERMS_BYTES") = kValueTermsBytes;
   module.attr("VECTOR_TERMS_BYTES") = kVectorTermsBytes;
   module.attr("PANEL_SLOT_BYTES") = kPanelSlotBytes;
+  module.attr("TAYLOR_GROUPS") = std::tuple(kTaylorGroups<float>, kTaylorGroups<double>);
   module.attr("STREAMED_PANEL") = kStreamedPanel;
 }
 

@@ -158,6 +158,12 @@ FL_DEVICE Real<T> magnitude(T x) {
   }
 }
 
+// |re| + |im|.
+template <class T>
+FL_DEVICE Real<T> abs1(T x) {
+  return kIsComplex<T> ? fabs(real(x)) + fabs(imag(x)) : fabs(real(x));
+}
+
 // 1 / sqrt(x) for a normal x, without bias: a biased one makes long products of rotations drift.
 template <class R>
 FL_DEVICE R inverse_sqrt(R x) {
@@ -249,6 +255,20 @@ struct Scaling {
 // These order non-negative numbers as integers, and keep their exponents and infinity.
 FL_DEVICE int leading_bits(float x) { return __float_as_uint(x); }
 FL_DEVICE int leading_bits(double x) { return __double_as_longlong(x) >> 32; }
+
+// The power of two that `Scaling` takes out.
+template <class R>
+FL_DEVICE int exponent_of(R largest) {
+  const int bits = leading_bits(Scaling(largest).up);
+  return sizeof(R) == 4 ? (bits >> 23) - 127 : (bits >> 20) - 1023;
+}
+
+// x times a power of two, which may itself be out of range.
+template <class T>
+FL_DEVICE T shifted(T x, int bits) {
+  if (bits == 0) return x;
+  return from_parts<T>(std::ldexp(real(x), bits), kIsComplex<T> ? std::ldexp(imag(x), bits) : 0);
+}
 
 template <class R>
 FL_DEVICE R from_leading_bits(int bits) {

@@ -87,6 +87,11 @@ struct Columns {
   int first, width;
 };
 
+// How many lanes share a matrix in shared memory (team.cuh): 1 or 32.
+struct Teams {
+  int lanes;
+};
+
 template <class A, class B>
 FL_HOST_DEVICE constexpr A ceil_div(A a, B b) {
   return (a + b - 1) / b;

@@ -82,7 +82,7 @@ class Adjugate {
     const auto scale = others_.of(Matrix<T>(problem_.scale, index_).load(0, 0));
     others_ = others_.normalized();
     const int exponent = shuffle(others_.exponent, n_ - 1, lanes_);
-    const T weight = others_.shifted(others_.mantissa, others_.exponent - exponent);
+    const T weight = shifted(others_.mantissa, others_.exponent - exponent);
     sync_warp();
     for (int i = 0; i < n_; ++i) {
       T sum = R(i == lane_);
@@ -94,7 +94,7 @@ class Adjugate {
       T sum = x(i) * shuffle(weight, i, lanes_);
       for (int k = i + 1; k < n_; ++k) sum = subtract_product(sum, at(i, k), x(k));
       x(i) = sum;
-      const T entry = others_.shifted(conj(sum) * scale.mantissa, exponent + scale.exponent);
+      const T entry = shifted(conj(sum) * scale.mantissa, exponent + scale.exponent);
       store_global(out + shuffle(column_, i, lanes_), real(value) == real(value) ? entry : T(0),
                    lane_ < n_ && wanted_ == index_);
     }

@@ -13,11 +13,6 @@ struct Determinant {
   T mantissa = 1;
   int exponent = 0;
 
-  FL_DEVICE static T shifted(T x, int bits) {
-    if (bits == 0) return x;
-    return from_parts<T>(std::ldexp(real(x), bits), kIsComplex<T> ? std::ldexp(imag(x), bits) : 0);
-  }
-
   // With a mantissa from 1/2 to 1. A hundred of those multiply safely.
   FL_DEVICE static Determinant of(T x, bool negated = false) {
     int exponent = 0;

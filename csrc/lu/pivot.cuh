@@ -11,7 +11,7 @@ namespace fl {
 // As BLAS's iamax measures an entry. NaN counts as infinite, so that it becomes a pivot.
 template <class T>
 FL_DEVICE Real<T> pivot_size(T x) {
-  return magnitude(kIsComplex<T> ? fabs(real(x)) + fabs(imag(x)) : real(x));
+  return magnitude(kIsComplex<T> ? abs1(x) : real(x));
 }
 
 template <class T>

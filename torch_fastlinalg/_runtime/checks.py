@@ -83,12 +83,15 @@ def right_hand_sides(
             f"B must have as many {'rows' if left else 'columns'} as {name}, got "
             f"shapes {tuple(B.shape)} and {tuple(T.shape)}",
         )
-    nrhs = B.shape[-1 if left else -2]
+    column_count(op, B.shape[-1 if left else -2])
+    return (*common_batch(op, f"{name} and B", T, B), *B.shape[-2:])
+
+
+def column_count(op: str, nrhs: int) -> None:
     if isinstance(nrhs, int) and nrhs > LONGEST_SIDE:
         raise argument_error(
             op, f"B has {nrhs} right-hand sides, above the limit of {LONGEST_SIDE}"
         )
-    return (*common_batch(op, f"{name} and B", T, B), *B.shape[-2:])
 
 
 def common_batch(op: str, names: str, A: Tensor, B: Tensor) -> tuple[int, ...]:

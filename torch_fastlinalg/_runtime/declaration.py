@@ -62,7 +62,7 @@ class Cusolver(NamedTuple):
 class Replacement(NamedTuple):
     """How `override_torch` serves one of ATen's ops."""
 
-    name: str
+    name: str  # With an overload after a dot, only that one.
     function: Callable[..., Any]  # Takes `wait` and then that op's arguments. None declines.
     with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
     picks_signs: bool = False  # Its results differ from torch's by more than rounding.
@@ -83,6 +83,7 @@ class Declaration:
 
     # Records launches, given a recorder and the results, with views in place of tensors.
     cuda: Callable[..., None] | None = None
+    cuda_supports: Callable[..., bool] = _always  # Else the reference serves, and may wait.
     cpu: CpuKernel | None = None
     # These fill the results through ATen: on the CPU, and wherever nothing else serves. Without a
     # reference, the formula's results are copied.

@@ -13,13 +13,14 @@ import torch
 
 import torch_fastlinalg as fl
 
-from . import families, lu, rectangular, report, timing
+from . import families, general, lu, rectangular, report, timing
 from .case import Case
 from .cases import CASES
 from .row import Row
 
 _Suites = dict[str, list[Row]]
-_GENERAL = {*rectangular.CASES, *lu.CASES}  # Their matrices need not be Hermitian.
+# Their matrices need not be Hermitian.
+_GENERAL = {*rectangular.CASES, *lu.CASES, *general.CASES}
 _ALWAYS_EAGER = ("cholesky_raising", "normal_log_prob", "exact_gp", "qr_refresh", "kalman_update")
 
 

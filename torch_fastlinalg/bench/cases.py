@@ -9,7 +9,7 @@ from torch import Tensor
 import torch_fastlinalg as fl
 
 from .._ops.eigh.cusolver import CUSOLVER_CAPTURE_LIMIT
-from . import families, lu, rectangular, steps, tolerances
+from . import families, general, lu, rectangular, steps, tolerances
 from .baselines import bare_eigh, bare_potrf, bare_syevd, pivoted_cholesky
 from .case import Baseline, Case, looping
 
@@ -163,4 +163,5 @@ CASES: dict[str, Callable[[Tensor, int], Case]] = {
     "exact_gp": steps.exact_gp,
     **rectangular.CASES,
     **lu.CASES,
+    **general.CASES,
 }

@@ -12,7 +12,7 @@ from . import baselines, steps, tolerances
 from .case import Baseline, Case
 
 
-def _by_torch(A: Tensor, work: Callable[[], Any]) -> dict[str, Baseline]:
+def by_each_backend(A: Tensor, work: Callable[[], Any]) -> dict[str, Baseline]:
     def on(library: str) -> Any:
         torch.backends.cuda.preferred_linalg_library(library)
         try:
@@ -35,7 +35,7 @@ def _with_cublas(A: Tensor, found: dict[str, Baseline], invert: bool) -> dict[st
 
 
 def _factor(A: Tensor, _: int) -> Case:
-    others = _with_cublas(A, _by_torch(A, lambda: torch.linalg.lu_factor_ex(A)), False)
+    others = _with_cublas(A, by_each_backend(A, lambda: torch.linalg.lu_factor_ex(A)), False)
     return Case(
         lambda: fl.lu_factor_ex(A),
         lambda r: tolerances.lu(A[:64], r.LU[:64], r.pivots[:64]),
@@ -45,14 +45,14 @@ def _factor(A: Tensor, _: int) -> Case:
 
 def _solve(A: Tensor, nrhs: int) -> Case:
     B = torch.randn(*A.shape[:-1], nrhs, dtype=A.dtype, device=A.device)
-    others = _by_torch(A, lambda: torch.linalg.solve_ex(A, B))
+    others = by_each_backend(A, lambda: torch.linalg.solve_ex(A, B))
     return Case(
         lambda: fl.solve_ex(A, B), lambda r: tolerances.general_solve(A, B, r.result), others
     )
 
 
 def _inv(A: Tensor, _: int) -> Case:
-    others = _with_cublas(A, _by_torch(A, lambda: torch.linalg.inv_ex(A)), True)
+    others = _with_cublas(A, by_each_backend(A, lambda: torch.linalg.inv_ex(A)), True)
     identity = torch.eye(A.shape[-1], dtype=A.dtype, device=A.device)
     return Case(
         lambda: fl.inv_ex(A),
@@ -71,7 +71,7 @@ def _determinant(ours: Any, theirs: Any, backward: bool) -> Callable[[Tensor, in
             scales = torch.linspace(1, 1 + 1 / A.shape[-1], 16, device=A.device)[:, None, None]
             more = steps.differentiated(ours, theirs, [A[0] * scales], backward)
             case = case._replace(error=lambda _: more.error(more.ours()))
-        return case._replace(baselines=_by_torch(A, case.baselines["torch"].work))
+        return case._replace(baselines=by_each_backend(A, case.baselines["torch"].work))
 
     return make
 

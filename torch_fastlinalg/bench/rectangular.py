@@ -44,7 +44,7 @@ def _qr_refresh(A: Tensor, _: int) -> Case:
     return Case(refresh, error, {"torch": Baseline(refresh, False)}, fl.override_torch)
 
 
-def _svd_baselines(A: Tensor, finish: Callable[..., object]) -> dict[str, Baseline]:
+def svd_baselines(A: Tensor, finish: Callable[..., object]) -> dict[str, Baseline]:
     def by_torch(A: Tensor, driver: str | None = None) -> object:
         return finish(*torch.linalg.svd(A, full_matrices=False, driver=driver))
 
@@ -62,12 +62,12 @@ def _svd_baselines(A: Tensor, finish: Callable[..., object]) -> dict[str, Baseli
 
 
 def _svd(A: Tensor, _: int) -> Case:
-    others = _svd_baselines(A, lambda *results: results)
+    others = svd_baselines(A, lambda *results: results)
     return Case(lambda: fl.svd_ex(A, False), lambda r: tolerances.svd(A, *r[:3]), others)
 
 
 def _polar(A: Tensor, _: int) -> Case:
-    others = _svd_baselines(A, lambda U, S, Vh: (U @ Vh, (Vh.mH * S[..., None, :]) @ Vh))
+    others = svd_baselines(A, lambda U, S, Vh: (U @ Vh, (Vh.mH * S[..., None, :]) @ Vh))
     return Case(lambda: fl.polar(A), lambda r: tolerances.polar(A, *r[:2]), others)
 
 

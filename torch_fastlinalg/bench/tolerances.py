@@ -3,6 +3,8 @@
 Each function returns the worst error as a fraction of what is allowed: at most 1 passes.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -255,3 +257,75 @@ def beside_exact(ours: Tensor, theirs: Tensor, exact: Tensor) -> float:
     norm, eps = torch.linalg.vector_norm, torch.finfo(ours.dtype).eps
     yardstick = norm(theirs - exact).nan_to_num(0, 0) * (eps / torch.finfo(theirs.dtype).eps)
     return _worst(norm(ours - exact), 4 * yardstick.maximum(eps * norm(exact)))
+
+
+def _beside_wider(ours: Tensor, function: Callable[..., Tensor], *inputs: Tensor) -> float:
+    return beside_exact(ours, *(function(*map(cast, inputs)) for cast in (narrow, wide)))
+
+
+def _exact_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """The rounded sum, and its error."""
+    total = a + b
+    share = total - a
+    return total, (a - (total - share)) + (b - share)
+
+
+def _wider_exp(A: Tensor) -> tuple[Tensor, Tensor]:
+    """As the sum of two matrices, with about 20 more bits than double precision."""
+    extra, identity = 16, torch.eye(A.shape[-1], dtype=A.dtype, device=A.device)
+    squarings = int(_norm1(A).max()).bit_length()
+    high = A * 2.0 ** -(squarings + extra)
+    low = high @ high @ (identity + high @ (identity + high / 4) / 3) / 2
+    for step in range(extra + squarings):  # The first steps square I + high + low.
+        square = high @ high
+        rest = residual(high, high, square) + high @ low + low @ (high + low)
+        total, error = _exact_sum(square, 2 * (step < extra) * high)
+        high, low = _exact_sum(total, error + rest + 2 * (step < extra) * low)
+        if step == extra - 1:
+            high, error = _exact_sum(high, identity)
+            low = low + error
+    return high, low
+
+
+def matrix_exp(A: Tensor, X: Tensor) -> float:
+    """The distance to a wider result: at most 4 times torch's, or 4 eps of it.
+
+    torch gets two copies, because a lone matrix would take its less accurate polynomials.
+    """
+    theirs, norm = torch.linalg.matrix_exp(torch.stack([A, A]))[0], torch.linalg.vector_norm
+    single = torch.finfo(A.dtype).bits < 64
+    high, low = (torch.linalg.matrix_exp(wide(A)), 0) if single else _wider_exp(A)
+    ours, theirs = (norm(Y - high - low) / norm(high) for Y in (X, theirs))
+    return _beside_torch(ours, theirs, X.dtype)
+
+
+def pinv(A: Tensor, P: Tensor) -> float:
+    """`beside_exact`, for matrices whose rank is plain in single precision."""
+    rtol = max(A.shape[-2:]) * torch.finfo(torch.float32).eps
+    return _beside_wider(P.cpu(), lambda A: torch.linalg.pinv(A, rtol=rtol), A.cpu())
+
+
+def lstsq(A: Tensor, B: Tensor, X: Tensor, full_rank: bool = True) -> float:
+    """The same beside LAPACK's QR, or for matrices that lack rank its SVD."""
+    rcond, driver = (
+        max(A.shape[-2:]) * torch.finfo(torch.float32).eps,
+        "gels" if full_rank else "gelsd",
+    )
+
+    def solution(A: Tensor, B: Tensor) -> Tensor:
+        return torch.linalg.lstsq(A, B, rcond, driver=driver).solution
+
+    return _beside_wider(X.cpu(), solution, A.cpu(), B.cpu())
+
+
+def eig(A: Tensor, w: Tensor, V: Tensor) -> float:
+    """‖A V - V diag(w)‖₁ / (n eps ‖A‖₁) is at most 10. So are the errors of the vectors' lengths
+    and of the values' sum, which shows a pair that is missing."""
+    A, allowed = A.to(w.dtype), 10 * A.shape[-1] * torch.finfo(w.dtype).eps
+    errors = _norm1(residual(A, V, wide(V) * w[..., None, :]))
+    trace = (wide(w) - diagonal(A)).sum(-1).abs()
+    lengths = torch.linalg.vector_norm(wide(V), dim=-2)
+    return max(
+        _worst(errors.maximum(trace), allowed * _norm1(wide(A))),
+        _worst((lengths - 1).abs(), allowed),
+    )

@@ -22,6 +22,7 @@ from ..._runtime.declaration import (
 from ..._runtime.registry import define
 from ..._tensors import (
     Layout,
+    are_vectors,
     column_major,
     contiguous,
     promoted,
@@ -50,18 +51,13 @@ class InvEx(NamedTuple):
     info: Tensor
 
 
-def _are_vectors(A: Tensor, B: Tensor) -> bool:
-    """By torch's rule."""
-    return B.dim() == 1 or (B.dim() == A.dim() - 1 and B.shape == A.shape[:-1])
-
-
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The solution of `A X = B`, or of `X A = B` if not `left`. Batch dimensions broadcast.
 
     `B` holds vectors if it has one dimension, or the shape of `A` without the last. Waits for the
     device and raises `torch.linalg.LinAlgError` if a matrix is singular or not finite.
     """
-    if left and _are_vectors(A, B):
+    if left and are_vectors(A, B):
         return _solve(A, B.unsqueeze(-1), left).squeeze(-1)
     return _solve(A, B, left)
 
@@ -75,7 +71,7 @@ def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = Fa
 
 
 def _of_matrices_or_vectors(A: Tensor, B: Tensor, left: bool, *options: bool) -> Any:
-    if left and _are_vectors(A, B):
+    if left and are_vectors(A, B):
         X, info = _solve_ex(A, B.unsqueeze(-1), left, *options)
         return X.squeeze(-1), info
     return _solve_ex(A, B, left, *options)
@@ -195,10 +191,10 @@ def _with_factors(op: str, A: Tensor, B: Tensor, left: bool, raises: bool, stric
 def _solve_for_torch(
     wait: bool, A: Tensor, B: Tensor, left: bool = True, check_errors: bool = False
 ) -> Any:
-    if is_left_to_torch(A) or (not left and _are_vectors(A, B)):
+    if is_left_to_torch(A) or (not left and are_vectors(A, B)):
         return None
     X, info = _of_matrices_or_vectors(A, B, left, check_errors and wait, not wait)
-    if X.dim() > 1 and _are_vectors(A, B):  # torch lays those out as if they were matrices.
+    if X.dim() > 1 and are_vectors(A, B):  # torch lays those out as if they were matrices.
         X = X.mT.contiguous().mT
     return unchecked(wait, (X, info))
 

@@ -70,6 +70,11 @@ def svdvals(A: Tensor, *, subset_by_index: Subset = None) -> Tensor:
     return _svdvals(A, *ends("svdvals", subset_by_index))
 
 
+def svdvals_ex(A: Tensor) -> Tensor:
+    """NaN for a matrix that fails, without waiting."""
+    return _svdvals_ex(A, *ALL)
+
+
 def _options(op: str, full_matrices: bool, broadening: float, subset: Subset) -> tuple[Any, ...]:
     return full_matrices if subset is None else False, broadening, *ends(op, subset)
 

@@ -1,0 +1,80 @@
+"""matrix_exp, on both sides of the fused kernel's limit."""
+
+import math
+
+import pytest
+import torch
+from support import DTYPES, assert_same, name
+
+import torch_fastlinalg as fl
+from torch_fastlinalg.bench import families, tolerances
+
+SIZES = [3, 7, 30, 33]
+
+
+def gaussian(batch, n, dtype, device):
+    return families.rectangular("gaussian", (batch, n, n), dtype, device) / n**0.5
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("n", SIZES)
+def test_skew_matrices_of_every_norm_in_one_batch(native, n, dtype):
+    G, norms = gaussian(max(1, 40 // n), n, dtype, native), [0, 1e-20, 1e-3, 1, 30, 1e4]
+    A = torch.stack([(G - G.mH) * norm for norm in norms])
+    X, eye = fl.matrix_exp(A), torch.eye(n, dtype=dtype, device=native)
+    for norm, a, x in zip(norms, A, X, strict=True):
+        assert tolerances.matrix_exp(a, x) <= 1
+        assert (x @ x.mH - eye).abs().max() <= 8 * (1 + norm) * torch.finfo(dtype).eps
+    assert_same(X[0], eye.expand_as(X[0]))
+
+
+def test_squarings_pass_between_tiles(native):
+    A = gaussian(3, 70, torch.float32, native) * torch.tensor([12, 0.1, 3]).view(3, 1, 1).to(native)
+    assert max(map(tolerances.matrix_exp, A, fl.matrix_exp(A))) <= 1
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_a_nilpotent_matrix_gives_pascals_triangle(device, n):
+    X = fl.matrix_exp(torch.arange(1, n, dtype=torch.float64, device=device).diag(-1))
+    exact = X.new_tensor([[math.comb(i, j) for j in range(n)] for i in range(n)])
+    torch.testing.assert_close(X, exact, rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_slow_modes_keep_their_digits_beside_fast_ones(native, n):
+    rates = -torch.logspace(-3, 1, n, device=native)
+    rates[-1] = -1e7
+    A = torch.stack([rates.diag(), rates.diag()])
+    A[1, 0, -1] = 1e30
+    expected = rates.double().exp().expand(2, n)
+    torch.testing.assert_close(
+        fl.matrix_exp(A).diagonal(0, 1, 2).double(), expected, rtol=5e-6, atol=0
+    )
+
+
+@pytest.mark.parametrize("n", [1, *SIZES])
+def test_overflow_and_nan_stay_in_their_matrix(device, n):
+    clean = gaussian(5, n, torch.float32, device)
+    A = clean.clone()
+    A[0, -1, 0], A[2, 0, 0] = torch.nan, -torch.inf
+    A[4] += 100 * torch.eye(n, device=device)
+    X = fl.matrix_exp(A.requires_grad_())
+    assert X[:3:2].isnan().all() and not X[4].isfinite().any()
+    assert_same(X[1::2], fl.matrix_exp(clean)[1::2])
+    (gradient,) = torch.autograd.grad(X[1::2].sum(), A)
+    assert gradient[:4].isfinite().all() and not gradient[:3:2].any()
+
+
+def test_the_largest_numbers_decay_to_zero(native):
+    A = torch.tensor([[-3e38, 1e38], [0, -3e38]], device=native)
+    assert not fl.matrix_exp(A).any()
+
+
+@pytest.mark.parametrize("size", [0, 1e-30, 1, 1e30])
+@pytest.mark.parametrize("n", [1, 3, 17])
+def test_the_gradient_at_zero_is_the_cotangent(device, n, size):
+    A, G = (
+        torch.zeros(2, n, n, device=device, requires_grad=True),
+        size * gaussian(2, n, torch.float32, device),
+    )
+    torch.testing.assert_close(torch.autograd.grad(fl.matrix_exp(A), A, G)[0], G, rtol=1e-6, atol=0)

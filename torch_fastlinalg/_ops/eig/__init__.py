@@ -1,0 +1,1 @@
+"""The eigendecomposition of general matrices."""

@@ -1,0 +1,1 @@
+"""The exponential of general matrices."""

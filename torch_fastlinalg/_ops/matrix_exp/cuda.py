@@ -1,0 +1,50 @@
+"""The matrix exponential: see csrc/expm/taylor.cuh."""
+
+from typing import Any
+
+import torch
+
+from ..._runtime.plan import SMALL, Plan
+from ..._runtime.recorder import CudaRecorder
+from ..._runtime.view import View
+from ..._tensors import contiguous
+from ..matmul.cuda import gemm
+
+_METHOD = "a Taylor polynomial and its squarings"
+_SMALL = Plan("native", "expm_small", f"{_METHOD} in the registers of a few lanes")
+_LARGE = Plan("native", "scale", f"{_METHOD}, by products")
+
+
+def _by_products(r: CudaRecorder, A: View, out: View) -> None:
+    batch, n, _ = A.shape
+    powers = r.matrices((3 * batch, n, n), A.dtype)
+    first, second, third = (powers.narrow(0, k * batch, batch) for k in range(3))
+    largest, counts, most = (r.temporary(contiguous([k], torch.int32)) for k in (batch, batch, 1))
+    factors = r.temporary(contiguous((batch, 1, 2), A.dtype.to_real()))
+    scaled = {"source": A, "target": first, "target_rows": n, "largest": largest.address}
+    r.launch(_LARGE, **A.as_problem(), **scaled)
+    gemm(r, first, first, second)
+    gemm(r, first, second, third)
+
+    parts = {"powers": powers, "largest": largest, "factors": factors, "counts": counts}
+    problem: dict[str, Any] = {name: view.address for name, view in parts.items()}
+    problem |= {"dtype": A.dtype, "batch": batch, "n": n, "most": most.address}
+    r.launch("expm_count", **problem)
+    groups = r.kernels.TAYLOR_GROUPS[A.dtype.to_real() is torch.float64]
+    # Horner's rule takes turns between two places, and must not end in the result's.
+    sums = r.matrices(A.shape, A.dtype), out
+    for k in reversed(range(groups)):
+        now, before = sums[k % 2], sums[1 - k % 2]
+        r.launch("expm_terms", **problem, group=k, out=now.address)
+        if k < groups - 1:
+            gemm(r, third, before, now, addend=now, scale=factors.entry(0, 1))
+    places = {"excess": sums[0].address, "spare": first.address, "out": out.address}
+    r.launch("expm_square", **problem, **places, blocks=4 * r.gpu.multiprocessors)
+
+
+def matrix_exp(r: CudaRecorder, results: list[View], A: View) -> None:
+    A, out = r.flat(A), r.flat(results[0])
+    batch, n, _ = A.shape
+    if n > SMALL:
+        return _by_products(r, A.mT, out.mT)
+    r.launch(_SMALL, dtype=A.dtype, batch=batch, n=n, a=A, out=out.address)
