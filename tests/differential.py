@@ -316,6 +316,8 @@ def refused(info, device):
 
 
 def reaches_us(runs, case):
+    if case.sample.kwargs.get("driver") in ("gelsd", "gelss", "gelsy"):  # CUDA has none of these.
+        return False
     runs.clear()
     with fl.override_torch():
         observed(backward, case)

@@ -3,7 +3,7 @@
 import random
 
 import torch
-from support import DTYPES, layouts, poison
+from support import DTYPES, is_native, layouts, poison
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, tolerances
@@ -155,14 +155,15 @@ def planted(draw, square=False):
         sides = draw.n, int((draw.n + 1) ** draw.random())
         draw.rows, draw.n = sides[::-1] if draw.upper else sides
     count = min(draw.rows, draw.n)
-    draw.judged = draw.batch = max(draw.batch, 64 // count)
+    draw.judged = draw.batch = max(draw.batch, 2, 64 // count)
     generator = torch.Generator(draw.device).manual_seed(draw.getrandbits(31))
     options = {"dtype": tolerances.wide(torch.zeros(0, dtype=draw.dtype)).dtype}
     options |= {"device": draw.device, "generator": generator}
     U, V, B = (
         torch.randn(draw.batch, side, count, **options) for side in (draw.rows, draw.n, draw.rows)
     )
-    draw.family = draw.choice(["full", "mixed-ranks"])
+    # In the smallest sizes, rounding A can reach the cutoff.
+    draw.family = draw.choice(["full", "mixed-ranks"]) if max(draw.rows, draw.n) > 3 else "full"
     ranks = count - torch.arange(draw.batch, device=draw.device) * (draw.family != "full") % (
         count + 1
     )
@@ -197,8 +198,7 @@ def matrix_exp(draw):
 def eig(draw):
     """The kernels' sizes. The rest is LAPACK's, which misses this tolerance on graded matrices."""
     draw.rows = draw.n = (draw.n - 1) % 32 + 1
-    served = fl.explain("eig", torch.empty(1, 1, device=draw.device)).backend == "native"
-    draw.family = draw.choice(list(families.RECTANGULAR)) if served else "gaussian"
+    draw.family = draw.choice(list(families.RECTANGULAR)) if is_native(draw.device) else "gaussian"
     shape = draw.batch, draw.n, draw.n
     A = families.rectangular(draw.family, shape, draw.dtype, draw.device, draw.getrandbits(31))
     return tolerances.eig(A, *fl.eig_ex(draw.choice([A, *layouts(A)]))[:2])

@@ -7,6 +7,7 @@ the draws some matrices get a NaN, and the loss reads only what stays finite.
 from typing import NamedTuple
 
 import torch
+from support import is_native
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._tensors import value_rounding
@@ -337,10 +338,12 @@ def exponential(draw):
 def eig(draw):
     """The leading eigenvalue is simple, and the others may be tied."""
     draw.rows = draw.n = n = (draw.n - 1) % 32 + 1
-    draw.family, loss = draw.choice(["low-rank", "ties", "distinct"]), draw.choice(["top", "sum"])
+    # LAPACK can return parallel vectors for tied zeros, and the gradient is then NaN.
+    kinds = ["ties", "distinct"] + ["low-rank"] * is_native(draw.device)
+    draw.family, loss = draw.choice(kinds), draw.choice(["top", "sum"])
     rest = {
         "low-rank": torch.zeros(n),
-        "ties": torch.arange(n) // 2 / n,
+        "ties": (1 + torch.arange(n)) // 2 / n,
         "distinct": torch.arange(n) / n,
     }
     w = torch.cat([torch.tensor([2.0]), rest[draw.family][1:]]).to(draw.device)

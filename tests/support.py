@@ -53,6 +53,10 @@ def emulated(gpu):
     )
 
 
+def is_native(device):
+    return target_of(torch.empty(0, device=device)) is not None
+
+
 def changed_target(device, **changes):
     probe = torch.empty(0, device=device)
     return retargeted(probe.device, dataclasses.replace(target_of(probe), **changes))

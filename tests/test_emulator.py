@@ -34,7 +34,7 @@ def test_removing_any_barrier_breaks_the_result(controls, function, n):
             assert_same(function(A), expected)
 
 
-@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_ex])
+@pytest.mark.parametrize("function", [fl.eigh_ex, fl.cholesky_ex, fl.eig_ex, fl.matrix_exp])
 @pytest.mark.parametrize("n", [12, 70])
 def test_the_order_of_threads_changes_nothing(controls, function, n):
     A = families.make("wishart", 2, n, torch.float32)

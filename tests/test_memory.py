@@ -37,7 +37,7 @@ def test_plans_of_qr_and_the_svd_keep_to_the_bounds(gpu, dtype):
         if A.nbytes > 2**36:
             continue
         with emulated(GPUS[gpu]):
-            for op, factor in {"qr": 4, "svd": 24, "polar": 26}.items():
+            for op, factor in {"qr": 4, "svd": 24, "polar": 26, "lstsq": 27, "pinv": 28}.items():
                 assert fl.explain(op, A).workspace_bytes <= factor * A.nbytes + 64 * MIB, A.shape
 
 
@@ -48,7 +48,9 @@ def test_plans_of_lu_keep_to_the_bounds(gpu, dtype):
     for batch, (rows, columns) in itertools.product((1, 7, 6400), shapes):
         A = torch.empty((), dtype=dtype).expand(batch, rows, columns)
         padded = batch * rows * (columns + -columns % 32) * dtype.itemsize
-        ops = {"lu_factor": 1.25} | ({"solve": 1.25, "inv": 2.25} if rows == columns else {})
+        ops = {"lu_factor": 1.25} | (
+            {"solve": 1.25, "inv": 2.25, "matrix_exp": 4.25} if rows == columns else {}
+        )
         with emulated(GPUS[gpu]):
             for op, factor in ops.items():
                 assert fl.explain(op, A).workspace_bytes <= factor * padded + 64 * MIB, A.shape

@@ -1,11 +1,12 @@
 """Each tolerance passes a right answer and rejects wrong ones."""
 
+import mpmath
 import pytest
 import torch
 from support import DTYPES, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg.bench import cases, families, tolerances
+from torch_fastlinalg.bench import cases, families, precision, tolerances
 
 
 @pytest.fixture(params=DTYPES, ids=name)
@@ -132,3 +133,19 @@ def test_eig(dtype):
         (w[:, repeated], V[..., repeated]),
     ]:
         assert tolerances.eig(A, *wrong) > 1
+
+
+@mpmath.workdps(40)
+def test_the_wider_results_have_more_bits():
+    def matrix(x):
+        return mpmath.matrix(x.tolist())
+
+    def error(parts, exact):
+        return mpmath.mnorm(matrix(parts[0]) + matrix(parts[1]) - exact) / mpmath.mnorm(exact)
+
+    A = 3 * torch.randn(5, 5, dtype=torch.complex128)
+    assert error(precision.wider_exp(A), mpmath.expm(matrix(A))) < 1e-19
+    A = A[:3, :2] @ A[:2]
+    U, S, Vh = mpmath.svd(matrix(A))
+    exact = Vh[:2, :].H * mpmath.diag([1 / S[0], 1 / S[1]]) * U[:, :2].H
+    assert error(precision.wider_pinv(A, 1e-9), exact) < 1e-19

@@ -166,7 +166,7 @@ class SmallEig {
 };
 
 template <class T, int kLanes>
-FL_KERNEL(kWarp, 8)
+FL_KERNEL(kWarp, 16)
 eig_small_kernel(EigProblem problem) {
   using C = Complex<Real<T>>;
   using Lanes = Team<kLanes>;

@@ -3,41 +3,11 @@
 Each function returns the worst error as a fraction of what is allowed: at most 1 passes.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
 from .._tensors import diagonal
-
-
-def wide(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float64))
-
-
-def narrow(x: Tensor) -> Tensor:
-    return x.to(torch.complex64 if x.is_complex() else torch.float32)
-
-
-def _leading_part(A: Tensor, dim: int, bits: int) -> Tensor:
-    """A, rounded to that many bits below the largest entry along `dim`."""
-    largest = A.abs().amax(dim, keepdim=True).clamp(min=1e-290)
-    unit = largest / torch.frexp(largest).mantissa * 2.0**-bits
-    if A.is_complex():
-        return torch.complex(*((part / unit).round() * unit for part in (A.real, A.imag)))
-    return (A / unit).round() * unit
-
-
-def residual(A: Tensor, B: Tensor, C: Tensor) -> Tensor:
-    """A B - C. For double precision, the leading parts are multiplied without rounding.
-
-    See Ozaki, Ogita, Oishi and Rump, "Error-free transformations of matrix multiplication", 2012.
-    """
-    if torch.finfo(B.dtype).bits < 64:
-        return (wide(A) @ wide(B)).sub_(C)
-    bits = (52 - A.shape[-1].bit_length()) // 2
-    a, b = _leading_part(A, -1, bits), _leading_part(B, -2, bits)
-    return (a @ b).sub_(C).add_(a @ (B - b) + (A - a) @ B)
+from .precision import narrow, residual, wide, wider_exp, wider_pinv
 
 
 def _norm1(A: Tensor) -> Tensor:
@@ -259,63 +229,35 @@ def beside_exact(ours: Tensor, theirs: Tensor, exact: Tensor) -> float:
     return _worst(norm(ours - exact), 4 * yardstick.maximum(eps * norm(exact)))
 
 
-def _beside_wider(ours: Tensor, function: Callable[..., Tensor], *inputs: Tensor) -> float:
-    return beside_exact(ours, *(function(*map(cast, inputs)) for cast in (narrow, wide)))
-
-
-def _exact_sum(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
-    """The rounded sum, and its error."""
-    total = a + b
-    share = total - a
-    return total, (a - (total - share)) + (b - share)
-
-
-def _wider_exp(A: Tensor) -> tuple[Tensor, Tensor]:
-    """As the sum of two matrices, with about 20 more bits than double precision."""
-    extra, identity = 16, torch.eye(A.shape[-1], dtype=A.dtype, device=A.device)
-    squarings = int(_norm1(A).max()).bit_length()
-    high = A * 2.0 ** -(squarings + extra)
-    low = high @ high @ (identity + high @ (identity + high / 4) / 3) / 2
-    for step in range(extra + squarings):  # The first steps square I + high + low.
-        square = high @ high
-        rest = residual(high, high, square) + high @ low + low @ (high + low)
-        total, error = _exact_sum(square, 2 * (step < extra) * high)
-        high, low = _exact_sum(total, error + rest + 2 * (step < extra) * low)
-        if step == extra - 1:
-            high, error = _exact_sum(high, identity)
-            low = low + error
-    return high, low
+def _beside_wider(ours: Tensor, theirs: Tensor, high: Tensor, low: Tensor) -> float:
+    """The distance to high + low: at most 4 times torch's, or 4 eps of it."""
+    norm = torch.linalg.vector_norm
+    allowed = norm(theirs - high - low).maximum(torch.finfo(ours.dtype).eps * norm(high))
+    return _worst(norm(ours - high - low), 4 * allowed)
 
 
 def matrix_exp(A: Tensor, X: Tensor) -> float:
-    """The distance to a wider result: at most 4 times torch's, or 4 eps of it.
+    """torch gets two copies, because a lone matrix would take its less accurate polynomials."""
+    return _beside_wider(X, torch.linalg.matrix_exp(torch.stack([A, A]))[0], *wider_exp(wide(A)))
 
-    torch gets two copies, because a lone matrix would take its less accurate polynomials.
-    """
-    theirs, norm = torch.linalg.matrix_exp(torch.stack([A, A]))[0], torch.linalg.vector_norm
-    single = torch.finfo(A.dtype).bits < 64
-    high, low = (torch.linalg.matrix_exp(wide(A)), 0) if single else _wider_exp(A)
-    ours, theirs = (norm(Y - high - low) / norm(high) for Y in (X, theirs))
-    return _beside_torch(ours, theirs, X.dtype)
+
+def _plain_rtol(A: Tensor) -> float:
+    return max(A.shape[-2:]) * torch.finfo(torch.float32).eps
 
 
 def pinv(A: Tensor, P: Tensor) -> float:
-    """`beside_exact`, for matrices whose rank is plain in single precision."""
-    rtol = max(A.shape[-2:]) * torch.finfo(torch.float32).eps
-    return _beside_wider(P.cpu(), lambda A: torch.linalg.pinv(A, rtol=rtol), A.cpu())
+    """For matrices whose rank is plain in single precision."""
+    A, rtol = A.cpu(), _plain_rtol(A)
+    return _beside_wider(P.cpu(), torch.linalg.pinv(A, rtol=rtol), *wider_pinv(wide(A), rtol))
 
 
 def lstsq(A: Tensor, B: Tensor, X: Tensor, full_rank: bool = True) -> float:
     """The same beside LAPACK's QR, or for matrices that lack rank its SVD."""
-    rcond, driver = (
-        max(A.shape[-2:]) * torch.finfo(torch.float32).eps,
-        "gels" if full_rank else "gelsd",
-    )
-
-    def solution(A: Tensor, B: Tensor) -> Tensor:
-        return torch.linalg.lstsq(A, B, rcond, driver=driver).solution
-
-    return _beside_wider(X.cpu(), solution, A.cpu(), B.cpu())
+    A, B, rtol = A.cpu(), B.cpu(), _plain_rtol(A)
+    theirs = torch.linalg.lstsq(A, B, rtol, driver="gels" if full_rank else "gelsd").solution
+    P, correction = wider_pinv(wide(A), 0 if full_rank else rtol)
+    high = P @ wide(B)
+    return _beside_wider(X.cpu(), theirs, high, residual(P, wide(B), high) + correction @ wide(B))
 
 
 def eig(A: Tensor, w: Tensor, V: Tensor) -> float:

@@ -120,9 +120,9 @@ def _for_torch(
     if A.dim() != B.dim() + vectors:
         return None
     B = B.unsqueeze(-1) if vectors else B
-    X, rank, info = _lstsq(A, B, None, False)
-    if wait:
-        checks.check_info("lstsq", (rank < min(rows, columns)) & (info == 0), str)
+    X, rank, _ = _lstsq(A, B, None, False)
+    if wait:  # A zero pivot or NaN gets torch's own outcome.
+        checks.check_info("lstsq", rank < min(rows, columns), str)
     residuals = X.real.new_empty(0)
     if rows > columns:
         residuals = (B - matmul(A, X)).abs().square().sum(-2)

@@ -51,6 +51,6 @@ def lstsq_rule(
     # What rounding can make of a zero singular value, when all columns have unit length.
     noise = (4 + max(shape[-2:]) ** 0.5) * eps * strict
     cut = Threshold(rtol=default_rtol(shape, dtype))
-    if shape[-2] < shape[-1]:
-        return RankRule(Threshold(), cut, wide_trial=noise)
+    if shape[-2] < shape[-1]:  # Its QR is of the rows, which are then longer.
+        return RankRule(Threshold(), cut, wide_trial=noise * (shape[-1] / shape[-2]) ** 0.5)
     return RankRule(Threshold(by_column=noise), cut)
