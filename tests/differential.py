@@ -99,6 +99,8 @@ class Case:
         if self.info.name in ("linalg.eig", "linalg.eigvals"):  # They are in no order.
             w, *bases = results
             return [w.sin().sum(-1), *((V * w.sin().unsqueeze(-2)) @ V.mH for V in bases)]
+        if self.info.name == "matrix_exp":  # torch's gradient is wrong for a huge cotangent.
+            return [results[0] / (1 + results[0].abs().sum())]
         if self.info.name == "linalg.cholesky_ex":  # torch leaves a partial factor.
             return [results[0].where(results[1][..., None, None] == 0, 0), results[1]]
         if self.has_complex_pivots(results[0]):

@@ -46,11 +46,6 @@ def order_free(w, V):
     return (w * w).sum(-1), (V.abs() * w.unsqueeze(-2)).sum(-1)
 
 
-def corner(A):
-    """Not Hermitian, and small enough for eig's kernels."""
-    return A[..., :20, :20] + A[..., :20, :20].tril(-1)
-
-
 def top_level(lib):
     return torch if lib is torch.linalg else lib
 
@@ -354,7 +349,7 @@ OPS = [
     ),
     OpInfo(
         "eig",
-        [lambda A, B: fl.eig(corner(A))],
+        [lambda A, B: fl.eig(A + B[:, :1])],
         like_torch={"square": lambda lib, A, B: tuple(x.real for x in order_free(*lib.eig(A)))},
         tolerances=(draws.eig,),
         gradients=(gradient_draws.eig,),
@@ -362,13 +357,13 @@ OPS = [
     ),
     OpInfo(
         "eig_ex",
-        [lambda A, B: fl.eig_ex(corner(A) - 1)],
+        [lambda A, B: fl.eig_ex(A - B[:, 1:])],
         smooth={"phases": lambda A, B: fl.eig_ex(A)[:2]},
         largest=32,
     ),
     OpInfo(
         "eigvals",
-        [lambda A, B: fl.eigvals(corner(A))],
+        [lambda A, B: fl.eigvals(A + B[:, :1])],
         like_torch={"square": lambda lib, A, B: lib.eigvals(A).abs().sum(-1)},
         largest=32,
     ),

@@ -13,7 +13,7 @@ from torch_fastlinalg.bench import families
 
 
 def gradient(outputs, A):
-    terms = [x.sin().sum() for x in outputs if x.requires_grad]
+    terms = [x.sin().real.sum() for x in outputs if x.requires_grad]
     return torch.autograd.grad(sum(terms), A) if terms else ()
 
 

@@ -30,7 +30,7 @@ def loss_of(ops):
         B = A[(0,) * (A.dim() - 2)][:, :2].sin()
         results = [call(A, B) for call in calls]
         parts = [x for found in results for x in (found if isinstance(found, tuple) else [found])]
-        return sum(x.cos().sum() for x in parts if x.is_floating_point())
+        return sum(x.real.cos().sum() for x in parts if x.is_floating_point() or x.is_complex())
 
     return loss
 

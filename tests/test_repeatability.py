@@ -15,7 +15,7 @@ from torch_fastlinalg.bench import families
 def everything(A):
     results = []
     for op in OPS:
-        n = None if A.is_cuda else op.emulated_size
+        n = op.largest or (None if A.is_cuda else op.emulated_size)
         B = torch.ones_like(A[0, :n, :2]).cumsum(0).cos()
         results += [call(A[:, :n, :n], B) for call in op.calls]
     return tree_leaves(results)
