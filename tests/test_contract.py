@@ -112,6 +112,19 @@ def test_torchs_precision_settings_change_nothing(plain, op, n):
         torch.set_float32_matmul_precision("highest")
 
 
+@pytest.mark.parametrize("function", [fl.pinv, fl.matrix_exp, lambda A: fl.lstsq(A, A.mT).solution])
+def test_precision_settings_cost_the_general_ops_no_digits(plain, function):
+    A = torch.randn(2, 40, 40).to(plain) / 20 + torch.eye(40, device=plain)
+    expected = function(A)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        torch.testing.assert_close(function(A), expected)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    with torch.autocast(plain, torch.bfloat16):
+        assert_same(function(A), expected)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("gpu", ["a100", "consumer"])
 def test_tiles_fit_the_shared_memory_of_other_gpus(native, pretend, gpu, dtype):

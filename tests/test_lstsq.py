@@ -71,6 +71,16 @@ def test_a_wide_matrix_is_judged_by_its_unit_columns(device, shape):
     assert fl.lstsq(A, A[..., 0]).rank.tolist() == [shape[0], 1]
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name)
+@pytest.mark.parametrize("rows", [30, 1000, 5000])
+def test_an_intercept_beside_all_indicators_lacks_rank(device, rows, dtype):
+    """Equal entries give a QR its largest errors."""
+    first = (torch.arange(rows) < rows // 3).to(dtype)
+    A = torch.stack([first**0, first, 1 - first], -1) * (1 + torch.rand(6, 1, 3, dtype=dtype))
+    for M in (A.to(device), A.to(device).mT):
+        assert (fl.lstsq(M, M[..., :1]).rank == 2).all()
+
+
 def test_a_polynomial_fit_keeps_the_digits_of_lapacks_qr(device):
     A = torch.vander(torch.linspace(-9, -3, 82, dtype=torch.float64), 11)
     c = torch.randn(16, 11, 1, dtype=torch.float64) * 4.0 ** torch.arange(11)[:, None]

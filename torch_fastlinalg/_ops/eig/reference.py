@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.linalg import eig as _geev
 from torch.linalg import eigvals as _geev_values
 
-from ..shared.reference import fix_signs, report
+from ..shared import cpu_signs, reference
+from ..shared.cpu_retry import is_finite
 
 
 def _solve(A: Tensor, w: Tensor, V: Tensor | None) -> None:
@@ -23,15 +24,18 @@ def _solve(A: Tensor, w: Tensor, V: Tensor | None) -> None:
         return
     w.copy_(values)
     if V is not None and vectors is not None:
-        fix_signs(V.copy_(vectors))
+        (cpu_signs if V.is_cpu else reference).fix_signs(V.copy_(vectors))
 
 
 def eig(results: list[Any], A: Tensor) -> None:
     (w, V, info), n = results, A.shape[-1]
-    not_finite = ~A.isfinite().all((-2, -1))
-    A = A.masked_fill(not_finite[..., None, None], 0).reshape(-1, n, n)
-    _solve(A, w.view(-1, n), V if V is None else V.view(-1, n, n))
-    report(info, not_finite, not_finite, w, V)
+    not_finite = info.zero_().bool()
+    if not is_finite(A):
+        not_finite = ~A.isfinite().all((-2, -1))
+        A = A.masked_fill(not_finite[..., None, None], 0)
+    _solve(A.reshape(-1, n, n), w.view(-1, n), V if V is None else V.view(-1, n, n))
+    if not_finite.any() or not is_finite(w):
+        reference.report(info, not_finite, not_finite, w, V)
 
 
 def eigvals(results: list[Tensor], A: Tensor) -> None:

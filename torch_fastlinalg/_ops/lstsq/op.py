@@ -14,7 +14,7 @@ from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted,
 from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import has_numbers, masked, succeeded
 from ..svd.op import SVD_LIMIT
-from . import cuda, reference
+from . import cpu, cuda, reference
 from .pinv import of_rank, split_size
 from .rank import check_tolerances
 from .truncation import lacks_rank, through_truncation
@@ -140,6 +140,7 @@ _lstsq = define(
         results=(MATRIX, _OF_A, _OF_A),
         operands={"B": Operand(may_be_empty=True)},
         cuda=cuda.lstsq,
+        lapack=cpu.lstsq,
         reference=reference.lstsq,
         derivative=LstsqDerivative,
         replaces=Replacement("linalg_lstsq.default", _for_torch, with_derivative=False),

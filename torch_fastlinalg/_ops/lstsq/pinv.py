@@ -23,7 +23,7 @@ from ..._tensors import (
 from ..matmul.op import matmul
 from ..shared.failures import masked, succeeded
 from ..svd.op import SVD_LIMIT, svdvals_ex
-from . import cuda, reference
+from . import cpu, cuda, reference
 from .rank import check_tolerances, default_rtol
 from .truncation import lacks_rank, through_truncation
 
@@ -150,6 +150,7 @@ _pinv = define(
     Declaration(
         layouts=partial(_layouts, "pinv"),
         cuda=cuda.pinv,
+        lapack=cpu.pinv,
         reference=reference.pinv,
         formula=_from_ranked,
         replaces=Replacement("linalg_pinv.atol_rtol_tensor", _for_torch, with_derivative=False),
@@ -163,6 +164,7 @@ _with_rank = define(
         results=(MATRIX, NUMBER, NUMBER),
         operands={"rank": Operand(0, floating=False)},
         cuda=cuda.pinv,
+        lapack=cpu.pinv,
         reference=reference.pinv,
         derivative=PinvDerivative,
     ),

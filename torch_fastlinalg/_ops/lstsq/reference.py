@@ -11,6 +11,12 @@ from ..shared.reference import fill_nan, folded
 from .rank import RankRule, Threshold, lstsq_rule, pinv_rule
 
 
+def lapack_noise(A: Tensor) -> float:
+    """What its QR can add to a singular value, for unit columns. On equal entries the roundings of
+    its sums all lean one way, and reach a twentieth of the length times eps."""
+    return max(A.shape[-2:]) * torch.finfo(A.dtype).eps / 4
+
+
 def _lengths(A: Tensor) -> Tensor:
     """Of the columns, as a row, without overflow."""
     sizes = A.abs()
@@ -18,9 +24,11 @@ def _lengths(A: Tensor) -> Tensor:
     return (sizes / largest).square().sum(-2, keepdim=True).sqrt() * largest
 
 
-def _is_above(R: Tensor, threshold: Threshold) -> Tensor:
+def _is_above(R: Tensor, threshold: Threshold, noise: float) -> Tensor:
     lengths = _lengths(R)
-    bounds = (threshold.by_column * lengths).maximum(threshold.rtol * _lengths(lengths.mT))
+    bounds = ((threshold.by_column + noise) * lengths).maximum(
+        threshold.rtol * _lengths(lengths.mT)
+    )
     W = bounds.clamp(min=threshold.atol).squeeze(-2).diag_embed().to(R.dtype)
     small = _trsm(R, W, upper=True, left=False).abs().square().sum((-2, -1)) < 1
     return small & R.diagonal(0, -2, -1).all(-1)
@@ -36,10 +44,10 @@ def _solve(
     Q, R = _qr(A.mH if wide else A)
     failed = failed | ~R.isfinite().all((-2, -1))
     allowed = torch.full_like(failed, n, dtype=torch.int64) if given is None else given
-    full = _is_above(R, rule.full) & (allowed >= n)
+    full = _is_above(R, rule.full, lapack_noise(A) * bool(rule.full.by_column)) & (allowed >= n)
     if rule.wide_trial:
         unit = A / _lengths(A).clamp(min=torch.finfo(A.dtype).tiny)
-        full &= _is_above(_qr(unit.mH, "r").R, Threshold(atol=rule.wide_trial))
+        full &= _is_above(_qr(unit.mH, "r").R, Threshold(atol=rule.wide_trial), lapack_noise(A))
     if B is None:
         C = torch.eye(n, dtype=A.dtype, device=A.device).expand_as(R) if wide else Q.mH
     else:

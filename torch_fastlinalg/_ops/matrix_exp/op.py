@@ -74,6 +74,7 @@ _matrix_exp = define(
     Declaration(
         layouts=_layouts,
         cuda=cuda.matrix_exp,
+        lapack=reference.by_blas,
         reference=reference.matrix_exp,
         derivative=MatrixExpDerivative,
         formula=_of_numbers,
