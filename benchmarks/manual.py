@@ -73,7 +73,17 @@ TABLES = {
     ],
     "cpu": [
         row
-        for op in ("eigh_ex", "cholesky", "inv", "qr", "svd", "cholesky_solve", "cholesky+backward")
+        for op in (
+            "eigh_ex",
+            "cholesky",
+            "inv",
+            "qr",
+            "svd",
+            "cholesky_solve",
+            "cholesky+backward",
+            "lstsq",
+            "matrix_exp",
+        )
         for row in _rows(op, "20000x3 512x32 16x128 1x32 1x64 1x512", eager=True, device="cpu")
     ],
 }
