@@ -204,3 +204,40 @@ def test_half_input_and_inference_mode(device, case):
     with torch.inference_mode():
         inferred = ours(A, B)
     assert_same(inferred, ours(A, B))
+
+
+RECTANGULAR = {
+    "qr": lambda A: fl.qr(A),
+    "qr-complete": lambda A: fl.qr(A, "complete"),
+    "svd": lambda A: fl.svd_ex(A, False)[:3],
+    "svd-complete": lambda A: fl.svd_ex(A)[:3],
+    "svd-broadened": lambda A: fl.svd_ex(A, broadening=0.01)[:3],
+    "polar": lambda A: fl.polar(A, side="right" if A.shape[-2] >= A.shape[-1] else "left")[:2],
+}
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("case", RECTANGULAR)
+def test_small_rectangles_are_one_call_and_equal_their_formulas(native, case, dtype):
+    most = 32 if dtype is torch.float32 else 16
+    for shape in [
+        (1, 1),
+        (3, 3),
+        (4, 2),
+        (2, 3),
+        (7, 5),
+        (9, 16),
+        (most, most),
+        (most - 3, 3),
+        (1, most),
+    ]:
+        A = families.rectangular("gaussian", (3, *shape), dtype, native)
+        A[2] = torch.nan
+        outputs = RECTANGULAR[case](A.requires_grad_())
+        for read in (outputs, outputs[:1], outputs[-1:]):
+            seeds = list(map(torch.randn_like, read))
+            with counted_runs(native) as runs:
+                (found,) = torch.autograd.grad(read, A, seeds, retain_graph=True)
+            (formula,) = torch.autograd.grad(read, A, seeds, create_graph=True)
+            assert len(runs) == 1 and not found[2].any()
+            assert (found - formula).norm() <= 2000 * torch.finfo(dtype).eps * (1 + formula.norm())

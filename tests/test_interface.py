@@ -40,6 +40,8 @@ fastlinalg::_matrix_function(Tensor A, str backend, str kind, float power, float
 fastlinalg::_matrix_function_backward(Tensor A, Tensor w, Tensor V, Tensor grad, str kind, float power, float eps, bool relative, float? low, float? high) -> Tensor
 fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, float eps, bool relative, float? low, float? high) -> (Tensor, Tensor w, Tensor V)
 fastlinalg::_pinv_with_rank(Tensor A, Tensor? rank, float? atol=None, float? rtol=None, bool hermitian=False) -> (Tensor, Tensor, Tensor)
+fastlinalg::_polar_backward(Tensor U, Tensor H, Tensor? gU, Tensor? gH) -> Tensor
+fastlinalg::_qr_backward(Tensor Q, Tensor R, Tensor? gQ, Tensor? gR) -> Tensor
 fastlinalg::_refuse(Tensor x) -> Tensor
 fastlinalg::_row_order(Tensor pivots, Tensor like) -> Tensor
 fastlinalg::_scaled_inverse(Tensor A, Tensor LU, Tensor pivots, Tensor scale) -> Tensor

@@ -42,6 +42,8 @@ FL_FIELDS(Merging, leaf, root_lanes, unstored_to, sm90_from, blocks)
 FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps)
 FL_FIELDS(EighPlan, wanted, streaming, stages, bisection_lanes, merging, back, jacobi_blocks)
 FL_FIELDS(QrProblem, dtype, batch, rows, columns, a, r, r_rows, q, q_columns, taus)
+FL_FIELDS(QrGradient, dtype, batch, rows, columns, q_columns, q, r, q_cotangent, r_cotangent, noise,
+          out)
 FL_FIELDS(QrPlan, panel_columns, panels, group_size, groups, shared_bytes, strips, back)
 FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info)
 FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
@@ -86,6 +88,7 @@ FL_FIELDS(VectorCongruence, dtype, batch, n, middle, eigenvalues, vectors, out, 
 FL_FIELDS(Basis, rows, vectors, cotangent, inner)
 FL_FIELDS(GapProblem, dtype, batch, n, values, value_cotangents, left, right, singular, rounding,
           broadening, as_torch, all_terms, out)
+FL_FIELDS(LongerBasis, width, wide)
 FL_FIELDS(Outside, rows, part)
 FL_FIELDS(PhaseColumns, columns)
 FL_FIELDS(Strided, data, strides)

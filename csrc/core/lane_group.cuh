@@ -173,6 +173,23 @@ class LaneGroup {
 
   FL_DEVICE bool any(bool vote) { return kLanes == 1 ? vote : group_ballot(vote, kLanes); }
 
+  // The largest magnitude in this lane's column c.
+  FL_DEVICE static Real<T> column_size(const RegisterTile& x, int c) {
+    Real<T> size = 0;
+#pragma unroll
+    for (int i = 0; i < N; ++i) size = fmax(size, magnitude(x.at[c][i]));
+    return size;
+  }
+
+  // A bit for each column, from test(c) of each lane's own.
+  template <class Test>
+  FL_DEVICE static unsigned columns_where(Test test) {
+    unsigned bits = 0;
+#pragma unroll
+    for (int c = 0; c < kHeld; ++c) bits |= unsigned(test(c)) << c;
+    return kLanes == 1 ? bits : group_ballot(bits, kLanes);
+  }
+
   // Writes this group's matrix of a dense, row-major batch that has one for each group.
   FL_DEVICE void store_dense(T* batch, int rows, int columns, RegisterTile x) {
     const int size = rows * columns;
@@ -266,6 +283,15 @@ template <class Body>
 void with_lane_group(Dtype dtype, int n, Body body) {
   with_scalar(dtype, [&](auto scalar) {
     with_size<4, 8, 16, 32>(n, [&](auto size) { body(scalar, size); });
+  });
+}
+
+// The same for a kernel that holds four matrices at once, which beyond 16 only float32 has room
+// for.
+template <class Body>
+void with_roomy_group(Dtype dtype, int n, Body body) {
+  with_scalar(dtype, [&](auto scalar) {
+    with_size<4, 8, 16, sizeof(scalar) == 4 ? 32 : 16>(n, [&](auto size) { body(scalar, size); });
   });
 }
 

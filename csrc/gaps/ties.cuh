@@ -1,5 +1,5 @@
 // The term of a gradient that couples two vectors: the skew part of X = Vᴴ gV, over their gap.
-// _ops/ties.py has the same rules in torch ops, and docs/accuracy.md gives the reasons.
+// _ops/shared/ties.py has the same rules in torch ops, and docs/accuracy.md gives the reasons.
 //
 // Where both are within rounding, the quotient is noise. The term is then a rate times the
 // Hermitian part of X. The rate is zero for a loss on the tied subspace, and f' / 2f for one on V
@@ -38,6 +38,9 @@ class Ties {
   using Terms = EigenvectorTerms<R>;
 
  public:
+  // A numerator is noise up to this many times the rounding of the values.
+  static constexpr R kQuiet = 16;
+
   FL_DEVICE Ties(const GapProblem& problem, int64_t index)
       : broadening_(problem.broadening),
         rounding_(problem.rounding),
@@ -47,6 +50,7 @@ class Ties {
     norm_ = fmax(fabs(values.load(0, 0)), fabs(values.load(0, problem.n - 1)));
   }
 
+  FL_DEVICE R norm() const { return norm_; }
   FL_DEVICE bool is_near(R gap) const { return fabs(gap) <= rounding_ * norm_; }
 
   // Completes a vector's terms from all `count` plain ones, which are at(k).
@@ -111,12 +115,21 @@ class Ties {
     return idle && is_near(sum) && is_quiet(numerator, size);
   }
 
+  // The two bases of an SVD turn together by the gaps, and apart by the sums. `both` is the entry
+  // of the sum of their X, and `apart` that of the skew part of the difference.
+  FL_DEVICE T of_singular_pair(bool on_diagonal, T both, T mirrored, T apart, const Terms& row,
+                               const Terms& column) const {
+    const T entry = on_diagonal ? T(row.cotangent) : over_gap(both, mirrored, row, column);
+    const R sum = row.value + column.value;
+    const bool none =
+        (on_diagonal && !kIsComplex<T>) ||
+        vanishes(magnitude(apart), sum, row.size + column.size, row.idle && column.idle);
+    return none ? entry : entry + divided(apart, sum);
+  }
+
   FL_DEVICE static T divided(T x, R by) { return from_parts<T>(real(x) / by, imag(x) / by); }
 
  private:
-  // A numerator is noise up to this many times the rounding of the values.
-  static constexpr R kQuiet = 16;
-
   double broadening_;
   R rounding_, norm_;
   bool as_torch_, has_cotangent_;

@@ -27,6 +27,19 @@ void qr_lane_group(const QrProblem& problem,
                    Stream stream);                       // Up to 32×32, or 16×16 in complex128.
 void qr_block(const QrProblem& problem, Stream stream);  // Up to 512 bytes each way.
 
+// Up to 16×16, or 32×32 in float32. It is zero for a matrix whose R is all NaN.
+struct QrGradient {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns, q_columns;
+  Matrices q, r;
+  Matrices q_cotangent, r_cotangent;  // Without data they are zero.
+  double noise;  // Of what turns a column of Q, as a fraction of its cotangent.
+  void* out;     // Dense, row-major.
+};
+
+void qr_gradient(const QrGradient& problem, Stream stream);
+
 struct QrPlan {
   // The leading columns are factored in panels, each by a group of blocks, and applied as products.
   int panel_columns;       // A multiple of the panels' width, or all.

@@ -83,7 +83,7 @@ class Declaration:
 
     # Records launches, given a recorder and the results, with views in place of tensors.
     cuda: Callable[..., None] | None = None
-    cuda_supports: Callable[..., bool] = _always  # Else the reference serves, and may wait.
+    cuda_supports: Callable[..., bool] = _always  # Else the reference or the formula serves.
     cpu: CpuKernel | None = None
     # These fill the results through ATen: on the CPU, and wherever nothing else serves. Without a
     # reference, the formula's results are copied.

@@ -1,5 +1,6 @@
 """How an op will run: a pure function of dtype, batch, size and device, never of values."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +34,11 @@ class Plan:
             f"workspace:  {self.workspace_bytes} bytes\n"
             f"capturable: {'yes' if self.capturable else 'no'}"
         )
+
+
+def is_roomy(shape: Sequence[int], dtype: torch.dtype) -> bool:
+    """Whether a few lanes can hold four such matrices: see csrc/core/lane_group.cuh."""
+    return max(shape[-2:]) <= (SMALL if dtype is torch.float32 else SMALL // 2)
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -1,10 +1,14 @@
-"""The polar decomposition, from the SVD."""
+"""The polar decomposition, from the SVD, and its gradient for small matrices."""
+
+import torch
 
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
 from ..._tensors import contiguous
+from ..eigh import cuda as eigh
 from ..matmul.cuda import Output, gemm
 from ..qr import cuda as qr
+from ..shared.cuda_gaps import Basis, gap_problem
 from ..svd import cuda as svd
 
 
@@ -28,3 +32,13 @@ def polar(r: CudaRecorder, results: list[View], A: View, special: bool, **_: str
     weighted = r.matrices(Vh.mT.shape, A.dtype)
     r.copy(Vh.mH, weighted, scales=S.as_row())
     gemm(r, weighted, Vh, H, result=Output.HERMITIAN)
+
+
+def polar_backward(
+    r: CudaRecorder, results: list[View], U: View, H: View, gU: View | None, gH: View | None
+) -> None:
+    w, V = r.temporary(contiguous(H.shape[:-1], H.dtype.to_real())), r.matrices(H.shape, H.dtype)
+    eigh.decompose(r, H, w, V, r.temporary(contiguous(H.batch, torch.int32)))
+    left, right = (Basis(r.flat(X), g and r.flat(g)).as_field() for X, g in ((U, gU), (V, gH)))
+    problem = gap_problem(r, w, None, U, left=left, right=right)
+    r.launch("polar_gradient", **problem, out=r.flat(results[0]))

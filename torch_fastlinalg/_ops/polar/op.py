@@ -13,6 +13,7 @@ from ..._errors import argument_error
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import MATRIX, NUMBER, CpuKernel, Declaration
+from ..._runtime.plan import is_roomy
 from ..._runtime.registry import define
 from ..._tensors import Layout, column_major, contiguous, hermitian_part, working_dtype
 from ..matmul.op import matmul
@@ -104,6 +105,15 @@ class _Factors:
         return 2 * image + matmul(self._weighed(inside) - 2 * inside, U)
 
 
+def _gradient(U: Tensor, H: Tensor, gU: Tensor | None, gH: Tensor | None) -> Tensor:
+    if not U.numel():
+        return torch.zeros_like(U)
+    factors = _Factors(U, H)
+    parts = (factors.rotation, gU), (factors.stretch_adjoint, gH)
+    first, *rest = (through(masked(g, factors.ok)) for through, g in parts if g is not None)
+    return sum(rest, first)
+
+
 class PolarDerivative(Derivative):
     covers = staticmethod(_is_right)
 
@@ -113,15 +123,7 @@ class PolarDerivative(Derivative):
 
     @staticmethod
     def backward(ctx: Any, gU: Tensor | None, gH: Tensor | None, _: None) -> tuple[Tensor | None]:
-        U, H = ctx.saved_tensors
-        if not U.numel():
-            return (torch.zeros_like(U),)
-        factors = _Factors(U, H)
-        gA = None if gU is None else factors.rotation(masked(gU, factors.ok))
-        if gH is None:
-            return (gA,)
-        through_H = factors.stretch_adjoint(masked(gH, factors.ok))
-        return (through_H if gA is None else gA + through_H,)
+        return (None if gU is None and gH is None else _backward(*ctx.saved_tensors, gU, gH),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor, Tensor, None]:
@@ -144,5 +146,15 @@ _polar = define(
         derivative=PolarDerivative,
         formula=_by_adjoint,
         direct=_is_right,
+    ),
+)
+_backward = define(
+    "_polar_backward(Tensor U, Tensor H, Tensor? gU, Tensor? gH) -> Tensor",
+    Declaration(
+        layouts=lambda U, **_: (contiguous(U.shape, U.dtype),),
+        cuda=cuda.polar_backward,
+        cuda_supports=lambda U, **_: U.shape[-1] <= U.shape[-2] and is_roomy(U.shape, U.dtype),
+        formula=_gradient,
+        fused=True,
     ),
 )

@@ -1,9 +1,11 @@
-"""The QR factorisation."""
+"""The QR factorisation, and its gradient for small matrices."""
 
 from typing import Any
 
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
+from ..._tensors import value_rounding
+from ..shared.ties import QUIET
 from .cuda_plan import plan_qr
 
 
@@ -31,3 +33,18 @@ def qr(r: CudaRecorder, results: list[View], A: View, mode: str) -> None:
 def geqrf(r: CudaRecorder, results: list[View], A: View) -> None:
     packed, taus = results
     factor(r, A, packed, taus=taus)
+
+
+def qr_backward(
+    r: CudaRecorder, results: list[View], Q: View, R: View, gQ: View | None, gR: View | None
+) -> None:
+    out, (rows, width) = r.flat(results[0]), Q.shape[-2:]
+    given = {"q": Q, "r": R, "q_cotangent": gQ, "r_cotangent": gR}
+    r.launch(
+        "qr_gradient",
+        **out.as_problem(),
+        **{name: view and r.flat(view) for name, view in given.items()},
+        q_columns=width if gQ else min(out.shape[1:]),
+        noise=QUIET * value_rounding(rows, Q.dtype),
+        out=out.address,
+    )
