@@ -24,11 +24,13 @@ def spd(batch, n, device, dtype=torch.float32, seed=0):
 
 
 def loss_of(ops):
-    calls = [op.calls[0] for op in ops]
+    calls = [(op.calls[0], op.largest) for op in ops]
 
-    def loss(A):
+    def loss(A, kernels_only=False):
         B = A[(0,) * (A.dim() - 2)][:, :2].sin()
-        results = [call(A, B) for call in calls]
+        results = [
+            call(A[..., :n, :n], B[:n]) if kernels_only and n else call(A, B) for call, n in calls
+        ]
         parts = [x for found in results for x in (found if isinstance(found, tuple) else [found])]
         return sum(x.real.cos().sum() for x in parts if x.is_floating_point() or x.is_complex())
 
@@ -165,6 +167,7 @@ def test_compiled_gradient_of_a_complex_upper_factor(plain):
 @pytest.mark.parametrize("n", [3, 20, 100, 513, 2048])
 @LOSSES
 def test_graph_replay_on_new_input(cuda, loss, n):
+    loss = partial(loss, kernels_only=True)
     replay = captured(lambda A: value_and_gradient(loss, A), spd(2, n, cuda))
     for seed in (1, 2):
         A = spd(2, n, cuda, seed=seed)

@@ -130,6 +130,12 @@ def test_lapack_giving_up_on_one_matrix_spares_the_others(monkeypatch):
     assert info.tolist() == [0, 0, 2, 0, 0] and w.real.nansum() == 28
 
 
+def test_beyond_the_kernels_a_capture_is_refused(monkeypatch):
+    monkeypatch.setattr("torch_fastlinalg._ops.eig.reference.is_capturing", lambda A: True)
+    with pytest.raises(RuntimeError, match="eig: at n = 33 it waits for the device"):
+        fl.eig_ex(torch.eye(33))
+
+
 def gradient_of(loss, A):
     A = A.clone().requires_grad_()
     return torch.autograd.grad(loss(A).real.sum(), A)[0]

@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.linalg import eig as _geev
 from torch.linalg import eigvals as _geev_values
 
+from ..._errors import argument_error
+from ..._runtime.target import is_capturing
 from ..shared import cpu_signs, reference
 from ..shared.cpu_retry import is_finite
 
@@ -29,6 +31,8 @@ def _solve(A: Tensor, w: Tensor, V: Tensor | None) -> None:
 
 def eig(results: list[Any], A: Tensor) -> None:
     (w, V, info), n = results, A.shape[-1]
+    if is_capturing(A):
+        raise argument_error("eig", f"at n = {n} it waits for the device, which no graph can hold")
     not_finite = info.zero_().bool()
     if not is_finite(A):
         not_finite = ~A.isfinite().all((-2, -1))
