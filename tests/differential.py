@@ -308,7 +308,8 @@ def refused(info, device):
     if info.error_inputs_func:
         yield from (Case(info, error.sample_input) for error in info.error_inputs(device))
     sample = next(x for x in info.sample_inputs(device, torch.float64) if x.input.numel() > 1)
-    faults = torch.Tensor.long, torch.Tensor.half, torch.flatten, torch.neg, lambda x: x[..., 1:]
+    faults = [torch.Tensor.long, torch.Tensor.half, torch.flatten, torch.sum, torch.neg]
+    faults.append(lambda x: x[..., 1:])
     for i, fault in itertools.product(range(len(Case(info, sample).given)), faults):
         case = Case(info, sample)
         if fault is torch.neg and not case.given[i].is_floating_point():

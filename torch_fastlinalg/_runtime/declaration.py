@@ -44,7 +44,9 @@ class Failure(NamedTuple):
 
 
 def fits_lanes(**arguments: Any) -> bool:
-    return all(max(x.shape[-2:]) <= SMALL for x in arguments.values() if isinstance(x, Tensor))
+    return all(
+        max(x.shape[-2:], default=0) <= SMALL for x in arguments.values() if isinstance(x, Tensor)
+    )
 
 
 class CpuKernel(NamedTuple):

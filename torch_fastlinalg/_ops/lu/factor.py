@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._errors import argument_error
-from ..._runtime import checks
+from ..._runtime import checks, torch_private
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import (
     MATRIX,
@@ -120,7 +120,10 @@ def _permuted(X: Tensor, LU: Tensor, pivots: Tensor, inverse: bool) -> Tensor:
     """P X, or Pᵀ X."""
     order = _row_order(pivots, LU.detach()).long().unsqueeze(-1)
     shape = broadcast_shapes(X.shape, order.shape)
-    X, index = X.expand(shape), order.clamp(min=0).expand(shape)
+    index = order.clamp(min=0)
+    if inverse and torch_private.is_wrapper_subclass(X):  # torch 2.11 replicates for a scatter.
+        index, inverse = index.argsort(-2), False
+    X, index = X.expand(shape), index.expand(shape)
     moved = torch.zeros_like(X).scatter(-2, index, X) if inverse else X.gather(-2, index)
     return moved.where(order >= 0, torch.nan)
 

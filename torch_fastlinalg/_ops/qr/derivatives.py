@@ -36,7 +36,8 @@ def _triangle(R: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _from_here_on(holds: Tensor) -> Tensor:
-    return (~holds).flip(-1).cumsum(-1).flip(-1) == 0
+    misses = (~holds).long()
+    return misses.cumsum(-1) - misses >= misses.sum(-1, keepdim=True)
 
 
 def _skew_below(X: Tensor) -> Tensor:
