@@ -11,9 +11,11 @@ from torch_fastlinalg._runtime.registry import forget_plans
 from torch_fastlinalg.bench import families, tolerances
 
 
-def companions(batch, n):
-    """With real roots over six decades."""
-    roots = torch.randn(batch, n).sign() * 10 ** (6 * torch.rand(batch, n, dtype=torch.float64) - 3)
+def companions(batch, n, decades=6):
+    """With real roots."""
+    roots = torch.randn(batch, n).sign() * 10 ** (
+        decades * (torch.rand(batch, n, dtype=torch.float64) - 0.5)
+    )
     A = torch.ones(n - 1, dtype=torch.float64).diag(-1).repeat(batch, 1, 1)
     A[:, 0] = torch.from_numpy(np.array([-np.poly(x)[1:] for x in roots.numpy()]))
     return A
@@ -181,6 +183,16 @@ def test_gradients_of_a_defective_matrix_are_right_or_nan(device, n, mixed, dtyp
     A = similar(torch.eye(n, dtype=dtype) + torch.ones(n - 1).diag(1), device, mixed)
     found = gradient_of(lambda A: fl.eigvals(A) ** 2, A)
     torch.testing.assert_close(found.where(found.isfinite(), 2 * A.mT), 2 * A.mT, rtol=0, atol=0.05)
+
+
+def test_the_roots_of_a_graded_polynomial_have_gradients(native):
+    A = companions(20, 8, 3).float().to(native)
+    found, exact = (
+        gradient_of(lambda A: fl.eigvals(A).abs().log(), X)[:, 0] for X in (A, A.double())
+    )
+    # The roots' product is the last coefficient.
+    torch.testing.assert_close(exact[:, -1] * A[:, 0, -1], torch.ones_like(exact[:, 0]))
+    assert ((found - exact) * A[:, 0]).abs().max() < 0.01
 
 
 def test_units_change_no_gradient(device):

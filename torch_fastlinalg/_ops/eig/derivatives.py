@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..._runtime.autograd import Derivative, save
 from ..._tensors import diagonal, identity_like, value_rounding
-from ..lu.op import inv_ex
+from ..lu.op import inv_ex, solve_ex
 from ..matmul.op import matmul
 from ..shared import ties
 from ..shared.constant import constant
@@ -38,14 +38,14 @@ class _Eigenbasis:
         self.ok = ok = succeeded(V)
         w, self.V = or_distinct(w.unsqueeze(-2), ok), or_identity(V, ok)
         self.gaps, self.apart = w - w.mT, identity_like(self.V.real) == 0
-        inverse = inv_ex(self.V).inverse
         eps, self.rounding = torch.finfo(w.dtype).eps, value_rounding(w.shape[-1], w.dtype)
-        right, left = self.V.detach().abs(), inverse.detach().abs()
+        right, left = self.V.detach().abs(), inv_ex(self.V.detach()).inverse.abs()
 
-        # By Skeel's condition number, which does not see the units of the rows.
-        condition = matmul(left, right).sum(-1, keepdim=True)
-        self.dependent = _anywhere(~(256 * eps * condition < 1))
-        self.inverse = inverse.where(~self.dependent, 0)
+        # Each value's condition number, in a form that does not see the units of the rows.
+        condition = (left * right.mT).sum(-1, keepdim=True)
+        self.dependent = _anywhere(~(condition < eps**-0.5))
+        # A product by the inverse would lose twice as many digits as a solve by this.
+        self.invertible = or_identity(self.V, ~self.dependent)
 
         # How far a relative change of A's entries moves each eigenvalue, and then each pair.
         sizes = masked(A.detach(), ok).abs().to(right.dtype)
@@ -100,7 +100,7 @@ class EigDerivative(Derivative):
             gV = masked(gV, basis.ok)
             read = read | (gV != 0).any(-2, keepdim=True)
             middle = middle + _rotation(basis, gw, gV)
-        gradient = matmul(basis.inverse.mH, matmul(middle, basis.V.mH))
+        gradient = solve_ex(basis.invertible.mH, matmul(middle, basis.V.mH)).result
         gradient = gradient + _nan_where(_anywhere(read & (basis.dependent | basis.defective)), V)
         return (gradient if A.is_complex() else gradient.real,)
 
@@ -109,7 +109,7 @@ class EigDerivative(Derivative):
         """Nothing tells what the loss will read of a tie, so its vectors get NaN."""
         basis = _Eigenbasis(*saved)
         V = basis.V
-        E = matmul(basis.inverse, matmul(masked(dA, basis.ok).to(V.dtype), V))
+        E = solve_ex(basis.invertible, matmul(masked(dA, basis.ok).to(V.dtype), V)).result
         still = basis.is_quiet(E, constant(E).abs().amax((-2, -1), keepdim=True))
         rotation = basis.quotients(E, basis.gaps, basis.unresolved)
         dV = _along_the_sphere(V, matmul(V, rotation + _nan_where(basis.unresolved & ~still, V)))

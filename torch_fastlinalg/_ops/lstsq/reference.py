@@ -38,6 +38,15 @@ def _solve(
     A: Tensor, B: Tensor | None, rule: RankRule, given: Tensor | None, rank: Tensor, info: Tensor
 ) -> Tensor:
     """Without B, the pseudo-inverse."""
+    if A.dim() == 2:  # BLAS rounds a lone product differently.
+        return _solve(
+            A[None],
+            B if B is None else B[None],
+            rule,
+            given if given is None else given[None],
+            rank,
+            info,
+        )[0]
     wide, n = A.shape[-2] < A.shape[-1], min(A.shape[-2:])
     failed = ~A.isfinite().all((-2, -1))
     A = widened(A).masked_fill(per_matrix(failed), 0)
