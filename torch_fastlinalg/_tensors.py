@@ -121,7 +121,7 @@ def identity_like(A: Tensor) -> Tensor:
 
 
 def default_tolerance(n: int, dtype: torch.dtype) -> float:
-    """Below this fraction of the largest diagonal entry, a pivot may be nothing but rounding."""
+    """Below this fraction of the largest, a pivot or singular value may be nothing but rounding."""
     return n * torch.finfo(dtype).eps
 
 

@@ -13,9 +13,10 @@ from ..._runtime.registry import define
 from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted, working_dtype
 from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import has_numbers, masked, succeeded
+from ..shared.sizes import split_size
 from ..svd.op import SVD_LIMIT
 from . import cpu, cuda, reference
-from .pinv import of_rank, split_size
+from .pinv import of_rank
 from .rank import check_tolerances
 from .truncation import lacks_rank, through_truncation
 

@@ -16,15 +16,17 @@ from ..._tensors import (
     Layout,
     broadcast_shapes,
     contiguous,
+    default_tolerance,
     hermitian_from_lower,
     promoted,
     working_dtype,
 )
 from ..matmul.op import matmul
 from ..shared.failures import masked, succeeded
+from ..shared.sizes import split_size
 from ..svd.op import SVD_LIMIT, svdvals_ex
 from . import cpu, cuda, reference
-from .rank import check_tolerances, default_rtol
+from .rank import check_tolerances
 from .truncation import lacks_rank, through_truncation
 
 _Tolerance = float | Tensor | None
@@ -53,7 +55,7 @@ def _rank(A: Tensor, atol: _Tolerance, rtol: _Tolerance, hermitian: bool) -> Ten
     S = svdvals_ex(hermitian_from_lower(A) if hermitian else A)
     absolute = torch.as_tensor(0 if atol is None else atol, dtype=S.dtype, device=S.device)
     if rtol is None:
-        rtol = (absolute <= 0).to(S.dtype) * default_rtol(A.shape, S.dtype)
+        rtol = (absolute <= 0).to(S.dtype) * default_tolerance(max(A.shape[-2:]), S.dtype)
     relative = rtol.unsqueeze(-1) if isinstance(rtol, Tensor) else rtol
     return ((absolute.unsqueeze(-1) < S) & (relative * S[..., :1] < S)).sum(-1)
 
@@ -77,19 +79,12 @@ def _layouts(
     return contiguous((*batch, columns, rows), working_dtype(A)), *numbers
 
 
-def split_size(P: Tensor) -> tuple[Tensor, Tensor]:
-    """P with entries near 1, and the constant factor. A product of two P could leave the range."""
-    size = P.detach().abs().amax((-2, -1), keepdim=True) if P.numel() else P.real.new_ones(())
-    size = size.where(size >= torch.finfo(P.dtype).tiny, 1)
-    return P / size, size
-
-
 def _at_constant_rank(A: Tensor, P: Tensor, rank: Tensor, E: Tensor) -> Tensor:
     """P's change for a change E of A. No product has the longer side twice."""
     rows, columns = A.shape[-2:]
     if rows < columns:
         return _at_constant_rank(A.mH, P.mH, rank, E.mH).mH
-    unit, size = split_size(P)
+    unit, size = split_size(P)  # P Pᴴ could leave the range.
     E = E * size
     inner = matmul(unit, E)
     beyond_range = matmul(matmul(unit, unit.mH), E.mH)

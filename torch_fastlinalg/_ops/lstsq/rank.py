@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from ..._errors import argument_error
+from ..._tensors import default_tolerance
 
 
 class Threshold(NamedTuple):
@@ -26,17 +27,13 @@ def check_tolerances(op: str, **tolerances: float | None) -> None:
             raise argument_error(op, f"{name} must not be NaN")
 
 
-def default_rtol(shape: tuple[int, ...], dtype: torch.dtype) -> float:
-    return max(shape[-2:]) * torch.finfo(dtype).eps
-
-
 def pinv_rule(
     shape: tuple[int, ...], dtype: torch.dtype, atol: float | None, rtol: float | None
 ) -> RankRule:
     """With torch's defaults."""
     atol = max(atol or 0, 0)
     if rtol is None:
-        rtol = 0 if atol else default_rtol(shape, dtype)
+        rtol = 0 if atol else default_tolerance(max(shape[-2:]), dtype)
     threshold = Threshold(atol, max(rtol, 0))
     return RankRule(threshold, threshold)
 
@@ -50,7 +47,7 @@ def lstsq_rule(
         return pinv_rule(shape, dtype, 0, eps if rcond < 0 else rcond)
     # What rounding can make of a zero singular value, when all columns have unit length.
     noise = (4 + max(shape[-2:]) ** 0.5) * eps * strict
-    cut = Threshold(rtol=default_rtol(shape, dtype))
+    cut = Threshold(rtol=default_tolerance(max(shape[-2:]), dtype))
     if shape[-2] < shape[-1]:  # Its QR is of the rows, which are then longer.
         return RankRule(Threshold(), cut, wide_trial=noise * (shape[-1] / shape[-2]) ** 0.5)
     return RankRule(Threshold(by_column=noise), cut)

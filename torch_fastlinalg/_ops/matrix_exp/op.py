@@ -10,8 +10,8 @@ from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import Declaration, Replacement, fits_lanes
 from ..._runtime.registry import define
 from ..._tensors import Layout, contiguous, promoted, working_dtype
-from ..shared.constant import constant
 from ..shared.failures import has_numbers, masked
+from ..shared.sizes import split_size
 from . import cuda, reference
 
 
@@ -35,9 +35,8 @@ def _frechet(A: Tensor, X: Tensor, E: Tensor) -> Tensor:
     A, E = masked(promoted(A), ok), masked(promoted(E), ok)
     if not E.numel():
         return E
-    size = constant(E).abs().amax((-2, -1), keepdim=True)
-    size = size.where(size >= torch.finfo(size.dtype).tiny, 1)
-    top, bottom = torch.cat([A, E / size / n], -1), torch.cat([torch.zeros_like(A), A], -1)
+    E, size = split_size(E)
+    top, bottom = torch.cat([A, E / n], -1), torch.cat([torch.zeros_like(A), A], -1)
     return matrix_exp(torch.cat([top, bottom], -2)).narrow(-2, 0, n).narrow(-1, n, n) * n * size
 
 
