@@ -25,10 +25,10 @@ torches: emulator
 	done
 
 soak: .venv/installed
-	FASTLINALG_EXPERIMENTAL=1 $(BIN)/python tests/soak.py $(ARGS)
+	$(BIN)/python tests/soak.py $(ARGS)
 
 sanitize: .venv/installed
-	FASTLINALG_EXPERIMENTAL=1 $(BIN)/python tests/sanitize.py $(ARGS)
+	$(BIN)/python tests/sanitize.py $(ARGS)
 
 wheel: $(BUILD)/wheel/built
 	PATH="$(TOOLS):$$PATH" auditwheel repair --strip --exclude libgomp.so.1 --wheel-dir dist $(BUILD)/wheel/*.whl
@@ -41,7 +41,7 @@ architectures: build/tools/installed
 	  --no-isolation --outdir build/architectures -Ccmake.define.FASTLINALG_WERROR=ON
 
 bench: .venv/installed
-	FASTLINALG_EXPERIMENTAL=1 $(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 tables: .venv/installed
 	$(BIN)/python -m benchmarks.tables

@@ -13,8 +13,6 @@ os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # Its scalar C++ compiles far soon
 # Beside other workers, the threads of SciPy and of child processes would only spin.
 os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
 
-os.environ["FASTLINALG_EXPERIMENTAL"] = "1"
-
 import torch  # noqa: E402
 from support import GPUS, counted_runs, emulated, pretending  # noqa: E402
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._runtime import torch_private
-from torch_fastlinalg._runtime.registry import forget_plans, runners
+from torch_fastlinalg._runtime.registry import runners
 
 PUBLIC = sorted(op for op in runners if not op.startswith("_"))
 
@@ -114,25 +114,3 @@ def test_explain(native, op):
     if largest:
         plan = fl.explain(op, torch.empty(largest + 1, largest + 1, device=native))
         assert plan.backend == "aten" and "waits" in plan.algorithm and not plan.capturable
-
-
-def test_experimental_kernels_run_only_on_request(native, launches, monkeypatch):
-    A, B = operands(2, 4, torch.float64, native)
-    general = [
-        op for op in OPS if op.name in PUBLIC and runners[op.name].op.declaration.experimental
-    ]
-    by_formula = CALLS["qr-0"], lambda A, B: fl.polar(A)
-    expected = [with_gradient(call, A, B) for call in by_formula]
-    monkeypatch.delenv("FASTLINALG_EXPERIMENTAL")
-    forget_plans()
-    launches.clear()
-    for op in general:
-        op.calls[0](A, B)
-        assert fl.explain(op.name, A).backend == "aten"
-    with fl.override_torch():
-        torch.linalg.matrix_exp(A), torch.linalg.eig(A), torch.linalg.lstsq(A, A, driver="gels")
-    assert len(general) == 6 and not launches
-    for call, fused in zip(by_formula, expected, strict=True):
-        launches.clear()
-        torch.testing.assert_close(with_gradient(call, A, B), fused)
-        assert len(launches) > 2

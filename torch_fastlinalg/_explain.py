@@ -32,7 +32,7 @@ def explain(op_name: str, A: Tensor, *, backend: str = "auto") -> Plan:
     stand_in = torch.empty(shape, dtype=working_dtype(A), device="meta")
     arguments = op.completed(op.declaration.example(stand_in))
     layouts = op.layouts(arguments)
-    if target and not op.has_cuda_for(arguments):
+    if target and not op.declaration.cuda_supports(**op.named(arguments)):
         return Plan("aten", "", "through ATen, which waits for the device", capturable=False)
     if not (found := narrowed(target) if target else runner.cpu_kernels_for(A.device, arguments)):
         report_unsupported("explain", A.device, backend == "native")

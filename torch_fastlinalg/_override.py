@@ -147,7 +147,7 @@ def _installed() -> torch.library.Library:
         return library
     replace("_linalg_check_errors", _DISPATCH_KEY, _check_errors_kernel)
     for runner in runners.values():
-        if not (ours := runner.op.declaration.replaces) or runner.op.is_held_back:
+        if not (ours := runner.op.declaration.replaces):
             continue
         if ours.with_derivative:
             replace(ours.name, f"Autograd{_DISPATCH_KEY}", partial(_autograd_kernel, ours))
@@ -198,7 +198,7 @@ class Override:
 
 
 def override_torch(*, wait: bool = True) -> Override:
-    """Sends torch's dense factorisations and the solves by them to our kernels, on CUDA.
+    """Sends torch's dense factorisations, solves and matrix exponentials to our kernels, on CUDA.
 
     It applies to the whole process: to every thread, to other libraries and to compiled code.
     Without `wait`, the calls that would raise for a failed matrix leave NaN in it instead.

@@ -88,6 +88,7 @@ FL_FIELDS(VectorCongruence, dtype, batch, n, middle, eigenvalues, vectors, out, 
 FL_FIELDS(Basis, rows, vectors, cotangent, inner)
 FL_FIELDS(GapProblem, dtype, batch, n, values, value_cotangents, left, right, singular, rounding,
           broadening, as_torch, all_terms, out)
+FL_FIELDS(LongerBasis, width, wide)
 FL_FIELDS(Outside, rows, part)
 FL_FIELDS(PhaseColumns, columns)
 FL_FIELDS(Strided, data, strides)

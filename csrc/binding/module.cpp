@@ -61,6 +61,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(tabulate);
   FL_LAUNCHER(weigh_pairs);
   FL_LAUNCHER(eigh_gradient);
+  FL_LAUNCHER(svd_gradient);
   FL_LAUNCHER(polar_gradient);
   FL_LAUNCHER(qr_gradient);
   FL_LAUNCHER(find_vector_terms);

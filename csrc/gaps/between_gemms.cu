@@ -89,7 +89,7 @@ hermitian_gaps_kernel(GapProblem problem) {
   });
 }
 
-// A thread for each entry. The two bases turn together by the gaps, and apart by the sums.
+// A thread for each entry.
 template <class T>
 FL_KERNEL(kThreads, 1)
 singular_gaps_kernel(GapProblem problem) {
@@ -104,13 +104,9 @@ singular_gaps_kernel(GapProblem problem) {
   const T right = inner_entry<T>(problem.right, index, i, j);
   const T left_mirror = conj(inner_entry<T>(problem.left, index, j, i));
   const T right_mirror = conj(inner_entry<T>(problem.right, index, j, i));
-  T entry = i == j ? T(row.cotangent)
-                   : ties.over_gap(left + right, left_mirror + right_mirror, row, column);
   const T apart = (left - left_mirror) * R(0.5) - (right - right_mirror) * R(0.5);
-  const R sum = row.value + column.value;
-  const bool vanishes =
-      ties.vanishes(magnitude(apart), sum, row.size + column.size, row.idle && column.idle);
-  if ((i != j || kIsComplex<T>) && !vanishes) entry = entry + ties.divided(apart, sum);
+  const T entry =
+      ties.of_singular_pair(i == j, left + right, left_mirror + right_mirror, apart, row, column);
   Matrix<T>(problem.out, index).store(i, j, entry);
 }
 

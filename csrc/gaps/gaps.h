@@ -1,5 +1,5 @@
 // The gradients of eigh, the SVD and polar, which divide by gaps or sums of values. ties.cuh says
-// what happens where a gap is within rounding. A small eigh's or polar's is one launch.
+// what happens where a gap is within rounding. For a small matrix a gradient is one launch.
 // Otherwise products do the work, and the other launchers the steps between them.
 #pragma once
 
@@ -33,8 +33,16 @@ constexpr int kVectorTermsBytes = 56;
 // The whole gradient, dense and column-major, and zero for a matrix that failed.
 void eigh_gradient(const GapProblem& problem, Stream stream);
 
-// The same for polar, of a matrix that is not wide, up to 16×16, or 32×32 in float32.
-// `left` has U and its cotangent, and `right` has the
+// The same for an SVD of up to 16×16, or 32×32 in float32. `left` is the basis with more rows,
+// which has so many vectors. That is V for a wide matrix.
+struct LongerBasis {
+  int width;
+  bool wide;
+};
+
+void svd_gradient(const GapProblem& problem, LongerBasis longer, Stream stream);
+
+// And for polar, of a matrix that is not wide. `left` has U and its cotangent, and `right` has the
 // eigenvectors of H and the cotangent of H. This one is row-major.
 void polar_gradient(const GapProblem& problem, Stream stream);
 

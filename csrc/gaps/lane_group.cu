@@ -1,14 +1,10 @@
 // The gradient of eigh for n ≤ 32, V S Vᴴ. A group (lane_group.cuh) has one matrix.
 // See Giles, "Collected matrix derivative results for forward and reverse mode algorithmic
 // differentiation", 2008.
-#include "core/lane_group.cuh"
-#include "gaps/ties.cuh"
+#include "gaps/group_terms.cuh"
 
 namespace fl {
 namespace {
-
-template <class T, int N>
-using GroupWithTerms = LaneGroup<T, N, EigenvectorTerms<Real<T>>>;
 
 // Turns the cotangent into S, for a group whose left matrix is Vᴴ.
 template <class T, int N, class RegisterTile>
@@ -18,37 +14,12 @@ FL_DEVICE RegisterTile middle(const GapProblem& problem, GroupWithTerms<T, N>& g
   constexpr int kHeld = GroupWithTerms<T, N>::kHeld;
   const int n = problem.n;
   const Ties<T> ties(problem, group.number);
-  EigenvectorTerms<R> all_terms[kHeld];
+  R sizes[kHeld];
 #pragma unroll
-  for (int c = 0; c < kHeld; ++c) {
-    all_terms[c] = plain_terms<R>(problem, group.number, group.lane() + c);
-#pragma unroll
-    for (int i = 0; i < N; ++i)
-      all_terms[c].size = fmax(all_terms[c].size, magnitude(cotangent.at[c][i]));
-  }
+  for (int c = 0; c < kHeld; ++c) sizes[c] = group.column_size(cotangent, c);
   RegisterTile x = group.times(cotangent, n);
-  group.for_each(x, [&](int i, int j, T entry) {
-    R& along = all_terms[j - group.lane()].along;
-    along = i == j ? real(entry) : along;
-  });
-  const auto publish = [&] { group.set_terms([&](int j) { return all_terms[j - group.lane()]; }); };
-  publish();
-
-  bool tied = false;
-#pragma unroll
-  for (int c = 0; c < kHeld; ++c) {
-    const int j = group.lane() + c;
-    tied |= j > 0 && ties.is_near(group.terms(greater(j - 1, 0)).value - all_terms[c].value);
-  }
-  if (ballot(tied)) {
-#pragma unroll
-    for (int c = 0; c < kHeld; ++c) {
-      all_terms[c] =
-          ties.template settled<kHeld>(all_terms[c], N, [&](int k) { return group.terms(k); });
-    }
-    sync_warp();
-    publish();
-  }
+  EigenvectorTerms<R> all_terms[kHeld];
+  settle_terms<T, N>(problem, ties, group, sizes, x, all_terms);
 
   const RegisterTile mirror = group.adjoint(x);
   group.for_each(x, [&](int i, int j, T& entry) {

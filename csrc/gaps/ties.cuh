@@ -115,6 +115,18 @@ class Ties {
     return idle && is_near(sum) && is_quiet(numerator, size);
   }
 
+  // The two bases of an SVD turn together by the gaps, and apart by the sums. `both` is the entry
+  // of the sum of their X, and `apart` that of the skew part of the difference.
+  FL_DEVICE T of_singular_pair(bool on_diagonal, T both, T mirrored, T apart, const Terms& row,
+                               const Terms& column) const {
+    const T entry = on_diagonal ? T(row.cotangent) : over_gap(both, mirrored, row, column);
+    const R sum = row.value + column.value;
+    const bool none =
+        (on_diagonal && !kIsComplex<T>) ||
+        vanishes(magnitude(apart), sum, row.size + column.size, row.idle && column.idle);
+    return none ? entry : entry + divided(apart, sum);
+  }
+
   FL_DEVICE static T divided(T x, R by) { return from_parts<T>(real(x) / by, imag(x) / by); }
 
  private:

@@ -149,6 +149,7 @@ class Task {
     }
     if (!diagonalize()) return;
     sort();
+    if (!kIsSingle<T>) orthogonalize();
     apply();
     if (thread_index() == 0 && chunk == 0) {
       stamps[blocks_.row] = stamps[blocks_.column] = step + 1;
@@ -288,6 +289,29 @@ class Task {
     if (!kTwoSided && c < kWidth) s.floors[c] = -magnitude(real(s.gram[c][c]));
     sync_warp();
     if (c < kWidth) s.ranks[kTwoSided ? c : rank_of(s.floors, kWidth, c)] = c;
+    sync_block();
+  }
+
+  // A Newton–Schulz step on the product. Its 31 rounds would otherwise leave most of V's error.
+  FL_DEVICE static void orthogonalize() {
+    Storage& s = shared();
+    for_own_gram([&](int, int a, int b) {
+      W excess = -double(a == b);
+#pragma unroll 4
+      for (int i = 0; i < kWidth; ++i)
+        excess = add_product(excess, conj(s.product[i][a]), s.product[i][b]);
+      s.gram[a][b] = excess;
+    });
+    sync_block();
+    W changes[4] = {};
+    for_own_gram([&](int k, int a, int b) {
+#pragma unroll 4
+      for (int i = 0; i < kWidth; ++i)
+        changes[k] = add_product(changes[k], s.product[a][i], s.gram[i][b]);
+    });
+    sync_block();
+    for_own_gram(
+        [&](int k, int a, int b) { s.product[a][b] = s.product[a][b] - changes[k] * 0.5; });
     sync_block();
   }
 

@@ -4,7 +4,6 @@ The tensors lead an op's schema. Its `formula` has the schema's own signature. E
 here gets all arguments by their names, defaults included.
 """
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -87,7 +86,6 @@ class Declaration:
     # Records launches, given a recorder and the results, with views in place of tensors.
     cuda: Callable[..., None] | None = None
     cuda_supports: Callable[..., bool] = _always  # Else the reference or the formula serves.
-    experimental: bool = False  # Its kernels have not run on a GPU, so a user must ask for them.
     cpu: CpuKernel | None = None
     # These fill the results through ATen: on the CPU, and wherever nothing else serves. Without a
     # reference, the formula's results are copied.
@@ -122,14 +120,6 @@ class Op:
         ]
         self.tensors = len(self.operands)
         assert declaration.fused or len(declaration.results) == self.returns, name
-
-    @property
-    def is_held_back(self) -> bool:
-        return self.declaration.experimental and os.environ.get("FASTLINALG_EXPERIMENTAL") != "1"
-
-    def has_cuda_for(self, arguments: tuple[Any, ...]) -> bool:
-        available = self.declaration.cuda is not None and not self.is_held_back
-        return available and self.declaration.cuda_supports(**self.named(arguments))
 
     def completed(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return arguments + self._defaults[len(arguments) :]

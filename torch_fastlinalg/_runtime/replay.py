@@ -147,7 +147,7 @@ class Runner:
                 layouts, arguments, declaration.cusolver and declaration.cusolver.fill
             )
         if target := target_of(arguments[0]):
-            if not op.has_cuda_for(arguments):
+            if not (declaration.cuda and declaration.cuda_supports(**op.named(arguments))):
                 return self._through_aten(layouts, arguments, declaration.reference)
             r = self.record(target, layouts, arguments)
             return (

@@ -49,7 +49,7 @@ def eig(A: Tensor) -> Eig:
 
 
 def eig_ex(A: Tensor) -> EigEx:
-    """`eig` that never raises. Failure is as in `eigh_ex`."""
+    """`eig` that never raises, and up to n = 32 never waits. Failure is as in `eigh_ex`."""
     return EigEx(*_eig_ex(A))
 
 
@@ -82,7 +82,6 @@ def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
         Declaration(
             layouts=partial(_layouts, op),
             cuda=cuda.eig,
-            experimental=True,
             cuda_supports=fits_lanes,
             reference=reference.eig,
             derivative=EigDerivative,
@@ -102,7 +101,6 @@ def _define_values(op: str, whole: Callable[..., Any], **members: Any) -> Callab
             layouts=lambda A: _layouts(op, A)[::2],
             results=(VECTOR,),
             cuda=cuda.eigvals,
-            experimental=True,
             cuda_supports=fits_lanes,
             reference=reference.eigvals,
             formula=from_whole,

@@ -28,7 +28,7 @@ class Lstsq(NamedTuple):
 
 
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> Lstsq:
-    """The `X` of least norm that minimises `‖A X - B‖`, for any shape and rank.
+    """The `X` of least norm that minimises `‖A X - B‖`, for any shape and rank. It never waits.
 
     A matrix that has full rank with its columns scaled to unit length is solved by QR. Any other
     loses its singular values up to max(m, n) eps times the largest. With `rcond`, every matrix
@@ -141,7 +141,6 @@ _lstsq = define(
         results=(MATRIX, _OF_A, _OF_A),
         operands={"B": Operand(may_be_empty=True)},
         cuda=cuda.lstsq,
-        experimental=True,
         lapack=cpu.lstsq,
         reference=reference.lstsq,
         derivative=LstsqDerivative,

@@ -37,7 +37,7 @@ def pinv(
 ) -> Tensor:
     """The pseudo-inverse, without the singular values up to `atol`, or `rtol` times the largest.
 
-    The defaults are torch's. NaN or Inf in `A` gives NaN.
+    The defaults are torch's. It never waits, and NaN or Inf in `A` gives NaN.
     """
     if not (isinstance(atol, Tensor) or isinstance(rtol, Tensor)):
         return _pinv(A, atol, rtol, hermitian)
@@ -145,7 +145,6 @@ _pinv = define(
     Declaration(
         layouts=partial(_layouts, "pinv"),
         cuda=cuda.pinv,
-        experimental=True,
         lapack=cpu.pinv,
         reference=reference.pinv,
         formula=_from_ranked,
@@ -160,7 +159,6 @@ _with_rank = define(
         results=(MATRIX, NUMBER, NUMBER),
         operands={"rank": Operand(0, floating=False)},
         cuda=cuda.pinv,
-        experimental=True,
         lapack=cpu.pinv,
         reference=reference.pinv,
         derivative=PinvDerivative,

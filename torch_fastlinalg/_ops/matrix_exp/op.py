@@ -16,7 +16,7 @@ from . import cuda, reference
 
 
 def matrix_exp(A: Tensor) -> Tensor:
-    """The exponential of any square matrix. NaN or Inf in `A` gives NaN."""
+    """The exponential of any square matrix. It never waits, and NaN or Inf in `A` gives NaN."""
     return _matrix_exp(A)
 
 
@@ -73,7 +73,6 @@ _matrix_exp = define(
     Declaration(
         layouts=_layouts,
         cuda=cuda.matrix_exp,
-        experimental=True,
         lapack=reference.by_blas,
         reference=reference.matrix_exp,
         derivative=MatrixExpDerivative,

@@ -153,7 +153,6 @@ _backward = define(
     Declaration(
         layouts=lambda U, **_: (contiguous(U.shape, U.dtype),),
         cuda=cuda.polar_backward,
-        experimental=True,
         cuda_supports=lambda U, **_: U.shape[-1] <= U.shape[-2] and is_roomy(U.shape, U.dtype),
         formula=_gradient,
         fused=True,

@@ -142,7 +142,6 @@ _backward = define(
     Declaration(
         layouts=lambda Q, R, **_: (contiguous((*Q.shape[:-1], R.shape[-1]), R.dtype),),
         cuda=cuda.qr_backward,
-        experimental=True,
         cuda_supports=lambda Q, R, **_: is_roomy((Q.shape[-2], R.shape[-1]), R.dtype),
         formula=_masked_gradient,
         fused=True,

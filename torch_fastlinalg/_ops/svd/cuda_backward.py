@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._runtime.plan import is_roomy
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
 from ..matmul.cuda import gemm
@@ -39,14 +40,18 @@ def _through_vectors(
     r: CudaRecorder, problem: dict[str, Any], U: Basis, V: Basis, out: View
 ) -> None:
     batch, n = problem["batch"], problem["n"]
-    V = with_phases(r, problem, V, U)
+    V, tall = with_phases(r, problem, V, U), out.shape[-2] >= out.shape[-1]
+    if is_roomy(out.shape, out.dtype):
+        longer, shorter = (U, V) if tall else (V, U)
+        bases = {"left": longer.as_field(), "right": shorter.as_field()}
+        width = longer.vectors.shape[-1]
+        return r.launch("svd_gradient", **problem, **bases, width=width, wide=not tall, out=out)
     left, right = _paired(r, U, n), _paired(r, V, n)
     problem, middle = (
         with_terms(r, problem, left=left, right=right),
         r.matrices((batch, n, n), out.dtype),
     )
     r.launch("divide_by_gaps", **problem, out=middle)
-    tall = out.shape[-2] >= out.shape[-1]
     whole, longer, shorter = (U, left, right) if tall else (V, right, left)
     half = r.matrices(longer.vectors.shape, out.dtype)
     gemm(r, longer.vectors, middle if tall else middle.mH, half)
