@@ -9,6 +9,7 @@ from torch_fastlinalg._ops.cholesky import cuda_plan as cholesky
 from torch_fastlinalg._ops.cholesky_inverse import cuda as inverse
 from torch_fastlinalg._ops.cholesky_pivoted import cuda as pivoted
 from torch_fastlinalg._ops.eigh import cuda_plan as eigh
+from torch_fastlinalg._ops.eigh import cuda_subspace as subspace
 from torch_fastlinalg._ops.eigh.cuda_reduction import Stage
 from torch_fastlinalg._ops.lu import cuda_plan as lu
 from torch_fastlinalg._ops.matmul import cuda_plan as gemm
@@ -16,7 +17,7 @@ from torch_fastlinalg._ops.qr import cuda_plan as qr
 from torch_fastlinalg._ops.shared import cuda_reflectors as reflectors
 from torch_fastlinalg._runtime.registry import forget_plans
 
-STAGE_KINDS = ("overflowing", "groups", "streamed", "crowded")
+STAGE_KINDS = ("overflowing", "groups", "clusters", "streamed", "crowded")
 
 
 def stages_of(kind, dtype):
@@ -31,6 +32,7 @@ def stages_of(kind, dtype):
             70,
             [(70, 256, 5, 1, 0), (67, 256, 3, 1, 0), (64, 256, 2, 2, 0), (60, 256, 1, 1, 0)],
         ),
+        "clusters": (70, [(n, 256, side, 1, 0, True) for n, side in ((70, 4), (66, 3), (61, 2))]),
         "streamed": (131, [(67, 256, 1, 1, 0)]),
         "crowded": (262, [(70 if dtype.itemsize == 16 else 134, 256, 1, 1, 0)]),
     }[kind]
@@ -50,10 +52,17 @@ def replanned(module, **changes):
 def stages(kind, dtype):
     """Gives the matrix size that goes with the stages."""
     n, chosen = stages_of(kind, dtype)
-    plan = tuple(map(Stage._make, chosen))
+    plan = tuple(Stage(*stage) for stage in chosen)
     streaming = {"blocks": 1 if kind == "crowded" else 3, "shared_bytes": 99 * 1024}
     with replanned(eigh, plan_reduction=lambda *_: plan, _streaming=lambda _: streaming):
         yield n
+
+
+def subspace_iteration(width, rounds):
+    def block_width(batch, n, wanted):
+        return width * (n > width and len(wanted) < n)
+
+    return replanned(subspace, block_width=block_width, _rounds=lambda *_: rounds)
 
 
 def workspace_limit(limit):
@@ -81,14 +90,22 @@ def tensor_strips(warps):
     return replanned(reflectors, _tensor_warps=lambda *_: warps)
 
 
-def qr_panels(width, group_size, strip_rows):
+def qr_panels(width, group_size, strip_rows, gram=False, outer_width=0):
     paneling = qr._Paneling(0, width, group_size)
     return replanned(
         qr,
         _paneling=lambda *_: paneling,
         _strip_rows=lambda _: strip_rows,
+        _last_rows=lambda *_: strip_rows,
+        _gram_share=lambda *_: 40 * gram,
+        _outer_width=lambda *_: outer_width,
+        _block_width=lambda *_: 0,
         _fits_block=lambda *_: False,
     )
+
+
+def left_looking_qr(width):
+    return replanned(qr, _block_width=lambda *_: width)
 
 
 def lu_panels(rows=512, widths=(64,)):

@@ -84,6 +84,53 @@ def test_panels(native, shape, width, group_size, strip_rows, dtype):
         check(A)
 
 
+@pytest.mark.parametrize(("shape", "width"), [((140, 100), 32), ((150, 150), 64)], ids=str)
+def test_left_looking_blocks(native, shape, width):
+    A = every_rectangle(shape, torch.float32, native, share=2)
+    with forced_plans.left_looking_qr(width):
+        assert "left-looking" in fl.explain("qr", A).algorithm
+        check(A, ["reduced"])
+        A = torch.randn(1, *shape, device=native)
+        torch.testing.assert_close(fl.geqrf(A), tuple(torch.geqrf(A)), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("coupled", [False, True])
+def test_left_looking_blocks_keep_the_digits_of_light_rows(native, coupled):
+    A = torch.randn(140, 100) + 20 * torch.eye(140, 100)
+    A[32:] *= 1e-10
+    A[32:, :32] *= coupled
+    with forced_plans.left_looking_qr(32):
+        R = fl.qr(A.to(native)).R.cpu()
+    expected = torch.linalg.qr(A.double()).R
+    assert ((R - expected).norm(dim=1) / expected.norm(dim=1)).max() < 1e-5
+
+
+GRAM_PANELS = [((290, 70), 64, 2, 0), ((203, 21), 8, 1, 0), ((330, 150), 16, 1, 128)]
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize(("shape", "width", "group_size", "outer_width"), GRAM_PANELS, ids=str)
+def test_gram_panels(native, shape, width, group_size, outer_width, dtype):
+    """Some matrices of the batch take them, and the others fall back."""
+    A = families.rectangular("gaussian", (1, *shape), dtype, native)
+    A = torch.cat([every_rectangle(shape, dtype, native, share=5), A])
+    with forced_plans.qr_panels(width, group_size, 190, True, outer_width):
+        assert "CholeskyQR" in fl.explain("qr", A).algorithm
+        Q, R = fl.qr(A)
+    assert tolerances.qr(A, Q, R) <= 1
+    torch.testing.assert_close(R[-1], torch.linalg.qr(A[-1]).R, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_gram_panels_lose_no_orthogonality_at_any_condition(native, dtype):
+    U, _, Vh = torch.linalg.svd(torch.randn(200, 40, dtype=dtype, device=native), False)
+    decades = torch.tensor([0.3, 0.6, 1, 2, 3, 3.5, 4, 6], device=native)[:, None, None]
+    A = U * 10 ** (-decades * torch.linspace(0, 1, 40, device=native)) @ Vh
+    with forced_plans.qr_panels(64, 1, 0, gram=True):
+        Q = tolerances.wide(fl.qr(A).Q)
+    assert (Q.mH @ Q - torch.eye(40, device=native)).abs().max() < 16 * torch.finfo(dtype).eps
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("gpu", GPUS)
 @pytest.mark.parametrize("native", ["cuda"], indirect=True)

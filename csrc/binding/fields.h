@@ -15,6 +15,7 @@
 #include "lu/lu.h"
 #include "qr/qr.h"
 #include "solve/solve.h"
+#include "subspace/subspace.h"
 #include "svd/svd.h"
 
 namespace fl {
@@ -37,15 +38,24 @@ FL_FIELDS(PivotedProblem, dtype, batch, n, width, a, factor, pivots, ranks, info
 FL_FIELDS(EighProblem, dtype, batch, n, a, values, vectors, info)
 FL_FIELDS(Columns, first, width)
 FL_FIELDS(Streaming, blocks, shared_bytes)
-FL_FIELDS(ReductionStage, size, threads, side, groups, shared_bytes)
+FL_FIELDS(ReductionStage, size, threads, side, groups, shared_bytes, clustered)
 FL_FIELDS(Merging, leaf, root_lanes, unstored_to, sm90_from, blocks)
 FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps)
-FL_FIELDS(EighPlan, wanted, streaming, stages, bisection_lanes, merging, back, jacobi_blocks)
+FL_FIELDS(EighPlan, wanted, streaming, stages, bisection_lanes, merging, back, jacobi_blocks, done)
+FL_FIELDS(Subspace, dtype, batch, n, width, wanted, matrix, diagonal, block, image, ritz, state,
+          weights, scale, idle)
+FL_FIELDS(HermitianCopy, dtype, batch, n, a, out, negated)
+FL_FIELDS(Lanczos, tridiagonal, nodes, vectors, last_coupling)
+FL_FIELDS(Rounds, left)
+FL_FIELDS(SubspaceResults, largest, proof, negated, values, vectors, info, done)
 FL_FIELDS(QrProblem, dtype, batch, rows, columns, a, r, r_rows, q, q_columns, taus)
 FL_FIELDS(QrGradient, dtype, batch, rows, columns, q_columns, q, r, q_cotangent, r_cotangent, noise,
           out)
-FL_FIELDS(QrPlan, panel_columns, panels, group_size, groups, shared_bytes, strips, back)
+FL_FIELDS(QrBlock, width, strips)
+FL_FIELDS(QrPlan, panel_columns, panels, gram_share, outer_width, group_size, groups, shared_bytes,
+          strips, back, blocks, block_warps)
 FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info)
+FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
 FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle)
 FL_FIELDS(GradedProblem, dtype, batch, rows, columns, b, x, v, blocks)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
@@ -56,7 +66,7 @@ FL_FIELDS(SmallLu, dtype, batch, rows, columns, a, known_pivots, factors, pivots
 FL_FIELDS(TiledCopy, dtype, batch, rows, columns, source, target, target_columns)
 FL_FIELDS(LuPanel, dtype, batch, rows, columns, a, first, solved_to, pivots, info, strict)
 FL_FIELDS(LuBlocks, threads, strip, copies)
-FL_FIELDS(PanelGroups, threads, rows_each, group_size, groups, slots)
+FL_FIELDS(PanelGroups, threads, rows_each, group_size, groups, slots, clustered)
 FL_FIELDS(RowOrder, batch, rows, count, pivots, order)
 FL_FIELDS(Unpacking, dtype, batch, rows, columns, factors, order, p, l, u)
 FL_FIELDS(Permutation, dtype, batch, n, order, info)

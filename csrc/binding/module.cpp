@@ -35,10 +35,16 @@ void define(py::module_& module) {
   FL_LAUNCHER(eigh_lanes_ql);
   FL_LAUNCHER(eigh_block_jacobi);
   FL_LAUNCHER(eigh_large);
+  FL_LAUNCHER(hermitian_copy);
+  FL_LAUNCHER(subspace_probe);
+  FL_LAUNCHER(subspace_begin);
+  FL_LAUNCHER(subspace_review);
+  FL_LAUNCHER(subspace_finish);
   FL_LAUNCHER(qr_lane_group);
   FL_LAUNCHER(qr_block);
   FL_LAUNCHER(qr_large);
   FL_LAUNCHER(svd_thread);
+  FL_LAUNCHER(polar_thread);
   FL_LAUNCHER(svd_graded);
   FL_LAUNCHER(svd_finish);
   FL_LAUNCHER(orient);
@@ -53,6 +59,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(truncate_values);
   FL_LAUNCHER(gemm_small);
   FL_LAUNCHER(gemm_tiles);
+  FL_LAUNCHER(gemm_widening);
   FL_LAUNCHER(gemm_sm90);
   FL_LAUNCHER(gemm_of_like_signs);
   FL_LAUNCHER(mend_extremes);
@@ -87,8 +94,10 @@ void define(py::module_& module) {
     const DeviceGuard guard(device);
     return stream_multiprocessors(reinterpret_cast<Stream>(stream));
   });
-  module.def("stage_shape", [](int dtype, int size, int threads, int side, int groups, int shared) {
-    const StageShape found = stage_shape(Dtype(dtype), {size, threads, side, groups, shared});
+  module.def("stage_shape", [](int dtype, int size, int threads, int side, int groups, int shared,
+                               bool clustered) {
+    const StageShape found =
+        stage_shape(Dtype(dtype), {size, threads, side, groups, shared, clustered});
     return std::tuple(found.most_rows, found.register_rows, found.shared_bytes);
   });
   module.attr("BUILD") = FL_BUILD;
@@ -97,6 +106,9 @@ void define(py::module_& module) {
   module.attr("VECTOR_TERMS_BYTES") = kVectorTermsBytes;
   module.attr("PANEL_SLOT_BYTES") = kPanelSlotBytes;
   module.attr("TAYLOR_GROUPS") = std::tuple(kTaylorGroups<float>, kTaylorGroups<double>);
+  module.attr("LANCZOS_STEPS") = kLanczosSteps;
+  module.attr("MOST_DEGREE") = kMostDegree;
+  module.attr("SUBSPACE_STATE_BYTES") = kSubspaceStateBytes;
   module.attr("STREAMED_PANEL") = kStreamedPanel;
 }
 

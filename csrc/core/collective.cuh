@@ -156,8 +156,8 @@ FL_DEVICE T* staged_record(int count, int most) {
 // would each touch a part of many.
 template <int kMost, class T>
 FL_DEVICE void flush_records(T* out, int count, int64_t total) {
-  static_assert(kMost <= 32, "the quotient below is exact for these");
-  const int lane = lane_index(), inverse = count % 2 ? 0 : 65536 / count + 1;
+  static_assert(kMost <= 64, "the quotient below is exact for these");
+  const int lane = lane_index(), inverse = count % 2 ? 0 : (1 << 20) / count + 1;
   const T* staging = staged_record<T>(count, kMost) - lane * record_pitch(count);
   const int64_t first = global_thread_index() - lane;
   const int valid = lesser<int64_t>(total - first, kWarp) * count;
@@ -165,7 +165,7 @@ FL_DEVICE void flush_records(T* out, int count, int64_t total) {
 #pragma unroll
   for (int i = 0; i < kMost; ++i) {
     const int index = i * kWarp + lane;
-    if (index < valid) out[first * count + index] = staging[index + (index * inverse >> 16)];
+    if (index < valid) out[first * count + index] = staging[index + (index * inverse >> 20)];
   }
 }
 

@@ -22,6 +22,7 @@ struct Launch {
   int threads;
   size_t shared_bytes = 0;
   bool cooperative = false;  // Whether all blocks must run at the same time.
+  int cluster = 1;           // So many blocks in a row reach each other's shared memory: up to 16.
 };
 
 struct DeviceProperties {

@@ -80,6 +80,12 @@ FL_DEVICE T from_parts(Real<T> re, [[maybe_unused]] Real<T> im) {
   }
 }
 
+// To another precision.
+template <class To, class From>
+FL_DEVICE To converted(From x) {
+  return from_parts<To>(real(x), imag(x));
+}
+
 template <class T>
 FL_DEVICE T conj(T x) {
   return from_parts<T>(real(x), -imag(x));
@@ -267,6 +273,7 @@ FL_DEVICE int exponent_of(R largest) {
 template <class T>
 FL_DEVICE T shifted(T x, int bits) {
   if (bits == 0) return x;
+  if (unsigned(bits + 126) < 253) return x * Real<T>(__uint_as_float(unsigned(bits + 127) << 23));
   return from_parts<T>(std::ldexp(real(x), bits), kIsComplex<T> ? std::ldexp(imag(x), bits) : 0);
 }
 

@@ -70,6 +70,14 @@ struct Team {
   FL_DEVICE static T sum(T x) {
     return group_sum(x, kLanes);
   }
+  template <class T, int kCount>
+  FL_DEVICE static void sums(T (&x)[kCount]) {
+    if constexpr (kLanes > 1) {
+      const T mine = scattered_sum<kWarp / 2, 1>(x);
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) x[i] = kCount > 1 ? shuffle(mine, i * kWarp / kCount) : mine;
+    }
+  }
   template <class R>
   FL_DEVICE static R largest(R x) {
     return group_max(x, kLanes);

@@ -37,7 +37,13 @@ using Element = typename ElementOf<Real<T>>::type;
 template <class T>
 constexpr bool kIsSingle = sizeof(Element<T>) == 4;
 
+// The scalar type of T's kind in double precision.
+template <class T>
+using Wide = std::conditional_t<kIsComplex<T>, Complex<double>, double>;
+
 enum class Dtype { kFloat32, kFloat64, kComplex64, kComplex128 };
+
+inline Dtype widened(Dtype dtype) { return Dtype(int(dtype) | 1); }
 
 // Calls `body` with a value of the scalar type that `dtype` names.
 template <class Body>

@@ -16,17 +16,6 @@ struct Range {
   void* scratch;  // Aligned to two registers.
 };
 
-// A = U H, with `info` as for the SVD. The results are dense and column-major.
-struct PolarProblem {
-  Dtype dtype;
-  int64_t batch;
-  int rows, columns;
-  Matrices a;
-  void *u, *h;
-  bool special;  // Asks a real square A for det U = 1.
-  int* info;
-};
-
 // out = A B, dense and column-major.
 struct PlainGemm {
   Dtype dtype;

@@ -12,7 +12,6 @@ struct Vectorising {
   int64_t chunk;     // The matrices that are worth a thread.
 };
 FL_FIELDS(Vectorising, vector_bytes, chunk)
-FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
 FL_FIELDS(DenseColumns, data, rows, columns)
 FL_FIELDS(SignProblem, dtype, batch, vectors, partners)
 FL_FIELDS(PlainGemm, dtype, batch, rows, columns, size_k, a, b, out)

@@ -9,8 +9,10 @@ namespace fl {
 // ---- Barriers in shared memory ----
 
 #if __CUDA_ARCH__ >= 900
+constexpr bool kHasClusters = true;
 #define FL_MAILBOX_ASM(...) asm volatile(__VA_ARGS__)
 #else
+constexpr bool kHasClusters = false;
 #define FL_MAILBOX_ASM(...) __trap()
 #endif
 
@@ -45,6 +47,17 @@ class Mailbox {
         "l"(global), "r"(bytes), "r"(shared_address(this)) : "memory");
   }
 
+  // Writes 16 bytes to the same place in another block of the cluster, and counts them in that
+  // block's mailbox.
+  FL_DEVICE void send(int rank, void* shared, Message message) {
+    FL_MAILBOX_ASM(
+        "{.reg .b32 to, box; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 box, "
+        "%1, %2;\n"
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b64 [to], {%3, %4}, "
+        "[box];}" ::"r"(shared_address(shared)),
+        "r"(shared_address(this)), "r"(rank), "l"(message.low), "l"(message.high) : "memory");
+  }
+
   // Deliveries count from 0.
   FL_DEVICE void await(int delivery) {
     FL_MAILBOX_ASM(
@@ -57,6 +70,10 @@ class Mailbox {
  private:
   uint64_t state_;
 };
+
+FL_DEVICE void sync_cluster() {
+  FL_MAILBOX_ASM("barrier.cluster.arrive.aligned;\nbarrier.cluster.wait.aligned;" :: : "memory");
+}
 
 #undef FL_MAILBOX_ASM
 

@@ -53,17 +53,26 @@ inline int allow_all_shared_memory(const void* kernel) {
   return bytes;
 }
 
+// Programmatic dependent launches gain only 1 to 4% on chains of short kernels, and can lose 20%.
 template <class... Parameters, class... Arguments>
 void launch(void (*kernel)(Parameters...), const Launch& shape, Stream stream,
             Arguments... arguments) {
   if (shape.blocks == 0 || stream == kWorkspaceQuery) return;
   if (shape.shared_bytes > 48 * 1024) allow_all_shared_memory((const void*)kernel);
   require(shape.blocks <= INT32_MAX, "too many blocks for one launch");
+  if (shape.cluster > 8)
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
   cudaLaunchAttribute attribute;
-  attribute.id = cudaLaunchAttributeCooperative;
-  attribute.val.cooperative = 1;
-  const cudaLaunchConfig_t config{dim3(shape.blocks),   dim3(shape.threads), shape.shared_bytes,
-                                  cudaStream_t(stream), &attribute,          shape.cooperative};
+  if (shape.cluster > 1) {
+    attribute.id = cudaLaunchAttributeClusterDimension;
+    attribute.val.clusterDim = {unsigned(shape.cluster), 1, 1};
+  } else {
+    attribute.id = cudaLaunchAttributeCooperative;
+    attribute.val.cooperative = 1;
+  }
+  const cudaLaunchConfig_t config{dim3(shape.blocks), dim3(shape.threads),
+                                  shape.shared_bytes, cudaStream_t(stream),
+                                  &attribute,         shape.cooperative || shape.cluster > 1};
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 

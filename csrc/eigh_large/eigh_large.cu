@@ -56,11 +56,11 @@ FL_HOST_DEVICE int finishing_warps(const EighProblem& problem, Columns wanted) {
 template <class T>
 FL_KERNEL(kThreads, 1)
 finish_kernel(EighProblem problem, Tridiagonal t, const Real<T>* all_values, Columns wanted,
-              T* spare, jacobi::Work again) {
+              T* spare, jacobi::Work again, const int* done) {
   using R = Real<T>;
   const int n = problem.n, warps = finishing_warps(problem, wanted), lane = lane_index();
   const int64_t index = global_warp_index() / warps;
-  if (index >= problem.batch) return;
+  if (index >= problem.batch || (done && done[index])) return;
   const int first = global_warp_index() % warps * kWarp, j = first + lane;
   if (first >= n && !t.graded[index]) return;
   const Status status = t.status[index];
@@ -135,8 +135,8 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     T* reflectors = problem.vectors ? arena.take<T>(places * n) : nullptr;
 
     void* spare = plan.wanted.width == n ? problem.vectors : nullptr;
-    tridiagonalize(problem.a, t, reflectors, taus, spare, plan.streaming, plan.stages, arena,
-                   stream);
+    tridiagonalize(problem.a, t, reflectors, taus, spare, plan.streaming, plan.stages, plan.done,
+                   arena, stream);
     if (problem.vectors) {
       constexpr int kParts = kIsComplex<T> ? 2 : 1;
       const int64_t entries = int64_t(n) * plan.wanted.width;
@@ -152,7 +152,7 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     }
     const int64_t threads = batch * finishing_warps(problem, plan.wanted) * kWarp;
     launch(finish_kernel<T>, {ceil_div(threads, kThreads), kThreads}, stream, problem, t, values,
-           plan.wanted, reflectors, again);
+           plan.wanted, reflectors, again, plan.done);
     if (plan.jacobi_blocks) {
       require(std::is_same_v<T, float>, "Jacobi follows the reduction in float32 only");
       refine_eigenpairs(problem, t, plan.wanted, again, plan.jacobi_blocks, afterwards, stream);

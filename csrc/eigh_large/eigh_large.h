@@ -15,6 +15,7 @@ struct EighPlan {
   Merging merging;
   Reflecting back;
   int jacobi_blocks;  // That mend what the reduction has lost of graded matrices. 0 for none.
+  const int* done;    // Optional. Matrices with a non-zero entry keep the results that they have.
 };
 
 void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, Stream stream);

@@ -5,7 +5,8 @@
 // QL takes about a tenth of Jacobi's arithmetic, but most of it is one dependent chain that all of
 // a matrix's lanes repeat. So a matrix gets as few lanes as can hold it in registers, up to four
 // rows each. Shared memory keeps the reflectors, and lets a whole warp load and store each matrix.
-// Graded matrices are left to a second launch (grading.cuh).
+// Graded matrices are left to a second launch (grading.cuh). Sorting them for QL is up to 9 times
+// quicker, but leaves errors of 100 n eps in their small eigenvalues, where Jacobi leaves 8 eps.
 #include "core/householder.cuh"
 #include "core/implicit_ql.cuh"
 #include "core/matrix.cuh"

@@ -35,7 +35,7 @@ struct ScaleProblem {
   int rows, columns;
   Matrices source, target;
   int target_rows;  // Those beyond the source's become zero.
-  int* largest;     // Receives the leading bits of each largest magnitude.
+  int* largest;     // Receives the leading bits of each largest magnitude, without its mantissa.
   bool by_column;
 };
 

@@ -88,10 +88,10 @@ class ChunkLoad {
     }
   }
 
-  FL_DEVICE FloatChunk scaled() const {
+  FL_DEVICE FloatChunk scaled(float factor = kBlockScale) const {
     FloatChunk chunk;
 #pragma unroll
-    for (int e = 0; e < 16; ++e) chunk.at(e % 4, e / 4) = runs_[e / 4].at[e % 4] * kBlockScale;
+    for (int e = 0; e < 16; ++e) chunk.at(e % 4, e / 4) = runs_[e / 4].at[e % 4] * factor;
     return chunk;
   }
 

@@ -52,6 +52,8 @@ struct Squares {
 
 void gemm_small(const GemmProblem& problem, Squares squares, Arena arena, Stream stream);
 void gemm_tiles(const GemmProblem& problem, Arena arena, Stream stream);
+// By tiles too, and meant for Xᴴ X. Only A and B have the dtype: all else is in double precision.
+void gemm_widening(const GemmProblem& problem, Arena arena, Stream stream);
 
 // Forms the float32 products whose operands each seem to have one sign, without tensor cores:
 // nothing cancels in those, so truncation would be most of their error. Rounding each sum to odd

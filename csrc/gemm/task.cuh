@@ -52,11 +52,17 @@ struct GemmTask {
   }
 
   // The operands from the tile's first row or column on, and from the first inner index.
-  FL_DEVICE Matrix<T> a(const GemmProblem& problem) const {
-    return Matrix<T>(problem.a, index).from(row, 0).far_right(first);
+  template <class Stored = T>
+  FL_DEVICE Matrix<Stored> a(const GemmProblem& problem) const {
+    return Matrix<Stored>(problem.a, index).from(row, 0).far_right(first);
   }
-  FL_DEVICE Matrix<T> b(const GemmProblem& problem) const {
-    return Matrix<T>(problem.b, index).from(0, column).transposed().far_right(first).transposed();
+  template <class Stored = T>
+  FL_DEVICE Matrix<Stored> b(const GemmProblem& problem) const {
+    return Matrix<Stored>(problem.b, index)
+        .from(0, column)
+        .transposed()
+        .far_right(first)
+        .transposed();
   }
   FL_DEVICE Band a_band(const GemmProblem& problem) const {
     return band_of(problem.a_part, Part::kLower, row, first);

@@ -22,9 +22,10 @@ constexpr int kTileBlocks = sizeof(T) == 4   ? 4
                                              : 1;
 
 // The flags say which operands are contiguous along the summed index. They only affect speed.
-// Sums beyond kLongK are compensated (long_sum.cuh) at that interval.
+// Sums beyond kLongK are compensated (long_sum.cuh) at that interval. The operands may be stored in
+// a lower precision.
 template <class T, bool kRowMajorA, bool kColumnMajorB, int kLongK = 1024,
-          Sums kSums = Sums::kTruncated>
+          Sums kSums = Sums::kTruncated, class Stored = T>
 class TileGemm {
   using R = Real<T>;
   static constexpr int kParts = kIsComplex<T> ? 2 : 1;
@@ -32,19 +33,19 @@ class TileGemm {
   // A long sum is parked early, because it may begin with a far larger entry, and then seldom.
   static constexpr int kFirstParking = lesser(64, kLongK / 2);
   struct Stage {
-    Slab<T, kRowMajorA> a;
-    Slab<T, kColumnMajorB> b;
+    Slab<Stored, kRowMajorA> a;
+    Slab<Stored, kColumnMajorB> b;
   };
 
  public:
-  static constexpr int kTileK = Slab<T, true>::kTileK;
+  static constexpr int kTileK = Slab<Stored, true>::kTileK;
   static constexpr size_t kSharedBytes = kStages * sizeof(Stage);
 
   // Adds A B, where A is rows×K and B is K×columns; extents past kTile are cut off. All
   // threads call `before_fetch(k)` before the slab at inner index k is read; slabs are taken from
   // the last if `descending`. The bands are by outer and inner index. Ends with a barrier.
   template <class BeforeFetch, class AnyBand = NoBand>
-  FL_DEVICE void accumulate(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns,
+  FL_DEVICE void accumulate(const Matrix<Stored>& a, const Matrix<Stored>& b, int rows, int columns,
                             int size_k, bool descending, BeforeFetch before_fetch,
                             AnyBand a_band = {}, AnyBand b_band = {}) {
     const bool needed = first_row() < rows && first_column() < columns && !idle_;
@@ -79,6 +80,12 @@ class TileGemm {
   template <int kWidth>
   FL_DEVICE void add_gram(const Slab<T, true>& x) {
     if (!idle_) multiply<kWidth>(x, x, false, true);
+  }
+
+  // Adds kWidth terms of the product of left(i, k) and right(j, k).
+  template <int kWidth, class A, class B>
+  FL_DEVICE void add_product_of(const A& left, const B& right) {
+    multiply<kWidth>(left, right, false, false);
   }
 
   // For a tile on the diagonal, of which only the lower triangle is wanted.
@@ -216,8 +223,10 @@ class TileGemm {
   // Both operands give kWidth entries as operand(outer, inner).
   template <int kWidth, class A, class B>
   FL_DEVICE void multiply(const A& left, const B& right, bool conjugate_a, bool conjugate_b) {
-    if (kIsSingle<T> && (kSums == Sums::kPlain || !has_fast_tf32()))
-      return multiply_plainly<kWidth>(left, right, conjugate_a, conjugate_b);
+    if constexpr (kIsSingle<T>) {
+      if (kSums == Sums::kPlain || !has_fast_tf32())
+        return multiply_plainly<kWidth>(left, right, conjugate_a, conjugate_b);
+    }
     // The fragments that are multiplied together: a real and an imaginary part, or two of doubles.
     constexpr int kCount = sizeof(T) == 4 ? 1 : 2, kNext = kIsComplex<T> ? 0 : 8;
     constexpr int kStep = kIsComplex<T> ? 8 : 8 * kCount;
@@ -228,7 +237,8 @@ class TileGemm {
 #pragma unroll
       for (int i = 0; i < 8 * kCount; ++i) {
         const int c = i / 8, m = i / 4 % 2, e = i % 4;
-        const T x = left(first_row() + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4);
+        const T x =
+            converted<T>(left(first_row() + 16 * m + g + e % 2 * 8, k + c * kNext + t + e / 2 * 4));
         a[m][c].set(e, kIsComplex<T> && c ? imag(conj_if(conjugate_a, x)) : real(x));
       }
 #pragma unroll
@@ -238,7 +248,8 @@ class TileGemm {
         for (int i = 0; i < 2 * kCount; ++i) {
           const int c = i / 2, e = i % 2;
           const T x =
-              conj_if(conjugate_b, right(first_column() + 8 * n + g, k + c * kNext + t + 4 * e));
+              conj_if(conjugate_b,
+                      converted<T>(right(first_column() + 8 * n + g, k + c * kNext + t + 4 * e)));
           b[0][c].set(e, kIsComplex<T> && c ? -imag(x) : real(x));
           if constexpr (kIsComplex<T>) b[1][c].set(e, c ? real(x) : imag(x));
         }

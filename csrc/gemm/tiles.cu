@@ -7,15 +7,16 @@
 namespace fl {
 namespace {
 
-template <class T, bool kRowMajorA, bool kColumnMajorB, Sums kSums>
-FL_KERNEL(kTileThreads, kTileBlocks<T>)
-gemm_tile_kernel(GemmProblem problem) {
-  const GemmTask<T, kTile> task(problem, blockIdx.x);
+template <class T, bool kRowMajorA, bool kColumnMajorB, Sums kSums, class Stored = T>
+FL_DEVICE void multiply_tile(const GemmProblem& problem, unsigned number) {
+  const GemmTask<T, kTile> task(problem, number);
   if (!task.needed) return;
-  TileGemm<T, kRowMajorA, kColumnMajorB, 1024, kSums> product;
+  TileGemm<T, kRowMajorA, kColumnMajorB, 1024, kSums, Stored> product;
+  product.skip_upper_quarter(problem.result != Result::kFull && task.row == task.column);
   product.accumulate(
-      task.a(problem), task.b(problem), problem.rows - task.row, problem.columns - task.column,
-      task.size_k, false, [](int) {}, task.a_band(problem), task.b_band(problem));
+      task.template a<Stored>(problem), task.template b<Stored>(problem), problem.rows - task.row,
+      problem.columns - task.column, task.size_k, false, [](int) {}, task.a_band(problem),
+      task.b_band(problem));
   const Epilogue<T> epilogue(problem, task.index, task.row + product.my_row(),
                              task.column + product.my_column());
   const auto each = [&](auto visit) { product.change_each(visit); };
@@ -23,16 +24,29 @@ gemm_tile_kernel(GemmProblem problem) {
   epilogue.store(task.slot, each);
 }
 
-template <class T, Sums kSums>
-void launch_tiles(const GemmProblem& whole, Arena arena, Stream stream) {
-  with_split_k(whole, arena, stream, [&](const GemmProblem& problem) {
-    with_layouts(problem.a, problem.b, [&](auto a, auto b) {
-      constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-      launch(gemm_tile_kernel<T, kA, kB, kSums>,
-             {GemmTask<T, kTile>::count(problem), kTileThreads, TileGemm<T, kA, kB>::kSharedBytes},
-             stream, problem);
-    });
-  });
+template <class T, bool kRowMajorA, bool kColumnMajorB, class Stored>
+FL_KERNEL(kTileThreads, kTileBlocks<T>)
+gemm_tile_kernel(GemmProblem problem) {
+  multiply_tile<T, kRowMajorA, kColumnMajorB, Sums::kTruncated, Stored>(problem, blockIdx.x);
+}
+
+template <class T, bool kRowMajorA, bool kColumnMajorB, class Stored = T>
+void launch_tiles(const GemmProblem& problem, Stream stream) {
+  using Product = TileGemm<T, kRowMajorA, kColumnMajorB, 1024, Sums::kTruncated, Stored>;
+  launch(gemm_tile_kernel<T, kRowMajorA, kColumnMajorB, Stored>,
+         {GemmTask<T, kTile>::count(problem), kTileThreads, Product::kSharedBytes}, stream,
+         problem);
+}
+
+// It mostly has nothing to do, so a block takes a run of tiles of one matrix.
+template <bool kRowMajorA, bool kColumnMajorB>
+FL_KERNEL(kTileThreads, kTileBlocks<float>)
+plain_tile_kernel(GemmProblem problem, int tiles, int run) {
+  const int blocks = ceil_div(tiles, run), index = blockIdx.x / blocks;
+  if (problem.skip[index]) return;
+#pragma unroll 1
+  for (int tile = blockIdx.x % blocks; tile < tiles; tile += blocks)
+    multiply_tile<float, kRowMajorA, kColumnMajorB, Sums::kPlain>(problem, index * tiles + tile);
 }
 
 // A warp for each matrix, and an entry of each operand for each lane.
@@ -56,9 +70,26 @@ sample_signs_kernel(GemmProblem problem, Signs signs) {
 
 }  // namespace
 
-void gemm_tiles(const GemmProblem& problem, Arena arena, Stream stream) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    launch_tiles<decltype(scalar), Sums::kTruncated>(problem, arena, stream);
+void gemm_tiles(const GemmProblem& whole, Arena arena, Stream stream) {
+  with_split_k(whole, arena, stream, [&](const GemmProblem& problem) {
+    with_scalar(problem.dtype, [&](auto scalar) {
+      with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+        launch_tiles<decltype(scalar), decltype(a)::value, decltype(b)::value>(problem, stream);
+      });
+    });
+  });
+}
+
+void gemm_widening(const GemmProblem& whole, Arena arena, Stream stream) {
+  GemmProblem wide = whole;
+  wide.dtype = widened(whole.dtype);
+  with_split_k(wide, arena, stream, [&](const GemmProblem& problem) {
+    with_scalar(whole.dtype, [&](auto scalar) {
+      with_size<0, 1>(problem.b.row_stride == 1, [&](auto layout) {
+        using T = decltype(scalar);
+        launch_tiles<Wide<T>, decltype(layout)::value, decltype(layout)::value, T>(problem, stream);
+      });
+    });
   });
 }
 
@@ -66,9 +97,20 @@ void gemm_of_like_signs(const GemmProblem& whole, Signs signs, Arena arena, Stre
   require(whole.dtype == Dtype::kFloat32, "only float32 sums are truncated");
   launch(sample_signs_kernel, {ceil_div(whole.batch * kWarp, kTileThreads), kTileThreads}, stream,
          whole, signs);
-  GemmProblem problem = whole;
-  problem.skip = signs.mixed;
-  launch_tiles<float, Sums::kPlain>(problem, arena, stream);
+  GemmProblem alike = whole;
+  alike.skip = signs.mixed;
+  with_split_k(alike, arena, stream, [&](const GemmProblem& problem) {
+    const int64_t count = GemmTask<float, kTile>::count(problem);
+    const int tiles = count / problem.batch,
+              run = lesser<int64_t>(tiles, ceil_div(count, 8 * problem.blocks));
+    with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+      constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
+      launch(plain_tile_kernel<kA, kB>,
+             {problem.batch * ceil_div(tiles, run), kTileThreads,
+              TileGemm<float, kA, kB>::kSharedBytes},
+             stream, problem, tiles, run);
+    });
+  });
 }
 
 }  // namespace fl

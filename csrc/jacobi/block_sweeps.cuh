@@ -22,14 +22,6 @@ template <class T>
 constexpr double kLeastSquare =
     double(kEpsilon<T>) * kEpsilon<T> * kEpsilon<T> * kEpsilon<T> / (1 << 20);
 
-template <class T>
-using Double = std::conditional_t<kIsComplex<T>, Complex<double>, double>;
-
-template <class To, class From>
-FL_DEVICE To converted(From x) {
-  return from_parts<To>(real(x), imag(x));
-}
-
 struct State {
   int listed, finished_tasks;
   int afresh;          // Whether it starts from V = I.
@@ -67,7 +59,7 @@ struct Work {
   void take_stacks(int64_t batch, Arena& arena) {
     diagonals = arena.take<double>(batch * columns);
     stacks = arena.take<T>(batch * height * columns);
-    grams = arena.take<Double<T>>(chunks > 1 ? batch * pairs * chunks * kWidth * kWidth : 0);
+    grams = arena.take<Wide<T>>(chunks > 1 ? batch * pairs * chunks * kWidth * kWidth : 0);
   }
 
   FL_DEVICE int* listed() const { return counters + kTicketCounters; }
@@ -85,7 +77,7 @@ FL_DEVICE Position round_robin(int count, int round, int k) {
 
 template <class T, Sides kSides>
 class Task {
-  using W = Double<T>;
+  using W = Wide<T>;
 
  public:
   static constexpr bool kTwoSided = kSides == Sides::kTwo;

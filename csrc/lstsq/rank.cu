@@ -107,7 +107,7 @@ Launch by_warps(int64_t batch) { return {ceil_div(batch * kWarp, kThreads), kThr
 void bound_ranks(const RankBounds& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    const int threads = problem.n > kThreads ? 4 * kThreads : kThreads;
+    const int threads = problem.n > 2 * kWarp ? 4 * kThreads : kThreads;
     launch(bound_ranks_kernel<T>, {problem.batch, threads, 2 * kWarp * sizeof(Real<T>)}, stream,
            problem);
   });

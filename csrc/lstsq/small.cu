@@ -25,8 +25,12 @@ class SmallLstsq {
         n_(lesser(problem.rows, problem.columns)),
         qr_(space, greater(problem.rows, problem.columns), n_),
         svd_(space, n_),
-        y_(space.template array<T>(qr_.rows)),
-        z_(space.template array<T>(n_)),
+        together_(kLanes == 1 || qr_.rows > 256
+                      ? 1
+                      : greater(1, lesser(8, lesser(problem.chunk, problem.nrhs)))),
+        y_(space.template grid<T>(qr_.rows, together_)),
+        z_(space.template grid<T>(n_, together_)),
+        shifts_(space.template array<int>(together_)),
         weights_(space.template array<R>(n_)) {}
 
   // Returns `info`.
@@ -43,28 +47,13 @@ class SmallLstsq {
     return full_ || truncate(rule.cut, allowed) ? kSolved : kInaccurate;
   }
 
-  // Reads entry i of the right-hand side as b(i).
+  // Of so many right-hand sides, whose entries are b(i, j).
   template <class Entry>
-  FL_DEVICE void solve(Entry b, const Matrix<T>& x) const {
-    const int count = wide_ ? n_ : qr_.rows;
-    const bool by_column = full_ && wide_;
-    Lanes::sync();
-    Lanes::each(0, count, [&](int i) {
-      y_[i] = shifted(b(wide_ ? i : qr_.order[i]), by_column ? -qr_.exponents[i] : 0);
-    });
-    const int exponent = qr_.normalize(y_, count) - (full_ ? 0 : exponent_ - kLift);
-    if (!wide_) qr_.multiply(y_, true);
-    Lanes::sync();
-    full_ ? substitute() : apply_svd();
-    Lanes::sync();
-    if (wide_) {
-      Lanes::each(0, qr_.rows, [&](int i) { y_[i] = i < n_ ? z_[i] : T(0); });
-      qr_.multiply(y_, false);
-      Lanes::each(0, qr_.rows, [&](int i) { x.store(qr_.order[i], 0, shifted(y_[i], exponent)); });
-    } else {
-      Lanes::each(0, n_, [&](int i) {
-        x.store(i, 0, shifted(z_[i], exponent - (full_ ? qr_.exponents[i] : 0)));
-      });
+  FL_DEVICE void solve(Entry b, const Matrix<T>& x, int nrhs) const {
+#pragma unroll 1
+    for (int j = 0; j < nrhs; j += together_) {
+      solve_together([&](int i, int c) { return b(i, j + c); }, x.from(0, j),
+                     kLanes == 1 ? 1 : lesser(together_, nrhs - j));
     }
   }
 
@@ -73,8 +62,42 @@ class SmallLstsq {
   int n_, exponent_ = 0;  // The largest of the columns' exponents.
   TeamQr<T, kLanes> qr_;
   TeamSvd<T, kLanes> svd_;
-  Array<T> y_, z_;
+  int together_;  // Right-hand sides.
+  typename Lanes::template Grid<T> y_, z_;
+  Array<int> shifts_;  // The powers of two that their solutions lack.
   Array<R> weights_;
+
+  template <class Entry>
+  FL_DEVICE void solve_together(Entry b, const Matrix<T>& x, int width) const {
+    const int count = wide_ ? n_ : qr_.rows;
+    const bool by_column = full_ && wide_;
+    Lanes::sync();
+#pragma unroll 1
+    for (int c = 0; c < width; ++c) {
+      Lanes::each(0, count, [&](int i) {
+        y_(i, c) = shifted(b(wide_ ? i : qr_.order[i], c), by_column ? -qr_.exponents[i] : 0);
+      });
+      const int exponent = qr_.normalize(y_.column(c), count) - (full_ ? 0 : exponent_ - kLift);
+      if (Lanes::leads()) shifts_[c] = exponent;
+    }
+    if (!wide_) qr_.multiply(y_, width, true);
+    Lanes::sync();
+    if (full_) substitute(width);
+#pragma unroll 1
+    for (int c = 0; c < width && !full_; ++c) apply_svd(y_.column(c), z_.column(c));
+    Lanes::sync();
+    if (wide_) {
+      Lanes::each(0, qr_.rows, [&](int i) {
+        for (int c = 0; c < width; ++c) y_(i, c) = i < n_ ? z_(i, c) : T(0);
+      });
+      qr_.multiply(y_, width, false);
+    }
+    Lanes::each(0, wide_ ? qr_.rows : n_, [&](int i) {
+      const int row = wide_ ? qr_.order[i] : i, own = full_ && !wide_ ? qr_.exponents[i] : 0;
+      for (int c = 0; c < width; ++c)
+        x.store(row, c, shifted(wide_ ? y_(i, c) : z_(i, c), shifts_[c] - own));
+    });
+  }
 
   FL_DEVICE T over_diagonal(T x, int i) const {
     return from_parts<T>(real(x) / qr_.diagonal[i], imag(x) / qr_.diagonal[i]);
@@ -133,36 +156,40 @@ class SmallLstsq {
     return true;
   }
 
-  // z = R⁻¹ y, or R⁻ᴴ y for a wide matrix.
-  FL_DEVICE void substitute() const {
+  // Z = R⁻¹ Y, or R⁻ᴴ Y for a wide matrix. The lanes go down a lone column, or else take one each.
+  FL_DEVICE void substitute(int width) const {
+    const bool shares = width == 1;
+    const int c = shares ? 0 : Lanes::lane();
 #pragma unroll 1
-    for (int step = 0; step < n_; ++step) {
-      const int j = wide_ ? step : n_ - 1 - step;
-      const T known = over_diagonal(y_[j], j);
-      if (Lanes::leads()) z_[j] = known;
-      Lanes::each(wide_ ? j + 1 : 0, wide_ ? n_ : j, [&](int i) {
-        y_[i] = subtract_product(y_[i], wide_ ? conj(qr_.packed(j, i)) : qr_.packed(i, j), known);
-      });
-      Lanes::sync();
+    for (int step = 0; step < n_ && c < width; ++step) {
+      const int j = wide_ ? step : n_ - 1 - step, first = wide_ ? j + 1 : 0, end = wide_ ? n_ : j;
+      const T known = over_diagonal(y_(j, c), j);
+      if (!shares || Lanes::leads()) z_(j, c) = known;
+      const auto subtract = [&](int i) {
+        y_(i, c) =
+            subtract_product(y_(i, c), wide_ ? conj(qr_.packed(j, i)) : qr_.packed(i, j), known);
+      };
+      if (shares) Lanes::each(first, end, subtract), Lanes::sync();
+      for (int i = first; i < end && !shares; ++i) subtract(i);
     }
   }
 
   // The same with the pseudo-inverse, V W Gᴴ.
-  FL_DEVICE void apply_svd() const {
+  FL_DEVICE void apply_svd(const Array<T>& y, const Array<T>& z) const {
     const auto inner = wide_ ? svd_.v : svd_.g, outer = wide_ ? svd_.g : svd_.v;
     Lanes::each(0, n_, [&](int j) {
       T sum = 0;
-      for (int i = 0; i < n_; ++i) sum = add_product(sum, conj(inner(i, j)), y_[i]);
-      z_[j] = sum * weights_[j];
+      for (int i = 0; i < n_; ++i) sum = add_product(sum, conj(inner(i, j)), y[i]);
+      z[j] = sum * weights_[j];
     });
     Lanes::sync();
     Lanes::each(0, n_, [&](int i) {
       T sum = 0;
-      for (int j = 0; j < n_; ++j) sum = add_product(sum, outer(i, j), z_[j]);
-      y_[i] = sum;
+      for (int j = 0; j < n_; ++j) sum = add_product(sum, outer(i, j), z[j]);
+      y[i] = sum;
     });
     Lanes::sync();
-    Lanes::each(0, n_, [&](int i) { z_[i] = y_[i]; });
+    Lanes::each(0, n_, [&](int i) { z[i] = y[i]; });
   }
 };
 
@@ -178,15 +205,13 @@ lstsq_small_kernel(LstsqProblem problem, RankRule rule, int chunks) {
   const int info = solver.factor(Matrix<T>(problem.a, index), problem.hermitian, rule, allowed);
   if (first == 0 && Lanes::leads()) problem.rank[index] = solver.rank, problem.info[index] = info;
   const Matrix<T> b(problem.b, index), x(problem.x, index);
-#pragma unroll 1
-  for (int j = first; j < first + lesser(problem.chunk, problem.nrhs - first); ++j) {
-    if (info == kSolved) {
-      solver.solve([&](int i) { return problem.b.data ? b.load(i, j) : T(Real<T>(i == j)); },
-                   x.from(0, j));
-    } else {
-      Lanes::each(0, problem.columns, [&](int i) { x.store(i, j, not_a_number<T>()); });
-    }
-  }
+  const int nrhs = lesser(problem.chunk, problem.nrhs - first);
+  const auto entry = [&](int i, int j) {
+    return problem.b.data ? b.load(i, first + j) : T(Real<T>(i == first + j));
+  };
+  if (info == kSolved) return solver.solve(entry, x.from(0, first), nrhs);
+  for (int j = first; j < first + nrhs; ++j)
+    Lanes::each(0, problem.columns, [&](int i) { x.store(i, j, not_a_number<T>()); });
 }
 
 }  // namespace

@@ -17,10 +17,10 @@ struct TeamQr {
   using Lanes = Team<kLanes>;
   template <class X>
   using Array = typename Lanes::template Array<X>;
+  using Grid = typename Lanes::template Grid<T>;
 
   int rows, columns;
-  typename Lanes::template Grid<T>
-      packed;  // R above the diagonal, and the reflectors from it down.
+  Grid packed;  // R above the diagonal, and the reflectors from it down.
   Array<T> taus;
   Array<R> diagonal;
   Array<int> order;      // The row of B that each row comes from.
@@ -83,21 +83,37 @@ struct TeamQr {
     return exponent_of(scaling.up);
   }
 
-  // x = Q x, or Qᴴ x.
-  FL_DEVICE void multiply(const Array<T>& x, bool adjoint) const {
+  // The first columns of X become those of Q X, or of Qᴴ X.
+  FL_DEVICE void multiply(const Grid& x, int width, bool adjoint) const {
 #pragma unroll 1
     for (int step = 0; step < columns; ++step) {
       const int k = adjoint ? step : columns - 1 - step;
-      reflect(k, conj_if(adjoint, taus[k]), x);
+      reflect(k, conj_if(adjoint, taus[k]), x, 0, width);
     }
   }
 
  private:
-  FL_DEVICE void reflect(int k, T tau, const Array<T>& x) const {
-    T sum = 0;
-    Lanes::each(k, rows, [&](int i) { sum = add_product(sum, conj(packed(i, k)), x[i]); });
-    sum = Lanes::sum(sum) * tau;
-    Lanes::each(k, rows, [&](int i) { x[i] = subtract_product(x[i], packed(i, k), sum); });
+  // Of the columns from `first` to `end`. A warp takes several together, which share their
+  // exchanges.
+  template <int kCount = (kLanes == 1 ? 2 : 8)>
+  FL_DEVICE void reflect(int k, T tau, const Grid& x, int first, int end) const {
+#pragma unroll 1
+    for (; first + kCount <= end; first += kCount) {
+      T sums[kCount] = {};
+      Lanes::each(k, rows, [&](int i) {
+        const T v = conj(packed(i, k));
+#pragma unroll
+        for (int c = 0; c < kCount; ++c) sums[c] = add_product(sums[c], v, x(i, first + c));
+      });
+      Lanes::sums(sums);
+      Lanes::each(k, rows, [&](int i) {
+        const T v = packed(i, k) * tau;
+#pragma unroll
+        for (int c = 0; c < kCount; ++c)
+          x(i, first + c) = subtract_product(x(i, first + c), v, sums[c]);
+      });
+    }
+    if constexpr (kCount > 1) reflect<kCount / 2>(k, tau, x, first, end);
   }
 
   // Returns the magnitude of the entry that comes to (k, k).
@@ -128,8 +144,7 @@ struct TeamQr {
       packed(i, k) = i == k ? T(1) : packed(i, k) * scaling.down * h.scale;
     });
     if (Lanes::leads()) taus[k] = h.tau, diagonal[k] = h.beta * scaling.up;
-#pragma unroll 1
-    for (int j = k + 1; j < columns; ++j) reflect(k, conj(h.tau), packed.column(j));
+    reflect(k, conj(h.tau), packed, k + 1, columns);
   }
 };
 

@@ -36,7 +36,7 @@ struct SmallLu {
   Determinants determinants;
 };
 
-void lu_thread(const SmallLu& problem, Stream stream);  // Square, up to 4×4.
+void lu_thread(const SmallLu& problem, Stream stream);  // Square, up to 4×4, or 8×8 in float32.
 void lu_lanes(const SmallLu& problem, Stream stream);   // Up to 32×32.
 
 // So many blocks each factor a copy of a matrix, and share out its strips of right-hand sides.
@@ -77,6 +77,7 @@ struct LuPanel {
 struct PanelGroups {
   int threads, rows_each, group_size, groups;
   void* slots;  // For groups: kPanelSlotBytes for each matrix and block, zero at the first panel.
+  bool clustered;  // Whether each matrix has a cluster, which needs no slots.
 };
 constexpr int kPanelSlotBytes = 2 * kWarp * 16;
 

@@ -1,7 +1,9 @@
 // LU of a panel of up to 32 columns, its row swaps, and the rows of U beside it. See LAPACK's getf2
 // and laswp, and BLAS's trsm.
 //
-// Blocks that share a panel offer their best rows to each other, in one trip through L2 a step.
+// Blocks that share a panel offer their best rows to each other, in one exchange a step: within
+// their cluster, or else through L2.
+#include "core/inbox.cuh"
 #include "lu/elimination.cuh"
 
 namespace fl {
@@ -33,15 +35,22 @@ FL_DEVICE void record_info(const LuPanel& problem, int64_t index, int bad) {
     problem.info[index] = bad ? problem.first + bad : 0;
 }
 
-template <class T, int R, bool kShared>
+template <class T, int R, Link kLink>
 class Panel {
+  static constexpr bool kShared = kLink != Link::kNone;
   static constexpr int W = kWidth<T>, kWords = W * sizeof(T) / sizeof(uint64_t);
   static constexpr int kPack = Pack<T>::kSize, kPacks = W / kPack;
   static constexpr int kWarps = kMostThreads<T, R> / kWarp;
   static_assert(kWords <= kWarp, "a lane sends a word of a row");
 
+  struct Letter {
+    typename Offers<T, W, kWarps>::Row row;
+    alignas(16) int place;
+  };
   struct alignas(16) Storage {
     Offers<T, W, kWarps> own[2], others;
+    Letter letters[2][kLink == Link::kCluster ? kLargestCluster : 1];
+    Inbox inbox;
   };
   // Global memory is reached by whole rows, which a warp turns round in one of these.
   using Staging = Pack<T>[kWarp][kPacks + 1];
@@ -65,11 +74,13 @@ class Panel {
     const int steps = lesser(W, lesser(height_, problem_.columns - problem_.first));
     const int origin = top_ + lane_index();
     load();
+    if constexpr (kLink == Link::kCluster) shared().inbox.open();
     int pivot_place = 0;
     T diagonal = 1;
     rows_.factor(height_, steps, true, shared().own, [&](auto& offers, int step) {
       Offer<T> pivot = offers.best(warps());
-      if (kShared) pivot = exchange(pivot, step);
+      if constexpr (kLink == Link::kCluster) pivot = exchange_in_cluster(pivot, step);
+      if constexpr (kLink == Link::kL2) pivot = exchange(pivot, step);
       if (origin == step) pivot_place = pivot.place, diagonal = pivot.row[0];
       return pivot;
     });
@@ -148,6 +159,32 @@ class Panel {
     }
   }
 
+  FL_DEVICE Real<T> size_of_offer(T entry, int place, int step) const {
+    return place >= step && place < height_ ? pivot_size(entry) : -1;
+  }
+
+  // Warps take the receivers in turn, and a lane sends 16 bytes of the letter.
+  FL_DEVICE Offer<T> exchange_in_cluster(Offer<T> own, int step) const {
+    constexpr int kPieces = sizeof(Letter) / sizeof(Message);
+    const int lane = lane_index(), blocks = plan_.group_size;
+    Inbox& inbox = shared().inbox;
+    Letter* const letters = shared().letters[step % 2];
+    Pack<T> piece = load_pack(own.row + lesser(lane, kPieces - 2) * kPack);
+    if (lane == kPieces - 1) memcpy(static_cast<void*>(&piece), &own.place, sizeof(int));
+#pragma unroll 1
+    for (int rank = warp_index(); rank < blocks; rank += warps()) {
+      if (lane < kPieces)
+        inbox.send(step, rank, reinterpret_cast<Message*>(letters + member_) + lane, piece);
+    }
+    if (thread_index() == 0) inbox.expect(step, blocks * kPieces);
+    inbox.await(step);
+    const int sender = lesser(lane, blocks - 1), place = letters[sender].place;
+    const unsigned found = first_largest<kWarp>(
+        size_of_offer(letters[sender].row.at[0], place, step), place * kWarp + sender);
+    const auto& row = letters[found % kWarp].row;
+    return {row.at, int(found / kWarp), row.divider};
+  }
+
   // A message is a word of the row, its place, and the column whose pivot it might be. Steps use
   // two sets of slots in turn, and no block is more than a step ahead. Each warp keeps the best of
   // the rows that it has received.
@@ -181,7 +218,7 @@ class Panel {
         T entry;
         memcpy(&entry, words, sizeof(T));
         const int place = int(message.high);
-        const Real<T> size = place >= step && place < height_ ? pivot_size(entry) : -1;
+        const Real<T> size = size_of_offer(entry, place, step);
         if (size > kept_size || (size == kept_size && place < kept_place))
           kept = message.low, kept_entry = entry, kept_place = place, kept_size = size;
       }
@@ -197,12 +234,13 @@ class Panel {
   }
 };
 
-template <class T, int R, bool kShared>
+template <class T, int R, Link kLink>
 FL_KERNEL((kMostThreads<T, R>), 1)
 lu_panel_kernel(LuPanel problem, PanelGroups plan, Moves* moves) {
   const int groups = gridDim.x / plan.group_size;
   for (int64_t index = blockIdx.x / plan.group_size; index < problem.batch; index += groups) {
-    Panel<T, R, kShared>(problem, plan, index).run(moves[index]);
+    if constexpr (kLink != Link::kCluster || kHasClusters)
+      Panel<T, R, kLink>(problem, plan, index).run(moves[index]);
     sync_block();
   }
 }
@@ -298,11 +336,15 @@ void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stre
     with_size<1, 2>(plan.rows_each, [&](auto each) {
       constexpr int R = decltype(each)::value;
       require(plan.threads <= kMostThreads<T, R> && R == plan.rows_each, "invalid panel");
-      const bool shared = plan.group_size > 1;
-      launch(shared ? lu_panel_kernel<T, R, true> : lu_panel_kernel<T, R, false>,
-             {int64_t(plan.groups) * plan.group_size, plan.threads,
-              Panel<T, R, false>::shared_bytes(plan.threads), shared},
-             stream, problem, plan, moves);
+      with_link(plan.group_size, plan.clustered, [&](auto link) {
+        constexpr Link kLink = decltype(link)::value;
+        require(kLink != Link::kCluster || plan.groups == problem.batch, "invalid panel");
+        launch(lu_panel_kernel<T, R, kLink>,
+               {int64_t(plan.groups) * plan.group_size, plan.threads,
+                Panel<T, R, kLink>::shared_bytes(plan.threads), kLink == Link::kL2,
+                kLink == Link::kCluster ? plan.group_size : 1},
+               stream, problem, plan, moves);
+      });
     });
     const int others = greater(problem.first, problem.columns - kWidth<T>);
     if (others == 0) return;

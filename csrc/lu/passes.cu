@@ -67,13 +67,30 @@ copy_tiles_kernel(TiledCopy problem) {
 }
 
 // Each thread follows its row back through all swaps, which is quicker than making them in turn.
+// So many warps share a matrix.
 FL_KERNEL(kThreads, 1)
-row_order_kernel(RowOrder problem) {
-  const int64_t index = global_thread_index() / problem.rows;
+row_order_kernel(RowOrder problem, int warps) {
+  const int64_t index = global_warp_index() / warps;
   if (index >= problem.batch) return;
-  problem.order[global_thread_index()] =
-      original_row(Matrix<int>(problem.pivots, index), problem.count, problem.rows,
-                   global_thread_index() % problem.rows);
+  const Matrix<int> pivots(problem.pivots, index);
+  const int own = global_warp_index() % warps * kWarp + lane_index();
+  const auto swapped_with = [&](int k) {
+    return k < problem.count && k >= 0 ? unsigned(*pivots.address(k, 0)) - 1 : unsigned(k);
+  };
+  int row = own, first = (problem.count - 1) / kWarp * kWarp;
+  bool invalid = false;
+  for (unsigned next = swapped_with(first + lane_index()); first >= 0; first -= kWarp) {
+    const unsigned mine = next;
+    next = swapped_with(first - kWarp + lane_index());
+    invalid |= first + lane_index() < problem.count && mine >= unsigned(problem.rows);
+#pragma unroll
+    for (int k = kWarp - 1; k >= 0; --k) {
+      const int other = shuffle(mine, k);
+      row = row == first + k ? other : row == other ? first + k : row;
+    }
+  }
+  store_global(problem.order + index * problem.rows + own, ballot(invalid) ? -1 : row,
+               own < problem.rows);
 }
 
 template <class T>
@@ -141,8 +158,9 @@ void copy_tiles(const TiledCopy& problem, Stream stream) {
 }
 
 void row_order(const RowOrder& problem, Stream stream) {
-  launch(row_order_kernel, {ceil_div(problem.batch * problem.rows, kThreads), kThreads}, stream,
-         problem);
+  const int warps = ceil_div(problem.rows, kWarp);
+  launch(row_order_kernel, {ceil_div(problem.batch * warps * kWarp, kThreads), kThreads}, stream,
+         problem, warps);
 }
 
 void unpack_lu(const Unpacking& problem, Stream stream) {

@@ -1,5 +1,6 @@
-// LU up to 4×4, with its solve, inverse or determinant: a thread has a whole matrix in registers.
-// See LAPACK's getf2 and getrs. With known factors, each right-hand side has its own thread.
+// LU up to 4×4, or 8×8 in float32, with its solve, inverse or determinant: a thread has a whole
+// matrix in registers. See LAPACK's getf2 and getrs. Known factors are taken up to 4×4, and each
+// right-hand side then has its own thread.
 #include "lu/pivot.cuh"
 
 namespace fl {
@@ -83,7 +84,7 @@ FL_DEVICE void invert(const SmallLu& problem, const ThreadLu<T, N>& lu,
   const Matrix<T> out(problem.solve.x, 0);
   T* record = staged_record<T>(N * N, N * N);
   const int down = out.row_major() ? N : 1, across = out.row_major() ? 1 : N;
-#pragma unroll
+#pragma unroll(N <= 4 ? N : 1)
   for (int j = 0; j < N; ++j) {
     T x[N];
 #pragma unroll
@@ -96,18 +97,42 @@ FL_DEVICE void invert(const SmallLu& problem, const ThreadLu<T, N>& lu,
   flush_records<N * N>(out.data, N * N, problem.batch);
 }
 
+// A warp fetches its matrices together, which reads each cache line once.
 template <class T, int N>
-FL_KERNEL(kThreads, 1)
+FL_DEVICE const T* staged_matrix(const SmallLu& problem) {
+  T* mine = staged_record<T>(N * N, N * N);
+  T* records = mine - lane_index() * record_pitch(N * N);
+  const int64_t first = global_thread_index() - lane_index();
+  const bool by_rows = Matrix<T>(problem.a, 0).row_major();
+#pragma unroll
+  for (int e = lane_index(); e - lane_index() < N * N; e += kWarp) {
+    const int i = by_rows ? e / N : e % N, j = by_rows ? e % N : e / N;
+#pragma unroll 8
+    for (int m = 0; m < kWarp; ++m) {
+      const Matrix<T> a(problem.a, lesser(first + m, problem.batch - 1));
+      if (e < N * N)
+        copy_async<sizeof(T)>(records + m * record_pitch(N * N) + i * N + j, a.address(i, j));
+    }
+  }
+  commit_copies();
+  await_copies<0>();
+  sync_warp();
+  return mine;
+}
+
+template <class T, int N>
+FL_KERNEL(kThreads, N > 4 ? 4 : 1)
 lu_thread_kernel(SmallLu problem) {
   const LuSolve& solve = problem.solve;
-  const bool known = problem.known_pivots.data;
+  const bool known = N <= 4 && problem.known_pivots.data;
   const int64_t wanted = known ? global_thread_index() / solve.nrhs : global_thread_index();
   const int64_t index = lesser(wanted, problem.batch - 1);
   const bool active = wanted == index;
   const Matrix<T> a(problem.a, index);
   ThreadLu<T, N> lu;
+  const T* staged = N > 4 ? staged_matrix<T, N>(problem) : nullptr;
 #pragma unroll
-  for (int e = 0; e < N * N; ++e) lu.a[e / N][e % N] = a.load(e / N, e % N);
+  for (int e = 0; e < N * N; ++e) lu.a[e / N][e % N] = N > 4 ? staged[e] : a.load(e / N, e % N);
 
   bool failed = false;
   if (known) {
@@ -155,14 +180,17 @@ void lu_thread(const SmallLu& problem, Stream stream) {
   require(!inverts || !(problem.factors || problem.solve.adjoint), "an inverse comes alone");
   const int64_t threads = problem.batch * (problem.known_pivots.data ? problem.solve.nrhs : 1);
   with_scalar(problem.dtype, [&](auto scalar) {
-    with_size<1, 2, 3, 4>(problem.rows, [&](auto size) {
-      using T = decltype(scalar);
+    using T = decltype(scalar);
+    const auto run = [&](auto size) {
       constexpr int N = decltype(size)::value;
       const size_t shared =
-          (inverts || problem.factors) * kThreads * record_pitch(N * N) * sizeof(T);
+          (inverts || problem.factors || N > 4) * kThreads * record_pitch(N * N) * sizeof(T);
       launch(lu_thread_kernel<T, N>, {ceil_div(threads, kThreads), kThreads, shared}, stream,
              problem);
-    });
+    };
+    if (problem.rows <= 4) return with_size<1, 2, 3, 4>(problem.rows, run);
+    require(sizeof(T) == 4 && !problem.known_pivots.data, "the matrix is too large for a thread");
+    if constexpr (sizeof(T) == 4) with_size<5, 6, 7, 8>(problem.rows, run);
   });
 }
 

@@ -15,10 +15,8 @@ namespace {
 
 constexpr int kThreads = 256, kWidest = 128, kTogether = 4;
 
-struct Panel {
-  Reflectors q;
-  Matrices r, grams;
-  int first, width;
+struct Panel : QrPanel {
+  int width;
   int group_size, slab;  // Blocks, and the rows of each.
   int pitch;             // In shared memory, or 0.
   Message* slots;
@@ -227,6 +225,7 @@ FL_KERNEL(kThreads, 1)
 qr_panel_kernel(Panel panel) {
   for (int index = blockIdx.x / panel.group_size; index < panel.q.batch;
        index += gridDim.x / panel.group_size) {
+    if (panel.q.skip && panel.q.skip[index]) continue;
     PanelFactorizer<T>(panel, index).run();
     sync_block();
   }
@@ -234,26 +233,32 @@ qr_panel_kernel(Panel panel) {
 
 }  // namespace
 
-void qr_panel(const Reflectors& q, int first, const Matrices& r, const Matrices& grams,
-              const QrPlan& plan, Arena arena, Stream stream) {
-  const int width = plan.panels.width, height = q.rows - first;
+// After a multiple of four steps, every slot has the mark that a zero has.
+Message* take_panel_slots(const Reflectors& q, const QrPlan& plan, Arena& arena, Stream stream) {
+  int count = 0;
+  with_scalar(q.dtype, [&](auto scalar) {
+    count = PanelFactorizer<decltype(scalar)>::slots(plan.group_size, plan.panels.width);
+  });
+  return take_slots(plan.group_size > 1 ? q.batch : 0, count, arena, stream);
+}
+
+void qr_panel(const QrPanel& panel, const QrPlan& plan, Message* slots, Stream stream) {
+  const Reflectors& q = panel.q;
+  const int width = plan.panels.width, height = q.rows - panel.first;
   require(kTogether <= width && width <= kWidest && !(width & (width - 1)),
           "invalid plan for panels");
   with_scalar(q.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    using Factorizer = PanelFactorizer<T>;
     // The first slab holds all pivots.
     const int slab = greater(width, round_up(ceil_div(height, plan.group_size), 4)),
               group_size = ceil_div(height, slab);
-    const size_t fixed = sizeof(typename Factorizer::Storage),
+    const size_t fixed = sizeof(typename PanelFactorizer<T>::Storage),
                  whole = fixed + size_t(slab) * width * sizeof(T);
     const bool fits = whole <= size_t(plan.shared_bytes);
-    Message* slots = take_slots(group_size > 1 ? q.batch : 0, Factorizer::slots(group_size, width),
-                                arena, stream);
     const int64_t blocks =
         group_size > 1 ? lesser<int64_t>(plan.groups, q.batch) * group_size : q.batch;
     launch(qr_panel_kernel<T>, {blocks, kThreads, fits ? whole : fixed, group_size > 1}, stream,
-           Panel{q, r, grams, first, width, group_size, slab, fits ? slab : 0, slots});
+           Panel{panel, width, group_size, slab, fits ? slab : 0, slots});
   });
 }
 

@@ -7,6 +7,8 @@
 
 namespace fl {
 
+struct Message;
+
 // The results are dense and column-major.
 struct QrProblem {
   Dtype dtype;
@@ -40,15 +42,30 @@ struct QrGradient {
 
 void qr_gradient(const QrGradient& problem, Stream stream);
 
+// The columns of a panel whose reflectors may come from its Gram matrix.
+constexpr int kGramWidth = 64;
+
+struct QrBlock {
+  int width;
+  Reflecting strips;
+};
+
 struct QrPlan {
   // The leading columns are factored in panels, each by a group of blocks, and applied as products.
-  int panel_columns;       // A multiple of the panels' width, or all.
-  Reflecting panels;       // The width is a power of two from 4 to 128.
+  int panel_columns;  // The last panel may be narrower.
+  Reflecting panels;  // The width is a power of two from 4 to 128.
+  // If not 0, panels of kGramWidth first try their Gram matrix, of which a block sums at least so
+  // many rows. The panels above then serve those that fail, and are no wider.
+  int gram_share;
+  int outer_width;  // If not 0, so many columns gather their reflectors before those pass the rest.
   int group_size, groups;  // The most blocks for a panel, and the matrices in flight.
   int shared_bytes;        // The most that a block may use.
   // What is left is short enough for strips in registers.
   Reflecting strips;
   Reflecting back;  // Forms Q.
+  // In place of panels, blocks of columns may meet earlier reflectors in strips of so many warps.
+  std::vector<QrBlock> blocks;
+  int block_warps;
 };
 
 void qr_large(const QrProblem& problem, Arena arena, const QrPlan& plan, Stream stream);
@@ -61,10 +78,23 @@ struct StripQr {
   bool packed;  // Whether `r` gets the reflectors below its diagonal, in place of zeros.
 };
 void qr_strips(const StripQr& problem, Reflecting plan, Arena arena, Stream stream);
+// The same by the plan's blocks. It also forms the basis, if that has columns.
+void qr_left_looking(const StripQr& problem, const Reflected& basis, const QrPlan& plan,
+                     Arena arena, Stream stream);
 
-// Replaces the scaled columns from `first` on by their reflectors. Writes their triangle of R, and
-// Vᴴ V above its diagonal.
-void qr_panel(const Reflectors& q, int first, const Matrices& r, const Matrices& grams,
-              const QrPlan& plan, Arena arena, Stream stream);
+// Both launchers replace the scaled columns from `first` on by their reflectors. They write their
+// triangle of R, and Vᴴ V above its diagonal.
+struct QrPanel {
+  Reflectors q;
+  int first;
+  Matrices r, grams;
+};
+
+// Zeroed. One set serves all of a QR's panels.
+Message* take_panel_slots(const Reflectors& q, const QrPlan& plan, Arena& arena, Stream stream);
+void qr_panel(const QrPanel& panel, const QrPlan& plan, Message* slots, Stream stream);
+
+// Leaves the columns of a badly conditioned panel as they are. Notes which matrices are `done`.
+void qr_gram_panel(const QrPanel& panel, const QrPlan& plan, int* done, Arena arena, Stream stream);
 
 }  // namespace fl

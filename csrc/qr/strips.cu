@@ -5,7 +5,7 @@
 // them a chunk at a time. Tickets go strip by strip through the batch, so a full batch never waits,
 // and the strips of a single matrix form a pipeline.
 //
-// Panels are slower for batches: 11.8 ms at 640×512, against 7.6.
+// Panels with GEMMs between them are no faster at 640×512.
 #include "core/dataflow.cuh"
 #include "core/householder.cuh"
 #include "qr/qr.h"
@@ -177,6 +177,7 @@ qr_strip_kernel(StripQr problem, int lanes, int* counters) {
   const int ticket = counters ? draw_ticket(counters) : blockIdx.x, batch = problem.q.batch;
   const int index = ticket % batch,
             first = ticket / batch * Strip<T>::width(lanes, block_threads());
+  if (problem.q.skip && problem.q.skip[index]) return;
   int* chunks = counters ? counters + kTicketCounters + index : nullptr;
   StripFactorizer<T>(problem, lanes, index, first, chunks).run();
 }

@@ -115,7 +115,9 @@ void pass_over_columns(const Reflectors& q, const Reflected& c, int last, Stream
 void product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena arena,
              Stream stream) {
   const auto tiles = [&](int side) {
-    return q.batch * ceil_div(problem.rows, side) * ceil_div(problem.columns, side);
+    const int down = ceil_div(problem.rows, side);
+    return q.batch * (problem.result == Result::kFull ? down * ceil_div(problem.columns, side)
+                                                      : triangle_size(down));
   };
   const int most = greater<int>(1, problem.size_k / plan.least_share);
   const bool sm90 = plan.sm90 && lesser(problem.rows, problem.columns) > kTile &&
@@ -123,7 +125,7 @@ void product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena ar
   const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
   problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most));
   problem.skip = q.skip;
-  problem.blocks = plan.blocks;
+  problem.blocks = problem.result == Result::kFull ? plan.blocks : 0;
   (sm90 ? gemm_sm90 : gemm_tiles)(problem, arena, stream);
 }
 
@@ -138,18 +140,26 @@ void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan,
                   {blocks, kTileThreads, TileGemm<T, true, true>::kSharedBytes}, stream, q, grams,
                   plan.width);
   }
-  for (int first = 0; first < q.count; first += plan.width) {
-    const int width = lesser(plan.width, q.count - first);
-    const Matrices v = q.vectors.from<T>(first, first);
-    GemmProblem problem{q.dtype,        q.batch,     width, width,
-                        q.rows - first, v.adjoint(), v,     grams.from<T>(first, 0)};
-    problem.a_part = Part::kUpper;
-    problem.b_part = Part::kLower;
-    product(q, problem, plan, arena, stream);
-  }
+  for (int first = 0; first < q.count; first += plan.width)
+    form_panel_gram(q, grams, first, plan, arena, stream);
 }
 
 }  // namespace
+
+// It is the lower triangle of the adjoint.
+void form_panel_gram(const Reflectors& q, const Matrices& grams, int first, Reflecting plan,
+                     Arena arena, Stream stream) {
+  with_scalar(q.dtype, [&](auto scalar) {
+    using T = decltype(scalar);
+    const int width = lesser(plan.width, q.count - first);
+    const Matrices v = q.vectors.from<T>(first, first), out = grams.from<T>(first, 0).adjoint();
+    GemmProblem problem{q.dtype, q.batch, width, width, q.rows - first, v.adjoint(), v, out};
+    problem.a_part = Part::kUpper;
+    problem.b_part = Part::kLower;
+    problem.result = Result::kLowerOnly;
+    product(q, problem, plan, arena, stream);
+  });
+}
 
 Matrices take_panel_factors(const Reflectors& q, Reflecting plan, Arena& arena) {
   require(0 < plan.width && plan.width <= kWidest && plan.width % 4 == 0,

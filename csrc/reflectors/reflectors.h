@@ -15,6 +15,19 @@ struct Reflectors {
   void* taus;
   int64_t tau_stride;
   const int* skip;  // Optional. Matrices with a non-zero entry are left alone.
+
+  // The reflectors from this one on, without the rows above it.
+  template <class T>
+  Reflectors from(int first) const {
+    return {dtype,
+            batch,
+            rows - first,
+            count - first,
+            vectors.from<T>(first, first),
+            static_cast<T*>(taus) + first,
+            tau_stride,
+            skip};
+  }
 };
 
 // C, which is to become Q C.
@@ -49,6 +62,9 @@ void reflect_tensor_strips(const Reflectors& q, const Reflected& c, Reflecting p
 // A panel's product is I - V T Vᴴ, with an upper triangular T. Each matrix has room for all panels'
 // T, row-major and one below the other.
 Matrices take_panel_factors(const Reflectors& q, Reflecting plan, Arena& arena);
+// Vᴴ V of the panel that begins at reflector `first`, laid out as its T is.
+void form_panel_gram(const Reflectors& q, const Matrices& grams, int first, Reflecting plan,
+                     Arena arena, Stream stream);
 // Forms T for the panels that hold `range`, from the entries of Vᴴ V above the diagonal, which are
 // laid out alike. Also writes the zeros above their vectors.
 void form_panel_factors(const Reflectors& q, const Matrices& grams, const Matrices& factors,

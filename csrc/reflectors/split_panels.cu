@@ -31,35 +31,13 @@ FL_DEVICE void form_factor(Storage& shared) {
   }
 }
 
-// Whether one of the lane's rows is so light that split fp16 would lose its digits. It has that
-// many columns, of which none may be zero: chance makes one or two entries small in any matrix.
-FL_DEVICE bool has_light_row(FloatChunk entries, int columns) {
-  constexpr float kLight = kBlockScale / (1 << 14);
-  bool found = false;
-#pragma unroll
-  for (int p = 0; p < 4; ++p) {
-    bool light = FloatChunk::column(0) < columns;
-#pragma unroll
-    for (int c = 0; c < 4; ++c) {
-      const float size = fabs(entries.at(p, c));
-      light &= FloatChunk::column(c) >= columns || (size > 0 && size < kLight);
-    }
-    found |= light;
-    // A few heavy rows show in as few reflectors, so a run of four rows in one column counts too.
-    bool run = true;
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
-      run &= fabs(entries.at(i, p)) > 0 && fabs(entries.at(i, p)) < kLight;
-    found |= run;
-  }
-  return found;
-}
-
 template <bool kPacked>
 FL_KERNEL(kWarps* kWarp, 4)
-split_panel_kernel(Reflectors q, SplitPanels out) {
-  const int index = blockIdx.x % q.batch, panel = blockIdx.x / q.batch, first = panel * kSplitWidth;
+split_panel_kernel(Reflectors q, SplitPanels out, int first_panel) {
+  const int index = blockIdx.x % q.batch, panel = first_panel + blockIdx.x / q.batch,
+            first = panel * kSplitWidth;
   if (q.skip && q.skip[index]) return;
+  if (out.is_light(index)) return;
   Storage& shared = *shared_memory<Storage>();
   const int warp = uniform(warp_index());
   if (const int j = first + lane_index(); warp == 0) {
@@ -97,9 +75,8 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
       shared.grams[warp][e / 2 * kBlock + i][e % 2 * kBlock + j] = x / kBlockScale;
     });
   }
-  light = sync_block_any(light);
-  store_global(out.light + index * out.panels + panel, int(light),
-               out.light && thread_index() == 0);
+  if (light) out.light[index] = 1;
+  sync_block();
   for (int i = warp; i < kSplitWidth; i += kWarps) {
     const auto part = [&](int w) -> float& { return shared.grams[w][i][lane_index()]; };
     part(0) = (part(0) + part(1)) + (part(2) + part(3));
@@ -116,13 +93,19 @@ split_panel_kernel(Reflectors q, SplitPanels out) {
 
 }  // namespace
 
-SplitPanels split_panels(const Reflectors& q, bool flags_light_rows, Arena& arena, Stream stream) {
+SplitPanels take_split_panels(const Reflectors& q, bool flags_light_rows, Arena& arena,
+                              Stream stream) {
   SplitPanels out{nullptr, ceil_div(q.count, kSplitWidth), ceil_div(q.rows, kBlock)};
   out.all = arena.take<StoredChunk>(q.batch * out.before(out.panels));
-  if (flags_light_rows) out.light = arena.take<int>(q.batch * out.panels);
-  launch(has_packed_runs(q.vectors, q.rows) ? split_panel_kernel<true> : split_panel_kernel<false>,
-         {q.batch * out.panels, kWarps * kWarp, sizeof(Storage)}, stream, q, out);
+  if (flags_light_rows)
+    clear_async(out.light = arena.take<int>(q.batch), q.batch * sizeof(int), stream);
   return out;
+}
+
+void split_panels(const Reflectors& q, const SplitPanels& out, Columns range, Stream stream) {
+  launch(has_packed_runs(q.vectors, q.rows) ? split_panel_kernel<true> : split_panel_kernel<false>,
+         {q.batch * ceil_div(range.width, kSplitWidth), kWarps * kWarp, sizeof(Storage)}, stream, q,
+         out, range.first / kSplitWidth);
 }
 
 }  // namespace fl

@@ -6,11 +6,11 @@
 namespace fl {
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kThreads = 128, kMostThreads = 1024;
 
 // A group of lanes for each of `width` columns.
 template <class T>
-FL_KERNEL(kThreads, 1)
+FL_KERNEL(kMostThreads, 1)
 svd_finish_kernel(SvdProblem problem, SvdParts parts, int width, int lanes) {
   using R = Real<T>;
   const int64_t number = global_thread_index() / lanes,
@@ -34,7 +34,7 @@ svd_finish_kernel(SvdProblem problem, SvdParts parts, int width, int lanes) {
   const int v_rows = active && j < problem.v_columns() ? problem.columns : 0;
   const T pivot =
       load_global(static_cast<const T*>(parts.triangle) + (index * count + j) * count + j, paired);
-  const T phase = fix_phase_by_group(v, info ? 0 : v_rows, lanes);
+  const T phase = fix_phase_by_group<true>(v, info ? 0 : v_rows, lanes);
   const T factor = info ? not_a_number<T>() : paired ? (real(pivot) < 0 ? -phase : phase) : T(1);
   if (real(factor) != 1 || imag(factor) != 0) {
 #pragma unroll 8
@@ -67,11 +67,16 @@ orient_kernel(Orientation problem) {
 
 void svd_finish(const SvdProblem& problem, const SvdParts& parts, Stream stream) {
   const int width = problem.u ? greater(problem.u_columns(), problem.v_columns()) : problem.count();
-  const int lanes = problem.u ? lanes_for_column(greater(problem.rows, problem.columns)) : 1;
+  const int length = greater(problem.rows, problem.columns);
+  const int lanes = !problem.u        ? 1
+                    : length >= 32768 ? kMostThreads
+                    : length >= 2048  ? kThreads
+                                      : lanes_for_column(length),
+            threads = greater(kThreads, lanes);
   with_scalar(problem.dtype, [&](auto scalar) {
     launch(svd_finish_kernel<decltype(scalar)>,
-           {ceil_div(problem.batch * width * lanes, kThreads), kThreads}, stream, problem, parts,
-           width, lanes);
+           {ceil_div(problem.batch * width * lanes, threads), threads, kWarp * sizeof(double)},
+           stream, problem, parts, width, lanes);
   });
 }
 

@@ -30,6 +30,19 @@ constexpr int kGradedLines = 32;
 
 void svd_thread(const SvdProblem& problem, Stream stream);  // Up to 4×4.
 
+// A = U H, with `info` as for the SVD. The results are dense and column-major.
+struct PolarProblem {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices a;
+  void *u, *h;
+  bool special;  // Asks a real square A for det U = 1.
+  int* info;
+};
+
+void polar_thread(const PolarProblem& problem, Stream stream);  // Up to 4×4.
+
 // What the eigensolver and QR have found for B, the scaled one of A and Aᴴ that is not wide. `u`
 // and `vh` hold the columns of U and V, yet without their signs.
 struct SvdParts {

@@ -1,5 +1,5 @@
-// SVD up to 4×4: a thread runs one-sided Jacobi on a whole matrix in registers.
-// See LAPACK's gesvj.
+// The SVD and the polar decomposition up to 4×4: a thread runs one-sided Jacobi on a whole matrix
+// in registers. See LAPACK's gesvj.
 //
 // Rotations make the columns of B V orthogonal, where B is the one of A and Aᴴ that is not wide:
 // Hestenes, "Inversion of matrices by biorthogonalization", 1958. The left vectors come from QR of
@@ -17,7 +17,27 @@ struct SmallSvd {
   using R = Real<T>;
   using RegisterTile = typename LaneGroup<T, N>::RegisterTile;
   RegisterTile left, right;
-  R squares[N];
+  R squares[N], up;
+  int info;
+  bool reflects = false;  // Whether the product of the real bases' determinants is -1.
+
+  FL_DEVICE SmallSvd(LaneGroup<T, N>& group, const Matrices& batch, int rows, int columns) {
+    const Matrix<T> a(batch, group.number);
+    left =
+        group.load(rows < columns ? a.adjoint() : a, greater(rows, columns), lesser(rows, columns));
+    R largest = 0;
+    group.for_each(left, [&](int, int, T x) { largest = fmax(largest, magnitude(x)); });
+    const Scaling<R> scaling(largest);
+    group.for_each(left, [&](int, int, T& x) {
+      x = is_finite(largest) ? x * scaling.down * R(kJacobiLift) : T(0);
+    });
+    up = scaling.up;
+    info = !orthogonalize() ? kInaccurate : is_finite(largest) ? kSolved : kNotFinite;
+    sort();
+    if (info == kSolved && !is_finite(scaled_value(0) * up)) info = kInaccurate;
+  }
+
+  FL_DEVICE R scaled_value(int j) const { return sqrt(squares[j]) / R(kJacobiLift); }
 
   FL_DEVICE void measure() {
 #pragma unroll
@@ -82,6 +102,7 @@ struct SmallSvd {
 #pragma unroll
       for (int j = pass % 2; j + 1 < N; j += 2) {
         const bool inverted = squares[j + 1] > squares[j];
+        reflects ^= inverted;
         swap_if(inverted, squares[j], squares[j + 1]);
 #pragma unroll
         for (int i = 0; i < N; ++i) {
@@ -99,6 +120,7 @@ struct SmallSvd {
     for (int j = 0; j < N; ++j) {
       renormalize(right.at[j]);
       const R sign = real(qr.packed.at[j][j]) < 0 ? -1 : 1;
+      reflects ^= (sign < 0) != (real(qr.taus[j]) != 0);
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         left.at[j][i] = left.at[j][i] * sign;
@@ -117,25 +139,13 @@ svd_thread_kernel(SvdProblem problem) {
   using R = Real<T>;
   const int rows = problem.rows, columns = problem.columns, count = problem.count();
   LaneGroup<T, N> group(problem.batch);
-  const Matrix<T> a(problem.a, group.number);
-  SmallSvd<T, N> svd;
-  svd.left = group.load(rows < columns ? a.adjoint() : a, greater(rows, columns), count);
-  R largest = 0;
-  group.for_each(svd.left, [&](int, int, T x) { largest = fmax(largest, magnitude(x)); });
-  const Scaling<R> scaling(largest);
-  group.for_each(svd.left, [&](int, int, T& x) {
-    x = is_finite(largest) ? x * scaling.down * R(kJacobiLift) : T(0);
-  });
-  int info = !svd.orthogonalize() ? kInaccurate : is_finite(largest) ? kSolved : kNotFinite;
-  svd.sort();
-  if (info == kSolved && !is_finite(sqrt(svd.squares[0]) / kJacobiLift * scaling.up))
-    info = kInaccurate;
-
+  SmallSvd<T, N> svd(group, problem.a, rows, columns);
+  const int info = svd.info;
   store_global(problem.info + group.number, info, group.active);
   R* values = static_cast<R*>(problem.values) + group.number * count;
 #pragma unroll
   for (int j = 0; j < N; ++j) {
-    store_global(values + j, info ? kNan<R> : sqrt(svd.squares[j]) / kJacobiLift * scaling.up,
+    store_global(values + j, info ? kNan<R> : svd.scaled_value(j) * svd.up,
                  group.active && j < count);
   }
   if (!problem.u) return;
@@ -146,15 +156,56 @@ svd_thread_kernel(SvdProblem problem) {
   group.store_columns(problem.vh, columns, problem.v_columns(), svd.right);
 }
 
+template <class T, int N>
+FL_KERNEL((LaneGroup<T, N>::kThreads), 1)
+polar_thread_kernel(PolarProblem problem) {
+  using R = Real<T>;
+  const int rows = problem.rows, columns = problem.columns, count = lesser(rows, columns);
+  LaneGroup<T, N> group(problem.batch);
+  SmallSvd<T, N> svd(group, problem.a, rows, columns);
+  store_global(problem.info + group.number, svd.info, group.active);
+  svd.form_vectors(count, rows < columns);
+  typename LaneGroup<T, N>::RegisterTile u = {}, h = {};
+#pragma unroll
+  for (int k = 0; k < N; ++k) {
+    const R sign = k >= count ? 0 : k == count - 1 && problem.special && svd.reflects ? -1 : 1;
+    const R value = sign * svd.scaled_value(k);
+    group.for_each(u, [&](int i, int j, T& x) {
+      const T right = conj(svd.right.at[k][j]);
+      x = add_product(x, svd.left.at[k][i] * sign, right);
+      h.at[j][i] = add_product(h.at[j][i], svd.right.at[k][i] * value, right);
+    });
+  }
+  h = group.hermitian(h);
+  group.for_each(u, [&](int, int, T& x) { x = svd.info ? not_a_number<T>() : x; });
+  group.for_each(h, [&](int, int, T& x) { x = svd.info ? not_a_number<T>() : x * svd.up; });
+  group.store_columns(problem.u, rows, columns, u);
+  group.store_columns(problem.h, columns, columns, h);
+}
+
+// Calls body(scalar, size).
+template <class Problem, class Body>
+void with_tile(const Problem& problem, Body body) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    with_size<3, 4>(greater(problem.rows, problem.columns), [&](auto size) { body(scalar, size); });
+  });
+}
+
 }  // namespace
 
 void svd_thread(const SvdProblem& problem, Stream stream) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    with_size<3, 4>(greater(problem.rows, problem.columns), [&](auto size) {
-      using T = decltype(scalar);
-      constexpr int N = decltype(size)::value;
-      launch(svd_thread_kernel<T, N>, LaneGroup<T, N>::shape(problem.batch), stream, problem);
-    });
+  with_tile(problem, [&](auto scalar, auto size) {
+    using T = decltype(scalar);
+    constexpr int N = decltype(size)::value;
+    launch(svd_thread_kernel<T, N>, LaneGroup<T, N>::shape(problem.batch), stream, problem);
+  });
+}
+
+void polar_thread(const PolarProblem& problem, Stream stream) {
+  with_tile(problem, [&](auto scalar, auto size) {
+    using T = decltype(scalar);
+    constexpr int N = decltype(size)::value;
+    launch(polar_thread_kernel<T, N>, LaneGroup<T, N>::shape(problem.batch), stream, problem);
   });
 }
 

@@ -6,32 +6,18 @@
 #pragma once
 
 #include "core/messages.cuh"
+#include "tridiagonal/step_sums.cuh"
 
 namespace fl {
 
 constexpr int kLargestGroupSide = 12, kLargestDirectSide = 4;
 
-// The sums that a step needs beside A x. With k - 1 as the last index:
-template <class T>
-struct Totals {
-  Real<T> energy, rest;  // xᴴ A x and xᴴ x, where x has a zero in place of alpha.
-  T alpha, product;      // The column's last entry, and that of A x.
-  Real<T> corner;        // A's last entry.
-};
-
-// What a thread needs to advance one pack of the vectors.
-template <class T>
-struct StepSums {
-  Totals<T> totals;
-  Pack<T> product, last_row;
-};
-
 // A vector has at most kPacks packs.
 template <class T, int kPacks>
 class BlockGroup {
   using R = Real<T>;
-  static constexpr int kTotals = kIsComplex<T> ? 7 : 5,
-                       kTotalPacks = ceil_div(kTotals, Pack<R>::kSize);
+  using Terms = TotalTerms<T>;
+  static constexpr int kTotalPacks = Terms::kPacks;
   static constexpr int kSharers = 4;  // The lanes that add up a pack's parts in a large group.
   static constexpr int kGroup = 16;   // Those that add up the totals.
   static_assert(kLargestGroupSide <= kGroup && kLargestDirectSide * kLargestDirectSide <= kGroup);
@@ -61,18 +47,16 @@ class BlockGroup {
   }
 
   // By a whole warp.
-  FL_DEVICE void send_totals(const Totals<T>& totals, int lane) const {
-    R terms[kTotals] = {totals.energy, totals.rest, real(totals.alpha), real(totals.product),
-                        totals.corner};
-    if constexpr (kIsComplex<T>) terms[5] = imag(totals.alpha), terms[6] = imag(totals.product);
+  FL_DEVICE void send_totals(const Totals<T>& totals, int, int lane) const {
+    const Terms terms = Terms::of(totals);
     if (is_direct()) return send_terms(totals_of(0, row_set_ * side_ + column_set_), terms, lane);
     const int line = kLargestGroupSide + row_set_, member = lane % kGroup;
     send_terms(totals_of(line, column_set_), terms, lane);
     Pack<R> messages[kTotalPacks];
     const unsigned first = totals_of(line, lesser(member, side_ - 1));
     exchange_.receive(messages, [&](int i) { return size_t(first) + i; });
-    add_terms<kGroup>(messages, member < side_, terms);
-    send_terms(totals_of(column_set_, row_set_), terms, lane);
+    send_terms(totals_of(column_set_, row_set_), Terms::summed(messages, member < side_, kGroup),
+               lane);
   }
 
   // Adds up one line of the `live` packs, in a large group. By a whole warp, of which the block has
@@ -97,8 +81,8 @@ class BlockGroup {
   }
 
   // By whole warps.
-  FL_DEVICE StepSums<T> gather(int set, int pack, int lane) const {
-    const unsigned first = vector(set, 0) + pack;
+  FL_DEVICE StepSums<T> gather(bool of_columns, int pack, int lane) const {
+    const unsigned first = vector(of_columns ? column_set_ : row_set_, 0) + pack;
     if (side_ == 2) return gather<kFirstPart, 4, 4, 4>(first, 0, 4, lane);
     if (is_direct()) return gather<kFirstPart, 8, 6, kGroup>(first, 0, side_ * side_, lane);
     return gather<kRelayed, 1, 1, kGroup>(first, column_set_, side_, lane);
@@ -122,24 +106,11 @@ class BlockGroup {
     exchange_.send(slot, message);
   }
 
-  FL_DEVICE void send_terms(unsigned first, const R (&terms)[kTotals], int lane) const {
-    Pack<R> messages[kTotalPacks] = {};
-#pragma unroll
-    for (int i = 0; i < kTotals; ++i)
-      messages[i / Pack<R>::kSize].at[i % Pack<R>::kSize] = terms[i];
+  FL_DEVICE void send_terms(unsigned first, const Terms& terms, int lane) const {
 #pragma unroll
     for (int i = 0; i < kTotalPacks; ++i) {
-      if (lane == 0) exchange_.send(size_t(first) + i, messages[i]);
+      if (lane == 0) exchange_.send(size_t(first) + i, terms.pack(i));
     }
-  }
-
-  template <int kLanes>
-  FL_DEVICE static void add_terms(const Pack<R>* messages, bool counts, R (&terms)[kTotals]) {
-#pragma unroll
-    for (int i = 0; i < kTotals; ++i) {
-      terms[i] = counts ? messages[i / Pack<R>::kSize].at[i % Pack<R>::kSize] : 0;
-    }
-    group_sums(terms, kLanes);
   }
 
   // Reads kLeast to kMost vectors from kNumber on. kLanes lanes share out a group of the totals.
@@ -155,12 +126,10 @@ class BlockGroup {
       if (i == kMost) return size_t(first) + kLastRow * kPacks;
       return size_t(i < kLeast ? first : rest) + (kNumber + i) * kPacks;
     });
-    R terms[kTotals];
-    add_terms<kLanes>(messages + kMost + 1, member < members, terms);
+    const Terms terms = Terms::summed(messages + kMost + 1, member < members, kLanes);
     const Pack<R> product = sum_of_packs<kMost, kLeast>(messages, 2 * side_);
     StepSums<T> found;
-    found.totals = {terms[0], terms[1], from_parts<T>(terms[2], terms[kTotals - 2]),
-                    from_parts<T>(terms[3], terms[kTotals - 1]), terms[4]};
+    found.totals = terms.totals();
     memcpy(static_cast<void*>(&found.product), &product, sizeof(product));
     memcpy(static_cast<void*>(&found.last_row), messages + kMost, sizeof(product));
     return found;

@@ -11,10 +11,11 @@
 //
 // This is slow to compile, so each dtype has a source of its own.
 //
-// Both triangles, held in clusters, are slower: 24 ms for eigh of 640×512, against 15.
+// Holding both triangles is slower: 24 ms for eigh of 640×512, against 15.
 #pragma once
 
 #include "tridiagonal/block_group.cuh"
+#include "tridiagonal/cluster_group.cuh"
 #include "tridiagonal/reduction.cuh"
 #include "tridiagonal/resident_triangle.cuh"
 
@@ -35,7 +36,8 @@ using Large = TriangleShape<T, P,
 
 struct Stage {
   int size, stop, side;
-  Message* slots;
+  Message* slots;   // Of groups that meet in L2.
+  int slot_offset;  // Of a cluster's, in shared memory.
   bool after_streamed;
 };
 
@@ -51,14 +53,16 @@ struct Storage {
   using T = typename Shape::Scalar;
   static constexpr int kSets = kGrouped ? 2 : 1, kParts = Shape::kRowParts + Shape::kColumnParts;
   typename Shape::Vectors vectors[kSets];  // For the block's rows, and for its columns.
-  typename Shape::Vector parts[kParts], last_row[kSets];
+  typename Shape::Vector parts[kParts], last_row;
   alignas(16) Real<T> terms[2][Shape::kThreads / kWarp];
   T alphas[2];  // Of even and odd steps.
   BlockCoord coord;
+  Inbox inbox;
 };
 
-template <class Shape, bool kGrouped>
+template <class Shape, Link kLink>
 class Reducer {
+  static constexpr bool kGrouped = kLink != Link::kNone;
   using T = typename Shape::Scalar;
   using R = Real<T>;
   using Run = typename Shape::Run;
@@ -68,7 +72,9 @@ class Reducer {
   static constexpr int kPack = Pack<T>::kSize, kCellPacks = Shape::kCellRows / kPack;
 
  public:
-  using Group = BlockGroup<T, Shape::kMost * kCellPacks>;
+  using Group =
+      std::conditional_t<kLink == Link::kCluster, ClusterGroup<T, Shape::kMost * kCellPacks>,
+                         BlockGroup<T, Shape::kMost * kCellPacks>>;
 
   FL_DEVICE Reducer(const Reduction& reduction, const Stage& stage, int index)
       : reduction_(reduction),
@@ -79,6 +85,7 @@ class Reducer {
   // The first step has x = 0, and only fetches the last row.
   FL_DEVICE void run() {
     if (!load()) return;
+    if constexpr (kLink == Link::kCluster) shared().inbox.open();
     steps<Shape::kMost * Shape::kCell>(
         {stage_.size, local(stage_.size - 1), set_of(stage_.size - 1)});
     if (stage_.stop > 1) store();
@@ -181,7 +188,7 @@ class Reducer {
       const bool keeps =
           unsigned(step.local) % P == unsigned(triangle_.r) && step.set == fresh_coord().row_set;
       triangle_.template pass<kRows>(shared().vectors[0], shared().vectors[kGrouped],
-                                     {shared().parts, shared().last_row + kGrouped, shared().terms,
+                                     {shared().parts, &shared().last_row, shared().terms,
                                       int(unsigned(step.local) / P), keeps});
       sync_block();
       conclude<kCells * kCellPacks>(step);
@@ -219,7 +226,7 @@ class Reducer {
     const Totals<T> all{tree_sum<kWarps>(0, [](int warp) { return shared().terms[0][warp]; }),
                         tree_sum<kWarps>(0, [](int warp) { return shared().terms[1][warp]; }),
                         shared().alphas[step.k & 1], by_row + by_column,
-                        real(shared().last_row[kGrouped][slot])};
+                        real(shared().last_row[slot])};
     if constexpr (!kGrouped) return all;
     const bool has_row = step.set == coord.row_set, has_column = step.set == coord.column_set;
     return {all.energy, coord.column_set ? 0 : all.rest, has_row && has_column ? all.alpha : T(0),
@@ -227,30 +234,53 @@ class Reducer {
             has_row && has_column ? all.corner : 0};
   }
 
+  FL_DEVICE Group group_at(int step, BlockCoord at) const {
+    if constexpr (kLink == Link::kCluster) {
+      Message* slots = shared_memory<Message>() + stage_.slot_offset;
+      return {shared().inbox, slots, step, at.side, at.row_set, at.column_set};
+    } else {
+      return {stage_.slots, at.index, step, at.side, at.row_set, at.column_set};
+    }
+  }
+
+  // The last warp sends the totals, and the others a pack of the parts each.
+  template <int kLive>
+  FL_DEVICE void send(const Group& group, Step step, BlockCoord coord, int thread) const {
+    // In a cluster, two threads share a pack's receivers if there are enough.
+    constexpr int kCopies = kLink == Link::kCluster && 2 * kLive <= kThreads - kWarp ? 2 : 1;
+    static_assert(kLive <= kThreads - kWarp);
+    const int lane = unsigned(thread) % kWarp, copy = kCopies == 2 && thread >= kLive,
+              pack = thread - copy * kLive;
+    if (warp_ == kWarps - 1) return group.send_totals(own_totals(step, coord), kLive, lane);
+    if (pack < kLive) {
+      const Pack<T> by_rows = sum_of_parts<Shape::kRowParts>(0, pack),
+                    by_columns = sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, pack);
+      if constexpr (kLink == Link::kCluster) {
+#pragma unroll
+        for (int turn = 0; turn < 2; turn += kCopies) {
+          group.send_parts(pack, turn + copy, by_rows, by_columns);
+          if (step.set == coord.row_set)
+            group.send_last_row(pack, turn + copy, shared().last_row.pack(pack));
+        }
+      } else {
+        group.send_parts(pack, by_rows, by_columns);
+        if (step.set == coord.row_set) group.send_last_row(pack, shared().last_row.pack(pack));
+      }
+    }
+    if constexpr (kLink == Link::kL2) group.relay(kLive, kWarps - 2 - warp_, lane);
+  }
+
   // All that follows a pass. A thread has a pack of one set's vectors, and the last warp, which
   // seldom has any, looks after the scalars.
   template <int kLive>
   FL_DEVICE void conclude(Step step) {
     constexpr int kTasks = Shared::kSets * kLive;
-    static_assert(!kGrouped || kLive <= kThreads - kWarp, "the last warp sends no parts");
     const BlockCoord coord = fresh_coord();
-    const Group group(stage_.slots, coord.index, stage_.size - step.k, coord.side, coord.row_set,
-                      coord.column_set);
+    const Group group = group_at(stage_.size - step.k, coord);
     const bool last_warp = warp_ == kWarps - 1;
     const unsigned thread = kGrouped ? not_hoisted(threadIdx.x) : threadIdx.x,
                    lane = thread % kWarp;
-    if constexpr (kGrouped) {
-      if (last_warp) {
-        group.send_totals(own_totals(step, coord), lane);
-      } else {
-        if (const int pack = thread; pack < kLive) {
-          group.send_parts(pack, sum_of_parts<Shape::kRowParts>(0, pack),
-                           sum_of_parts<Shape::kColumnParts>(Shape::kRowParts, pack));
-          if (step.set == coord.row_set) group.send_last_row(pack, shared().last_row[1].pack(pack));
-        }
-        group.relay(kLive, kWarps - 2 - warp_, lane);
-      }
-    }
+    if constexpr (kGrouped) send<kLive>(group, step, coord, thread);
     const bool records = last_warp && coord.is_first();
 #pragma unroll
     for (int first = 0; first < kTasks; first += kThreads) {
@@ -259,10 +289,10 @@ class Reducer {
       const int pack = lesser(task - set * kLive, kLive - 1);
       StepSums<T> found;
       if constexpr (kGrouped) {
-        found = group.gather(set ? coord.column_set : coord.row_set, pack, lane);
+        found = group.gather(set, pack, lane);
       } else {
         found = {own_totals(step, coord), sum_of_parts<Shared::kParts>(0, pack),
-                 shared().last_row[0].pack(pack)};
+                 shared().last_row.pack(pack)};
       }
       advance(step.k, coord, found, set, pack, task < kTasks, records && first == 0);
     }
@@ -311,27 +341,32 @@ class Reducer {
   }
 };
 
-template <class Shape, bool kGrouped>
+template <class Shape, Link kLink>
 FL_KERNEL(Shape::kThreads, Shape::kMost == 2 ? 8 : 1)
 reduce_on_chip_kernel(Reduction reduction, Stage stage) {
-  if constexpr (kGrouped) {
+  if constexpr (kLink == Link::kL2) {
     const int blocks = stage.side * stage.side;
     for (int index = blockIdx.x / blocks; index < reduction.t.batch; index += gridDim.x / blocks) {
-      Reducer<Shape, true>(reduction, stage, index).run();
+      Reducer<Shape, kLink>(reduction, stage, index).run();
       sync_block();
     }
-  } else {
-    Reducer<Shape, false>(reduction, stage, blockIdx.x).run();
+  } else if constexpr (kLink == Link::kNone) {
+    Reducer<Shape, kLink>(reduction, stage, blockIdx.x).run();
+  } else if constexpr (kHasClusters) {
+    Reducer<Shape, kLink>(reduction, stage, blockIdx.x / (stage.side * stage.side)).run();
   }
 }
 
-// Calls body(shape, group) with the stage's constants.
+// Calls body(shape, link) with the stage's constants.
 template <class T, class Body>
 void with_shape(const ReductionStage& stage, Body body) {
-  if (stage.side > 1) return body(Large<T, 16>(), std::true_type());
-  if (stage.threads > 64) return body(Large<T, 16>(), std::false_type());
-  if (stage.size > 64) return body(Large<T, 8>(), std::false_type());
-  body(Small<T>(), std::false_type());
+  using Alone = std::integral_constant<Link, Link::kNone>;
+  if (stage.side > 1 || stage.threads > 64) {
+    return with_link(stage.side * stage.side, stage.clustered,
+                     [&](auto link) { body(Large<T, 16>(), link); });
+  }
+  if (stage.size > 64) return body(Large<T, 8>(), Alone());
+  body(Small<T>(), Alone());
 }
 
 template <class Shape>
@@ -344,10 +379,12 @@ int cell_rows(const ReductionStage& stage) {
 template <class T>
 StageShape OnChip<T>::shape(const ReductionStage& stage) {
   StageShape found;
-  with_shape<T>(stage, [&](auto triangle, auto group) {
+  with_shape<T>(stage, [&](auto triangle, auto link) {
     using Shape = decltype(triangle);
-    const auto bytes = [](int rows) -> int {
-      return sizeof(Storage<Shape, decltype(group)::value>) +
+    constexpr Link kLink = decltype(link)::value;
+    const int slots = stage.clustered ? 2 * Reducer<Shape, kLink>::Group::slots(stage.side) : 0;
+    const auto bytes = [&](int rows) -> int {
+      return sizeof(Storage<Shape, kLink != Link::kNone>) + slots * sizeof(Message) +
              Shape::runs_before(rows) * sizeof(typename Shape::Run);
     };
     int rows = Shape::kHeld;
@@ -362,22 +399,26 @@ template <class T>
 void OnChip<T>::reduce(const Reduction& reduction, const ReductionStage& plan, int stop,
                        bool after_streamed, Arena arena, Stream stream) {
   const StageShape held = shape(plan);
-  require(
-      stop < plan.size && plan.size <= plan.side * held.most_rows && plan.side <= kLargestGroupSide,
-      "invalid reduction stage");
-  with_shape<T>(plan, [&](auto triangle, auto group) {
+  require(stop < plan.size && plan.size <= plan.side * held.most_rows &&
+              plan.side <= (plan.clustered ? kLargestClusterSide : kLargestGroupSide),
+          "invalid reduction stage");
+  with_shape<T>(plan, [&](auto triangle, auto link) {
     using Shape = decltype(triangle);
-    constexpr bool kGrouped = decltype(group)::value;
+    constexpr Link kLink = decltype(link)::value;
+    constexpr bool kInL2 = kLink == Link::kL2;
     const int64_t batch = reduction.t.batch;
-    const int64_t blocks =
-        kGrouped ? lesser<int64_t>(plan.groups, batch) * plan.side * plan.side : batch;
-    const Stage stage{plan.size, stop, plan.side,
-                      take_slots(kGrouped * batch,
-                                 Reducer<Shape, kGrouped>::Group::slots(plan.side), arena, stream),
+    const int members = plan.side * plan.side,
+              slots = Reducer<Shape, kLink>::Group::slots(plan.side);
+    const Stage stage{plan.size,
+                      stop,
+                      plan.side,
+                      take_slots(kInL2 * batch, slots, arena, stream),
+                      held.shared_bytes / int(sizeof(Message)) - 2 * slots,
                       after_streamed};
-    launch(reduce_on_chip_kernel<Shape, kGrouped>,
-           {blocks, Shape::kThreads, size_t(held.shared_bytes), kGrouped}, stream, reduction,
-           stage);
+    launch(reduce_on_chip_kernel<Shape, kLink>,
+           {(kInL2 ? lesser<int64_t>(plan.groups, batch) : batch) * members, Shape::kThreads,
+            size_t(held.shared_bytes), kInL2, plan.clustered ? members : 1},
+           stream, reduction, stage);
   });
 }
 

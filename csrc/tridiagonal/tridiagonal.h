@@ -48,6 +48,7 @@ struct ReductionStage {
   int side;          // A group of side×side blocks holds a matrix.
   int groups;        // Matrices in flight, if side > 1.
   int shared_bytes;  // The most that a block may use.
+  bool clustered;    // Whether a group is a cluster, of up to 4×4 blocks.
 };
 
 // How a stage holds its matrix: the rows that a block has room for, and those in registers.
@@ -71,9 +72,10 @@ Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, voi
 
 // Reads the lower triangles. Q has n reflectors (reflectors.h) at the pitch of T, of which the
 // first is the identity. `vectors` may be null, and so may `spare`, which is room for a copy of A.
+// Matrices that are `done`, if that is given, may be treated as zero.
 void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus, void* spare,
-                    Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
-                    Stream stream);
+                    Streaming streaming, const std::vector<ReductionStage>& stages, const int* done,
+                    Arena arena, Stream stream);
 
 // Both solvers write the ascending eigenvalues to `values`, at the pitch of T.
 void bisect(const Tridiagonal& t, void* values, int lanes, Stream stream);

@@ -43,8 +43,9 @@ struct Square {
 
 template <class T>
 FL_KERNEL(kThreads, 1)
-survey_kernel(Matrices a, Tridiagonal t) {
+survey_kernel(Matrices a, Tridiagonal t, const int* done) {
   const Square square(t.n);
+  if (done && done[square.index]) return;
   Real<T> largest = 0;
   bool coupled = false;
   square.read(Matrix<T>(a, square.index), t.n, [&](int i, int j, T x) {
@@ -96,10 +97,10 @@ Launch over_squares(const Tridiagonal& t) {
   return {t.batch * Square::count(t.n), kThreads, kWarp * (kWarp + 1) * sizeof(T)};
 }
 
-void survey(const Matrices& a, const Tridiagonal& t, Stream stream) {
+void survey(const Matrices& a, const Tridiagonal& t, const int* done, Stream stream) {
   clear_async(t.status, t.batch * sizeof(Status), stream);
   with_scalar(t.dtype, [&](auto scalar) {
-    launch(survey_kernel<decltype(scalar)>, over_squares<decltype(scalar)>(t), stream, a, t);
+    launch(survey_kernel<decltype(scalar)>, over_squares<decltype(scalar)>(t), stream, a, t, done);
   });
 }
 
@@ -119,11 +120,11 @@ StageShape stage_shape(Dtype dtype, const ReductionStage& stage) {
 }
 
 void tridiagonalize(const Matrices& a, const Tridiagonal& t, void* vectors, void* taus, void* spare,
-                    Streaming streaming, const std::vector<ReductionStage>& stages, Arena arena,
-                    Stream stream) {
+                    Streaming streaming, const std::vector<ReductionStage>& stages, const int* done,
+                    Arena arena, Stream stream) {
   require(!stages.empty(), "the plan has no reduction stage");
   const bool streamed = stages[0].size < t.n, surveyed = streamed || stages[0].side > 1;
-  if (surveyed) survey(a, t, stream);
+  if (surveyed) survey(a, t, done, stream);
   if (!spare) spare = arena.take<char>(t.batch * t.n * t.n * size_of(t.dtype));
   Reduction reduction{t, a, sort_graded(a, t, surveyed, spare, stream), vectors, taus, nullptr};
   if (streamed || stages.size() > 1) {

@@ -9,6 +9,8 @@ namespace fl {
 
 // ---- Barriers in shared memory ----
 
+constexpr bool kHasClusters = true;
+
 class Mailbox {
  public:
   void open(int arrivals = 1) {
@@ -28,6 +30,11 @@ class Mailbox {
     count(-bytes);
   }
 
+  void send(int rank, void* shared, Message message) {
+    std::memcpy(emulator::in_block(rank, shared), &message, sizeof(message));
+    static_cast<Mailbox*>(emulator::in_block(rank, this))->count(-int(sizeof(message)));
+  }
+
   void await(int delivery) {
     while (deliveries_ % 2 == delivery % 2) spin();
   }
@@ -42,6 +49,8 @@ class Mailbox {
     ++deliveries_;
   }
 };
+
+using emulator::sync_cluster;
 
 // ---- Products by a warp ----
 

@@ -65,6 +65,7 @@ struct Fiber {
 std::deque<Fiber> pool;
 std::deque<Fiber*> runnable;
 std::vector<Block> blocks;
+Barrier cluster_barrier;
 Fiber* current;
 jmp_buf host;
 const std::function<void()>* body;
@@ -144,6 +145,7 @@ void run_together(const fl::Launch& shape, const unsigned* indices, size_t count
   unfinished = count * shape.threads;
   while (pool.size() < unfinished) add_fiber();
   blocks.assign(count, {});
+  cluster_barrier = {unfinished, {}, false};
   for (size_t b = 0; b < count; ++b) {
     blocks[b].index = indices[b];
     blocks[b].barrier.expected = shape.threads;
@@ -196,6 +198,10 @@ void run(const fl::Launch& shape, const std::function<void()>& kernel) {
   if (shape.cooperative) {
     together = order.size();
     fl::require(shape.blocks <= device.multiprocessors, "too many blocks to run together");
+  } else if (shape.cluster > 1) {
+    together = shape.cluster;
+    fl::require(device.warpgroups && together <= 16 && order.size() % together == 0,
+                "invalid clusters");
   } else {
     std::shuffle(order.begin(), order.end(), generator);
   }
@@ -213,6 +219,13 @@ bool sync_block(bool vote, const char* file, int line) {
     if (site == settings.dropped_barrier) return vote;
   }
   return wait_at(current->block->barrier, vote);
+}
+
+void sync_cluster() { wait_at(cluster_barrier); }
+
+void* in_block(int rank, void* shared) {
+  if (!blocks.at(rank).barrier.expected) fail("write to a block that has ended");
+  return blocks[rank].shared.data() + (static_cast<char*>(shared) - current->block->shared.data());
 }
 
 void spin() {

@@ -31,6 +31,9 @@ void run(const fl::Launch& shape, const std::function<void()>& kernel);
 void* shared_memory();
 bool sync_block(bool vote, const char* file, int line);
 void spin();
+void sync_cluster();
+// The same place in the shared memory of another block of the cluster.
+void* in_block(int rank, void* shared);
 
 // Waits for the whole warp and returns what each lane gave, kSlotBytes apart.
 constexpr size_t kSlotBytes = 64;

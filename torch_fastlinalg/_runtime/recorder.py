@@ -112,6 +112,14 @@ class CudaRecorder(Recorder):
         self.copy(view, dense)
         return self.flat(dense)
 
+    def convert(self, source: View, target: View) -> None:
+        """Between single and double precision, for dense arrays in the same order."""
+        widens = source.dtype.itemsize < target.dtype.itemsize
+        singles, doubles = (source, target) if widens else (target, source)
+        places = {"singles": singles.address, "doubles": doubles.address}
+        count = singles.numel() * singles.dtype.itemsize // 4
+        self.launch("convert", **places, count=count, widens=widens)
+
     def copy(
         self,
         source: View,

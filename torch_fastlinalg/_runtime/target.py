@@ -30,6 +30,11 @@ class Gpu(NamedTuple):
         """Whether float64 has a small fraction of float32's rate, and TF32 little more than it."""
         return self.capability not in (80, 90, 100)
 
+    @property
+    def has_clusters(self) -> bool:
+        """Of 16 blocks, for which a part of a GPU may have no room."""
+        return self.warpgroups and self.multiprocessors >= 112
+
 
 @dataclass(frozen=True)
 class Target:

@@ -1,5 +1,9 @@
 """The eigendecomposition and its gradient."""
 
+from functools import partial
+
+import torch
+
 from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
@@ -7,6 +11,7 @@ from ..._tensors import contiguous
 from ..matmul.cuda import Output, gemm, scaled_outer_product
 from ..shared.cuda_failures import expose
 from ..shared.cuda_gaps import Basis, gap_problem, with_phases, with_terms
+from . import cuda_subspace
 from .cuda_plan import plan_eigh
 
 
@@ -17,7 +22,8 @@ def decompose(
     with r.scope():
         A = r.flat(A)
         (batch, n, _), count = A.shape, w.shape[-1]
-        plan = plan_eigh(A.dtype, batch, n, r.target, V is not None, range(first, first + count))
+        wanted = range(first, first + count)
+        plan = plan_eigh(A.dtype, batch, n, r.target, V is not None, wanted)
         if count < n and "wanted" not in plan.settings:
             values = r.temporary(contiguous((*w.shape[:-1], n), w.dtype))
             vectors = V and r.matrices((*V.shape[:-1], n), V.dtype)
@@ -26,11 +32,17 @@ def decompose(
                 if whole and part:
                     r.copy(whole.narrow(-1, first, count), part)
             return
-        sizes = ("values", w, count), ("vectors", V, n * count), ("info", info, 1)
-        for done in range(0, batch, plan.chunk or batch):
-            chunk = A.narrow(0, done, min(plan.chunk or batch, batch - done))
+        sizes = [("values", w, count), ("vectors", V, n * count), ("info", info, 1)]
+        if width := cuda_subspace.block_width(batch, n, wanted):
+            done = r.temporary(contiguous([batch], torch.int32))
+            sizes.append(("done", done, 1))
+            with r.scope():
+                iteration = cuda_subspace.Iteration(r, A, width, partial(decompose, r))
+                iteration.run(w, V, info, done, highest=first > 0)
+        for start in range(0, batch, plan.chunk or batch):
+            chunk = A.narrow(0, start, min(plan.chunk or batch, batch - start))
             outputs = {
-                name: view and view.address + done * each * view.dtype.itemsize
+                name: view and view.address + start * each * view.dtype.itemsize
                 for name, view, each in sizes
             }
             r.launch(plan, dtype=A.dtype, batch=chunk.shape[0], n=n, a=chunk, **outputs)

@@ -20,6 +20,8 @@ _LAUNCH, _STEP, _TRIP = 4.0, 0.45, 0.62
 # For a million bytes: of the vectors that a small and a large group exchange; of a block's pass
 # in registers and in shared memory; and of its load and store, alone and on a full GPU.
 _DIRECT, _RELAYED, _REGISTER_PASS, _SHARED_PASS, _MOVE, _CROWDED_MOVE = 195, 110, 8, 11.5, 100, 120
+# In a cluster: a trip, and a million bytes of vectors. Then the clusters that 132 SMs hold, by side.
+_CLUSTER_TRIP, _CLUSTER_DIRECT, _CLUSTERS = 0.17, 365, {2: 30, 3: 11, 4: 7}
 
 
 class Stage(NamedTuple):
@@ -28,10 +30,11 @@ class Stage(NamedTuple):
     side: int
     groups: int  # Matrices in flight.
     shared_bytes: int
+    clustered: bool = False
 
     def __str__(self) -> str:
         group = "one block" if self.side == 1 else f"{self.side}x{self.side} blocks"
-        return f"from {self.size} in {group}"
+        return f"from {self.size} in {'a cluster of ' * self.clustered}{group}"
 
 
 class _Shape(NamedTuple):
@@ -67,6 +70,10 @@ def _microseconds(
         work *= 1.7 if dtype.is_complex else 1
         if stage.side > 1:
             vectors = rows * stage.side * dtype.itemsize / 1e6
+            if stage.clustered:
+                # The totals of the wider types take L2 longer than `_TRIP` allows for.
+                trip = _CLUSTER_TRIP - 0.15 * (stage.side - 2) * (dtype.itemsize > 4)
+                return _STEP + work + trip + _CLUSTER_DIRECT * vectors
             return (
                 _STEP
                 + work
@@ -87,6 +94,8 @@ def plan_reduction(dtype: torch.dtype, batch: int, n: int, target: CudaTarget) -
     sms, shared = target.gpu.multiprocessors, target.gpu.shared_bytes
     sides = range(1, min(_LARGEST_SIDE, math.isqrt(sms)) + 1)
     groups = [Stage(n, 64, 1, sms, shared), *(Stage(n, 256, s, sms // s**2, shared) for s in sides)]
+    if target.gpu.has_clusters:
+        groups += [Stage(n, 256, s, k * sms // 132, shared, True) for s, k in _CLUSTERS.items()]
     shapes = {group: _shape(group._replace(size=2**20), dtype, target) for group in groups}
     largest = max(group.side * shape.most_rows for group, shape in shapes.items())
     first = n - round_up(max(0, n - largest), target.kernels.STREAMED_PANEL)

@@ -10,7 +10,7 @@ from ..._runtime.plan import SMALL, Plan, ceil_div
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.target import Gpu
 from ..._runtime.view import View
-from ..._tensors import contiguous
+from ..._tensors import column_major, contiguous
 from ..eigh import cuda as eigh
 from ..matmul.cuda import gemm, scaled_outer_product
 from ..qr import cuda as qr
@@ -155,7 +155,8 @@ def _by_qr(r: CudaRecorder, p: _Problem) -> None:
     if B and B.shape[-1] == 1 and rows > columns:  # The R of [A b] ends in Qᴴ b, and needs no Q.
         R = r.matrices((batch, n + 1, n + 1), A.dtype)
         with r.scope():
-            both = r.matrices((batch, rows, n + 1), A.dtype)
+            order = contiguous if A.strides[-1] < A.strides[-2] else column_major
+            both = r.temporary(order((batch, rows, n + 1), A.dtype))
             r.copy(A, both.narrow(-1, 0, n))
             r.copy(B, both.narrow(-1, n, 1))
             qr.factor(r, both, R)

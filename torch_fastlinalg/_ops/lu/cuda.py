@@ -32,14 +32,15 @@ def _is_small(A: View) -> bool:
     return max(A.shape[-2:]) <= SMALL
 
 
-def _fused_plan(r: CudaRecorder, A: View, nrhs: int = 0) -> Plan | None:
+def _fused_plan(r: CudaRecorder, A: View, nrhs: int = 0, factored: bool = False) -> Plan | None:
     rows, columns = A.shape[-2:]
-    return plan_fused(A.dtype, math.prod(A.batch), rows, columns, nrhs, r.gpu)
+    return plan_fused(A.dtype, math.prod(A.batch), rows, columns, nrhs, factored, r.gpu)
 
 
 def _fused(r: CudaRecorder, A: View, **fields: Any) -> bool:
     """Launches a SmallLu, if a kernel takes it."""
-    if plan := _fused_plan(r, A, fields["solve"]["nrhs"] if "solve" in fields else 0):
+    nrhs = fields["solve"]["nrhs"] if "solve" in fields else 0
+    if plan := _fused_plan(r, A, nrhs, "known_pivots" in fields):
         A = r.flat(A)
         r.launch(plan, **A.as_problem(), a=A, **fields)
     return plan is not None
@@ -86,7 +87,6 @@ def _factor_copy(r: CudaRecorder, A: View, pivots: View, info: View, strict: boo
                 factor(range(first, end), widths[1:])
             else:
                 plan = plan_panel(A.dtype, batch, rows - first, width, r.gpu)
-                shared = {"slots": slots} if plan.cooperative else {}
                 r.launch(plan, **fields, **shared, first=first, solved_to=part.stop)
             if end == part.stop:
                 return
@@ -98,12 +98,13 @@ def _factor_copy(r: CudaRecorder, A: View, pivots: View, info: View, strict: boo
                 out = rest.narrow(1, below.start, len(below)).mT
                 gemm(r, upper.mT, _block(LU, below, done).mT, out, factor=-1, addend=out)
 
-    slots = None
+    shared = {}
     with r.scope():
-        if (tallest := plan_panel(A.dtype, batch, rows, width, r.gpu)).cooperative:
+        tallest = plan_panel(A.dtype, batch, rows, width, r.gpu)
+        if tallest.cooperative and not tallest.settings["clustered"]:
             size = batch * tallest.settings["group_size"] * r.kernels.PANEL_SLOT_BYTES
-            slots = r.temporary(contiguous([size], torch.uint8)).address
-            r.launch("clear", data=slots, count=size)
+            shared["slots"] = r.temporary(contiguous([size], torch.uint8)).address
+            r.launch("clear", data=shared["slots"], count=size)
         factor(range(columns), (*cuda_plan.block_widths(A.dtype, batch, rows, width), width))
     return LU
 

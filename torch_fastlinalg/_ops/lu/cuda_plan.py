@@ -33,12 +33,18 @@ def _plan_block(
     return Plan("native", "lu_block", "in shared memory, a block per matrix", settings=settings)
 
 
+def _most_in_thread(dtype: torch.dtype, batch: int, gpu: Gpu) -> int:
+    """Above 4, threads do less work than lanes, but take longer over a few matrices."""
+    return 8 if dtype is torch.float32 and batch >= 128 * gpu.multiprocessors else 4
+
+
 def plan_fused(
-    dtype: torch.dtype, batch: int, rows: int, columns: int, nrhs: int, gpu: Gpu
+    dtype: torch.dtype, batch: int, rows: int, columns: int, nrhs: int, factored: bool, gpu: Gpu
 ) -> Plan | None:
     """For one launch that factors and solves, if there is such a kernel."""
     if max(rows, columns) <= SMALL:
-        return _THREAD if rows == columns <= 4 else _LANES
+        most = 4 if factored else _most_in_thread(dtype, batch, gpu)
+        return _THREAD if rows == columns <= most else _LANES
     return _plan_block(dtype, batch, rows, columns, nrhs, gpu)
 
 
@@ -74,18 +80,28 @@ def _group_size(dtype: torch.dtype, batch: int, rows: int, gpu: Gpu) -> int:
     return max(least, min(wanted, gpu.multiprocessors // batch))
 
 
+def _cluster_size(dtype: torch.dtype, batch: int, rows: int, gpu: Gpu) -> int:
+    """0 where a panel has no cluster."""
+    least = ceil_div(rows, _most_rows(dtype))
+    if not gpu.has_clusters or not 1 < least <= 16:
+        return 0
+    return max(least, min(16, ceil_div(rows, 256), 96 // batch))
+
+
 def plan_panel(dtype: torch.dtype, batch: int, rows: int, width: int, gpu: Gpu) -> Plan:
     """For the rows that remain."""
     if width == 1:
         return _COLUMN
-    size = _group_size(dtype, batch, rows, gpu)
+    cluster = _cluster_size(dtype, batch, rows, gpu)
+    size = cluster or _group_size(dtype, batch, rows, gpu)
     # Two rows share each read of the pivot's row: 7% faster at 640x512, but 4% slower at 1x4096.
     each = 2 if rows > (128 if size == 1 else 256 * size) else 1
     settings = {
         "threads": round_up(ceil_div(rows, size * each), 32),
         "rows_each": each,
         "group_size": size,
-        "groups": batch if size == 1 else min(batch, gpu.multiprocessors // size),
+        "groups": batch if size == 1 or cluster else min(batch, gpu.multiprocessors // size),
+        "clustered": cluster > 0,
     }
     algorithm = f"blocked, down to panels of {width} in {size} block{'s' * (size > 1)}"
     return Plan("native", "lu_panel", algorithm, settings=settings, cooperative=size > 1)

@@ -57,6 +57,18 @@ def _planned(
     return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
 
 
+def wide_gram(r: CudaRecorder, X: View, out: View, factor: float) -> None:
+    """The lower triangle of factor · Xᴴ X in double precision, for a dense X in single."""
+    options = {"factor": factor, "result": Output.LOWER_ONLY}
+    with r.scope():
+        plan, fields = _planned(r, X.mH, X, out, options)
+        if plan.kernel == "gemm_tiles":
+            return r.launch("gemm_widening", **fields | {"dtype": X.dtype}, **plan.settings)
+        wide = r.matrices(X.shape, out.dtype)._replace(strides=X.strides)
+        r.convert(X, wide)
+        gemm(r, wide.mH, wide, out, **options)
+
+
 def _gemm_of_any(r: CudaRecorder, a: View, b: View, out: View) -> None:
     """For a user's operands, which may have one sign, or hold Inf or the largest numbers."""
     with r.scope():

@@ -27,7 +27,8 @@ def _takes_sm90(
 ) -> bool:
     """sm90 tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
     sm90, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
-    full = 2 * batch * sm90 >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * sm90
+    splits = max(1, size_k // max(1024, 2 * min(rows, columns)))
+    full = 2 * batch * sm90 * splits >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * sm90
     return has_sm90_gemm(dtype, gpu) and min(rows, columns, size_k) >= 128 and full
 
 
@@ -40,7 +41,8 @@ def plan_gemm(
     side = 128 if sm90 else 64
     tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
     # The parts of a split take no more memory than half of an operand.
-    to_fill = min(size_k // max(512, 2 * min(rows, columns)), 2 * gpu.multiprocessors // tiles)
+    resident = 1 if sm90 else max(1, 16 // dtype.itemsize)
+    to_fill = min(size_k // max(256, 2 * min(rows, columns)), resident * gpu.multiprocessors // tiles)
     settings = {"split_k": max(1, to_fill, ceil_div(size_k, _TILE_CHAIN))}
     kernel = "gemm_sm90" if sm90 else "gemm_tiles"
     return Plan("native", kernel, f"{side}x{side} products", settings=settings)

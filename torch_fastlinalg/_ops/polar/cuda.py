@@ -1,8 +1,11 @@
 """The polar decomposition, from the SVD, and its gradient for small matrices."""
 
+from typing import Any
+
 import torch
 
-from ..._runtime.recorder import CudaRecorder
+from ..._runtime.plan import Plan
+from ..._runtime.recorder import CudaRecorder, Recorder
 from ..._runtime.view import View
 from ..._tensors import contiguous
 from ..eigh import cuda as eigh
@@ -11,11 +14,21 @@ from ..qr import cuda as qr
 from ..shared.cuda_gaps import Basis, gap_problem
 from ..svd import cuda as svd
 
+_THREAD = Plan("native", "polar_thread", "one-sided Jacobi in registers, a thread per matrix")
+
+
+def problem(r: Recorder, results: list[View], A: View, special: bool) -> dict[str, Any]:
+    places = {name: x.address for name, x in zip(("u", "h", "info"), results, strict=True)}
+    A = r.flat(A)
+    return {**A.as_problem(), **places, "a": A, "special": special}
+
 
 def polar(r: CudaRecorder, results: list[View], A: View, special: bool, **_: str) -> None:
     """With A = W S Vᴴ: U = W Vᴴ and H = V S Vᴴ."""
     U, H, info = results
     (rows, columns), n = A.shape[-2:], min(A.shape[-2:])
+    if max(rows, columns) <= 4:
+        return r.launch(_THREAD, **problem(r, results, A, special))
     W = r.matrices((*A.batch, rows, n), A.dtype)
     Vh = r.matrices((*A.batch, columns, n), A.dtype).mT
     S = r.temporary(contiguous((*A.batch, n), A.dtype.to_real()))

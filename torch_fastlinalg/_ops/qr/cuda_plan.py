@@ -12,7 +12,7 @@ from ..shared.cuda_reflectors import LANE_BYTES, Reflecting, panels, plan_reflec
 # Microseconds: a panel's step, a group's exchange, and the launches that apply a panel; then a
 # block's pass over a million bytes of its slab, and the GPU's over as many of the other columns.
 _STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.2, 40.0, 10.0, 2.0
-_PANEL_SCRATCH = 12288
+_PANEL_SCRATCH, _GRAM_WIDTH = 12288, 64
 
 
 class _Paneling(NamedTuple):
@@ -21,7 +21,9 @@ class _Paneling(NamedTuple):
     group_size: int
 
 
-def _paneling(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> _Paneling:
+def _paneling(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, widest: int, gpu: Gpu
+) -> _Paneling:
     """Wide panels pass over the other columns less often, but need more blocks to hold them."""
     sms, count = gpu.multiprocessors, min(rows, columns)
 
@@ -35,11 +37,39 @@ def _paneling(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu)
         total = ceil_div(batch, sms // group_size) * count * step + (columns - 1) // width * update
         return _Paneling(total, width, group_size)
 
-    return min(costed(width) for width in (4, 8, 16, 32, 64, 128) if width < max(2 * count, 8))
+    widths = [w for w in (4, 8, 16, 32, 64, 128) if w <= widest and w < max(2 * count, 8)]
+    # Behind a Gram panel, narrower ones mostly cost launches that have nothing to do.
+    on_chip = rows * widest * dtype.itemsize <= sms * (gpu.shared_bytes - _PANEL_SCRATCH)
+    return costed(widest) if widest == _GRAM_WIDTH and on_chip else min(map(costed, widths))
 
 
 def _strip_rows(dtype: torch.dtype) -> int:
     return 32 * LANE_BYTES // dtype.itemsize
+
+
+def _gram_share(dtype: torch.dtype, rows: int, columns: int, gpu: Gpu) -> int:
+    """0 where panels do not try their Gram matrix. Shares of 128 are 2% slower at 4096x1024."""
+    return 0 if gpu.is_consumer or min(rows, columns) < 16 else 64
+
+
+def _last_rows(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
+    """From where strips take over from Gram panels. For a few matrices, the two take as long."""
+    crowded = batch * min(rows, columns) >= 96 * gpu.multiprocessors
+    return min(256, _strip_rows(dtype)) if crowded and rows > 384 else _strip_rows(dtype)
+
+
+def _outer_width(dtype: torch.dtype, batch: int, rows: int, columns: int) -> int:
+    """Gathering saves 10% at 8x2048 and 21% at 24x3072, and nothing at 1x4096."""
+    if batch * rows * columns * dtype.itemsize <= 2**26 or min(rows, columns) < 512:
+        return 0
+    return 256 if min(rows, columns) >= 1024 else 128
+
+
+def _block_width(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
+    """Of a left-looking QR, or 0. The strips of a block should fill the GPU."""
+    width = 32 * max(1, min(4, gpu.multiprocessors // batch))
+    crowded = batch * columns >= 96 * gpu.multiprocessors
+    return width if crowded and 4 * width <= columns <= rows and rows > 256 else 0
 
 
 def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> Reflecting:
@@ -53,6 +83,18 @@ def _fits_block(dtype: torch.dtype, rows: int, columns: int) -> bool:
     return max(rows, columns) * dtype.itemsize <= 512 and columns <= max(64, 4 * rows)
 
 
+def _plan_left_looking(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, width: int, warps: int, gpu: Gpu
+) -> Plan:
+    def block(first: int, width: int) -> dict[str, Any]:
+        return {"width": width, "strips": _strips(dtype, batch, rows - first, width, gpu)._asdict()}
+
+    blocks = [block(first, min(width, columns - first)) for first in range(0, columns, width)]
+    settings = {"blocks": blocks, "block_warps": warps, "strips": block(0, columns)["strips"]}
+    algorithm = f"left-looking Householder QR by {width} columns, with updates on tensor cores"
+    return Plan("native", "qr_large", algorithm, settings=settings)
+
+
 def plan_qr(
     dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
 ) -> Plan:
@@ -60,19 +102,28 @@ def plan_qr(
         return Plan("native", "qr_lane_group", "Householder QR in the registers of a few lanes")
     if _fits_block(dtype, rows, columns):
         return Plan("native", "qr_block", "Householder QR in registers, a thread per column")
+    warps = plan_reflecting(dtype, batch, rows, columns, gpu).warps
+    if warps and (width := _block_width(dtype, batch, rows, columns, gpu)):
+        return _plan_left_looking(dtype, batch, rows, columns, width, warps, gpu)
     settings: dict[str, Any] = {}
     steps, paneled, group_size = [], 0, 1
-    if (excess := rows - _strip_rows(dtype)) > 0:
-        _, width, group_size = _paneling(dtype, batch, rows, columns, gpu)
-        paneled = min(rows, columns, round_up(excess, width))
+    share = _gram_share(dtype, rows, columns, gpu)
+    last = _last_rows(dtype, batch, rows, columns, gpu) if share else _strip_rows(dtype)
+    if rows > last:
+        widest = _GRAM_WIDTH if share else 128
+        _, width, group_size = _paneling(dtype, batch, rows, columns, widest, gpu)
+        paneled = min(rows, columns, round_up(rows - last, widest if share else width))
         settings = {
             "panel_columns": paneled,
             "panels": panels(dtype, rows, gpu)._replace(width=width)._asdict(),
+            "gram_share": share,
+            "outer_width": share and _outer_width(dtype, batch, rows, columns),
             "group_size": group_size,
             "groups": gpu.multiprocessors // group_size,
             "shared_bytes": gpu.shared_bytes,
         }
-        steps.append(f"{paneled} columns in panels of {width}, each in {group_size} blocks")
+        method = "by CholeskyQR, or else " * (share > 0)
+        steps.append(f"{paneled} columns {method}in panels of {width}, each in {group_size} blocks")
     if paneled < min(rows, columns):
         settings["strips"] = _strips(dtype, batch, rows - paneled, columns - paneled, gpu)._asdict()
         steps.append("strips in registers")

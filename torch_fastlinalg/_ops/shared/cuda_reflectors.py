@@ -20,7 +20,7 @@ class Reflecting(NamedTuple):
     width: int = 0
     sm90: bool = False
     blocks: int = 0
-    least_share: int = 192
+    least_share: int = 0
     warps: int = 0
 
     def __str__(self) -> str:
@@ -44,10 +44,16 @@ def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) ->
     return Reflecting(lanes, min(128, round_up(groups * lanes, 32)))
 
 
+def least_share(dtype: torch.dtype) -> int:
+    """The terms of a tile's product that take about as long as adding the parts of a split."""
+    return 32 if dtype.is_complex else 512 // dtype.itemsize
+
+
 def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
     """Wider panels take fewer launches, but lose more orthogonality on equal entries."""
     width = (256 if rows >= 2048 else 128) // (2 if dtype.is_complex else 1)
-    return Reflecting(width=width, sm90=has_sm90_gemm(dtype, gpu), blocks=gpu.multiprocessors)
+    plan = Reflecting(width=width, sm90=has_sm90_gemm(dtype, gpu), blocks=gpu.multiprocessors)
+    return plan._replace(least_share=least_share(dtype))
 
 
 def _tensor_warps(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:

@@ -16,7 +16,7 @@ from ..._runtime.target import Gpu
 from ..._runtime.view import View
 from ..._tensors import column_major, contiguous
 from ..eigh import cuda as eigh
-from ..matmul.cuda import Output, gemm
+from ..matmul.cuda import gemm, wide_gram
 from ..qr import cuda as qr
 
 _THREAD = Plan("native", "svd_thread", "one-sided Jacobi in registers, a thread per matrix")
@@ -40,25 +40,15 @@ def problem(
     return {**A.as_problem(), **vectors, "a": A, "values": S.address, "info": info.address}
 
 
-def _convert(r: CudaRecorder, singles: View, doubles: View, widens: bool) -> None:
-    count = singles.numel() * singles.dtype.itemsize // 4
-    r.launch(
-        "convert", singles=singles.address, doubles=doubles.address, count=count, widens=widens
-    )
-
-
 def _by_gram(r: CudaRecorder, B: View, w: View, V: View | None, info: View) -> None:
     """The eigenvalues of -Bᴴ B are -s², in the order that is wanted."""
     batch, _, n = B.shape
     gram = r.matrices((batch, n, n), torch.promote_types(B.dtype, torch.float64))
-    with r.scope():
-        wide = r.matrices(B.shape, gram.dtype)._replace(strides=B.strides)
-        _convert(r, B, wide, widens=True)
-        gemm(r, wide.mH, wide, gram, factor=-1, result=Output.LOWER_ONLY)
+    wide_gram(r, B, gram, -1)
     vectors = V and r.matrices(V.shape, gram.dtype)
     eigh.decompose(r, gram, w, vectors, info)
     if V and vectors:
-        _convert(r, V, vectors, widens=False)
+        r.convert(vectors, V)
 
 
 def _by_dilation(r: CudaRecorder, B: View, w: View, V: View | None, info: View) -> None:
