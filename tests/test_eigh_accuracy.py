@@ -72,7 +72,9 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
     with forced_plans.stages(kind, dtype) as n:
         A = torch.cat([families.make(family, 1, n, dtype, native) for family in names])
         first = forced_plans.stages_of(kind, dtype)[1][0]
-        assert tuple(fl.explain("eigh", A).settings["stages"][0].values()) == forced_plans.Stage(*first)
+        assert tuple(fl.explain("eigh", A).settings["stages"][0].values()) == forced_plans.Stage(
+            *first
+        )
         if brief:
             assert tolerances.eigvalsh(A, fl.eigvalsh(A)) <= 1
         else:

@@ -77,7 +77,10 @@ def start_block():
 def test_the_proof_rejects_a_result_that_lacks_a_pair(native):
     """One vector is orthogonal to the whole start, and the others converge before it shows."""
     hidden = torch.linalg.qr(start_block(), "complete").Q[:, -1:]
-    V = torch.linalg.qr(torch.cat([hidden, torch.randn(N, N - 1).double()], 1)).Q
+    others, first = torch.randn(N, N - 1).double(), start_block()[:, :1]
+    # Little of the first column lies along them, so the first filter favours them all.
+    others -= 0.7 * first @ (first.T @ others) / first.square().sum()
+    V = torch.linalg.qr(torch.cat([hidden, others], 1)).Q
     values = torch.zeros(2, 1, N, dtype=torch.float64)
     values[..., 1 : WIDTH + 1] = torch.linspace(1, 0.9, WIDTH)
     values[1, 0, 0] = 0.995

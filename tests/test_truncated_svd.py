@@ -1,10 +1,12 @@
 """Subsets of the SVD, its broadening, the randomised SVD, and polar's other side."""
 
+import forced_plans
 import pytest
 import torch
-from support import DTYPES, assert_same, captured, name
+from support import DTYPES, assert_same, captured, every_rectangle, name
 
 import torch_fastlinalg as fl
+from torch_fastlinalg._ops.svd import cuda as svd
 from torch_fastlinalg.bench import tolerances
 
 
@@ -26,6 +28,43 @@ def test_a_subset_is_a_slice(device, shape, subset):
     for function in (fl.svd, fl.svdvals):
         with pytest.raises(torch.linalg.LinAlgError, match=f"{function.__name__}: batch element 1"):
             function(A, subset_by_index=subset)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(45, 36), (34, 70)], ids=str)
+def test_leading_triplets(native, shape, dtype):
+    """The graded matrix and the one of rank 1 need the whole SVD."""
+    A = torch.randn(4, *shape, dtype=dtype, device=native)
+    A[1, 2:] *= 1e-9
+    A[2], A[3, 0, 0] = 1, torch.nan
+    whole = fl.svd_ex(A, False)
+    with forced_plans.replanned(svd, has_leading_route=lambda *_: True):
+        U, S, Vh, info = fl.svd_ex(A, subset_by_index=(0, 3))
+        values = fl.svdvals(A[:3], subset_by_index=(0, 3))
+    assert tolerances.leading_triplets(A[:3], U[:3], S[:3], Vh[:3]) <= 1
+    assert (
+        tolerances.leading_triplets(A[:1], whole.U[:1, :, 1:4], whole.S[:1, 1:4], whole.Vh[:1, 1:4])
+        > 1
+    )
+    assert_same((U[1:], S[1:], info), (whole.U[1:, :, :3], whole.S[1:, :3], whole.info))
+    torch.testing.assert_close(values[:2], S[:2], rtol=1e-5, atol=0)
+    torch.testing.assert_close(Vh[0], whole.Vh[0, :3], rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+def test_leading_triplets_of_large_matrices(cuda, dtype):
+    for shape in ((2100, 2100), (300, 900)):
+        A = every_rectangle(shape, dtype, cuda)
+        assert tolerances.leading_triplets(A, *fl.svd(A, subset_by_index=(0, 16))) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES[::3], ids=name)
+def test_graded_rows_are_solved_as_columns(native, dtype):
+    B = torch.randn(2, 66, 66, dtype=dtype, device=native) + 30 * torch.eye(66, device=native)
+    B[0] *= torch.logspace(0, -8, 66, device=native)[:, None]
+    (U, S, Vh), turned = fl.svd(B), fl.svd(B.mH.resolve_conj())
+    assert tolerances.svd(B, U, S, Vh) <= 1
+    torch.testing.assert_close(S, turned.S, rtol=100 * torch.finfo(dtype).eps, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,9 @@ void define(py::module_& module) {
   FL_LAUNCHER(polar_thread);
   FL_LAUNCHER(svd_graded);
   FL_LAUNCHER(svd_finish);
+  FL_LAUNCHER(svd_take_leading);
+  FL_LAUNCHER(turn_graded_rows);
+  FL_LAUNCHER(swap_turned_bases);
   FL_LAUNCHER(orient);
   FL_LAUNCHER(eig_small);
   FL_LAUNCHER(expm_small);

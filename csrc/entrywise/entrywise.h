@@ -37,6 +37,7 @@ struct ScaleProblem {
   int target_rows;  // Those beyond the source's become zero.
   int* largest;     // Receives the leading bits of each largest magnitude, without its mantissa.
   bool by_column;
+  const int* skip = nullptr;  // Optional. Matrices with a non-zero entry count as zero.
 };
 
 void scale(const ScaleProblem& problem, Stream stream);

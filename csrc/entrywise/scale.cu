@@ -40,7 +40,8 @@ struct Patch {
     const Matrix<T> mine = (row_major ? a : a.transposed()).from(0, lane_index());
     const int rows = problem.rows - row, columns = problem.columns - column;
     const int lines = lesser(kSide, row_major ? rows : columns);
-    const bool inside = lane_index() < (row_major ? columns : rows);
+    const bool inside = lane_index() < (row_major ? columns : rows) &&
+                        !load_global(problem.skip + index, problem.skip);
     const auto tile = shared_memory<T[kSide + 1]>() + warp_index() * kSide;
 #pragma unroll 2
     for (int first = 0; first < (turns ? lines : length); first += kRun) {

@@ -34,6 +34,45 @@ add_parts_kernel(GemmProblem problem, const T* all_parts, int sharers) {
   epilogue.store(index, each);
 }
 
+// For a few parts of a large result. A thread has entries of kEach columns, whose loads overlap.
+constexpr int kEach = 4, kFewParts = 16, kRows = 64, kColumns = kThreads / kRows * kEach;
+
+template <class T>
+FL_KERNEL(kThreads, 2)
+add_few_parts_kernel(GemmProblem problem, const T* all_parts) {
+  const int down = ceil_div(problem.rows, kRows), across = ceil_div(problem.columns, kColumns);
+  const int index = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
+  if (problem.skip && problem.skip[index]) return;
+  const int row = tile % down * kRows + thread_index() % kRows;
+  const int column = tile / down * kColumns + thread_index() / kRows * kEach;
+  const int last =
+      problem.result == Result::kFull ? problem.columns - 1 : lesser(row, problem.columns - 1);
+  const int64_t entries = int64_t(problem.rows) * problem.columns;
+  const T* first =
+      all_parts + int64_t(index) * problem.split_k * entries + int64_t(column) * problem.rows + row;
+  T sums[kEach] = {};
+#pragma unroll 1
+  for (int part = 0; part < problem.split_k; part += 4) {
+    T terms[kEach][4];
+#pragma unroll
+    for (int e = 0; e < 4 * kEach; ++e) {
+      terms[e % kEach][e / kEach] = load_global(
+          first + (part + e / kEach) * entries + e % kEach * problem.rows,
+          part + e / kEach < problem.split_k && row < problem.rows && column + e % kEach <= last);
+    }
+#pragma unroll
+    for (int j = 0; j < kEach; ++j)
+      sums[j] = sums[j] + ((terms[j][0] + terms[j][1]) + (terms[j][2] + terms[j][3]));
+  }
+  const Epilogue<T> epilogue(problem, index, row, column);
+  const auto each = [&](auto visit) {
+#pragma unroll
+    for (int j = 0; j < kEach; ++j) visit(0, j, sums[j]);
+  };
+  epilogue.complete(each);
+  epilogue.store(index, each);
+}
+
 }  // namespace
 
 GemmProblem parts_of(const GemmProblem& problem, Arena& arena) {
@@ -55,6 +94,13 @@ void add_parts(const GemmProblem& problem, const Matrices& parts, Stream stream)
   while (sharers < kThreads && 8 * sharers < problem.split_k) sharers *= 2;
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
+    const int64_t tiles =
+        problem.batch * ceil_div(problem.rows, kRows) * ceil_div(problem.columns, kColumns);
+    if (problem.split_k <= kFewParts && lesser(problem.rows, problem.columns) >= kWarp &&
+        tiles >= kWarp) {
+      return launch(add_few_parts_kernel<T>, {tiles, kThreads}, stream, problem,
+                    static_cast<const T*>(parts.data));
+    }
     const int64_t threads = problem.batch * problem.rows * problem.columns * sharers;
     launch(add_parts_kernel<T>, {ceil_div(threads, kThreads), kThreads, kThreads * sizeof(T)},
            stream, problem, static_cast<const T*>(parts.data), sharers);

@@ -25,7 +25,6 @@ constexpr double kLeastSquare =
 struct State {
   int listed, finished_tasks;
   int afresh;          // Whether it starts from V = I.
-  int graded_columns;  // Else only its rows are.
   int rotated_sweeps;  // One more than the last sweep that rotated anything.
 };
 

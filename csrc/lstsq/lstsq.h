@@ -63,8 +63,8 @@ struct RankVerdict {
   int tests;
   Matrices given;
   const int* info;
-  int* full;           // Whether substitution serves the matrix.
-  void* failure_flag;  // Dense. NaN if the SVD has nothing to do.
+  int* full;      // Whether substitution serves the matrix.
+  int* needless;  // Whether the SVD has nothing to do.
 };
 
 void judge_ranks(const RankVerdict& problem, Stream stream);

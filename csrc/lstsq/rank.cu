@@ -70,7 +70,7 @@ judge_ranks_kernel(RankVerdict problem) {
   }
   if (lane_index() > 0) return;
   problem.full[index] = full;
-  static_cast<T*>(problem.failure_flag)[index] = full || failed ? kNan<R> : 0;
+  problem.needless[index] = full || failed;
 }
 
 template <class R>

@@ -208,7 +208,7 @@ class BlockQr {
 template <class T, int N>
 FL_KERNEL(N, N * sizeof(T) <= 256 ? 512 / N : 256 / N)
 qr_block_kernel(QrProblem problem) {
-  BlockQr<T, N>(problem).run();
+  if (!problem.skip || !problem.skip[blockIdx.x]) BlockQr<T, N>(problem).run();
 }
 
 }  // namespace

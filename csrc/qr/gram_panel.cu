@@ -170,7 +170,8 @@ class Reconstruction {
 template <class T>
 FL_KERNEL(kThreads, kIsComplex<T> ? 1 : 2)
 reconstruct_kernel(QrPanel panel, Matrices squares, int* done) {
-  const bool sound = Reconstruction<T>(panel, blockIdx.x).run({squares, blockIdx.x});
+  const bool skipped = panel.q.skip && panel.q.skip[blockIdx.x];
+  const bool sound = skipped || Reconstruction<T>(panel, blockIdx.x).run({squares, blockIdx.x});
   store_global(done + blockIdx.x, int(sound), thread_index() == 0);
 }
 
@@ -188,7 +189,7 @@ lower_rows_kernel(QrPanel panel, Matrices squares, const int* done, int blocks) 
   using D = Wide<T>;
   constexpr int kOfA = Operands<T>::kOfA, kOfM = Operands<T>::kOfM;
   const int index = blockIdx.x / blocks, count = lesser(W, panel.q.count - panel.first);
-  if (!done[index]) return;
+  if (!done[index] || (panel.q.skip && panel.q.skip[index])) return;
   auto& shared = *shared_memory<Operands<T>>();
 #pragma unroll 1
   for (int k = 0; k < W; k += kOfM)
@@ -234,6 +235,7 @@ void qr_gram_panel(const QrPanel& panel, const QrPlan& plan, int* done, Arena ar
           greater<int64_t>(1, lesser<int64_t>(resident * plan.panels.blocks / q.batch, most)));
     };
     GemmProblem gram{q.dtype, q.batch, count, count, height, a.adjoint(), a, squares};
+    gram.skip = q.skip;
     gram.result = Result::kLowerOnly;
     gram.split_k = blocks(kTileBlocks<Wide<T>>, height / plan.gram_share);
     gemm_widening(gram, arena, stream);

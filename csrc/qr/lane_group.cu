@@ -11,7 +11,9 @@ FL_KERNEL((LaneGroup<T, N>::kThreads), 1)
 qr_lane_group_kernel(QrProblem problem) {
   using R = Real<T>;
   LaneGroup<T, N> group(problem.batch);
-  auto a = group.load(Matrix<T>(problem.a, group.number), problem.rows, problem.columns);
+  const bool skipped = load_global(problem.skip + group.number, problem.skip);
+  auto a =
+      group.load(Matrix<T>(problem.a, group.number), skipped ? 0 : problem.rows, problem.columns);
   R largest[LaneGroup<T, N>::kHeld] = {};
   const auto of = [&](int j) -> R& { return largest[j - group.lane()]; };
   group.for_each(a, [&](int, int j, T x) { of(j) = fmax(of(j), magnitude(x)); });

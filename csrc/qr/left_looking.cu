@@ -38,9 +38,11 @@ update_block_kernel(StripQr problem, SplitPanels panels, Columns block) {
   });
 }
 
+// Marks the matrices that have light rows, or those that have none, and all that are skipped.
 FL_KERNEL(kThreads, 1)
-negate_kernel(const int* flags, int* out, int64_t count) {
-  if (const int64_t i = global_thread_index(); i < count) out[i] = !flags[i];
+mark_kernel(Reflectors q, const int* light, bool wanted, int* out) {
+  const int64_t i = global_thread_index();
+  if (i < q.batch) out[i] = bool(light[i]) == wanted || (q.skip && q.skip[i]);
 }
 
 }  // namespace
@@ -50,6 +52,8 @@ void qr_left_looking(const StripQr& problem, const Reflected& basis, const QrPla
   const Reflectors& q = problem.q;
   require(problem.columns == q.count, "the matrix is wide");
   const SplitPanels panels = take_split_panels(q, true, arena, stream);
+  const Launch each_matrix{ceil_div(q.batch, kThreads), kThreads};
+  if (q.skip) launch(mark_kernel, each_matrix, stream, q, panels.light, true, panels.light);
   int first = 0;
   for (const auto& [width, strips] : plan.blocks) {
     require(first % kSplitWidth == 0, "invalid blocks");
@@ -67,8 +71,7 @@ void qr_left_looking(const StripQr& problem, const Reflected& basis, const QrPla
   }
   StripQr rest = problem;
   int* done = arena.take<int>(q.batch);
-  launch(negate_kernel, {ceil_div(q.batch, kThreads), kThreads}, stream, panels.light, done,
-         q.batch);
+  launch(mark_kernel, each_matrix, stream, q, panels.light, false, done);
   rest.q.skip = done;
   qr_strips(rest, plan.strips, arena, stream);
   if (basis.columns) reflect_by_split_panels(q, panels, basis, plan.block_warps, arena, stream);

@@ -20,6 +20,7 @@ struct QrProblem {
   void* q;     // Optional.
   int q_columns;
   void* taus;  // Optional. With them, `r` has the reflectors below its diagonal, as from geqrf.
+  const int* skip;  // Optional. Matrices with a non-zero entry are not read, and get no results.
 
   FL_HOST_DEVICE int count() const { return lesser(rows, columns); }
   Matrices r_matrices() const { return {r, int64_t(r_rows) * columns, 1, r_rows, false}; }

@@ -16,7 +16,7 @@ FL_KERNEL(kThreads, 1)
 collect_kernel(QrProblem problem, Matrices copies, const int* largest, int paneled, int width) {
   const int runs = ceil_div(problem.r_rows, kRun);
   const int64_t number = global_warp_index() / runs, index = number / problem.columns;
-  if (index >= problem.batch) return;
+  if (index >= problem.batch || (problem.skip && problem.skip[index])) return;
   const int j = number % problem.columns, first = global_warp_index() % runs * kRun;
   const Real<T> up = Scaling(from_leading_bits<Real<T>>(largest[number])).up;
   const T* copy = Matrix<T>(copies, index).address(0, j);
@@ -96,7 +96,8 @@ void factor_in_panels(const QrProblem& problem, const Reflectors& q, Arena arena
   const Matrices r = problem.r_matrices();
   int* largest = arena.take<int>(q.batch * problem.columns);
   const int pitch = q.vectors.column_stride;
-  scale({q.dtype, q.batch, q.rows, problem.columns, problem.a, q.vectors, pitch, largest, true},
+  scale({q.dtype, q.batch, q.rows, problem.columns, problem.a, q.vectors, pitch, largest, true,
+         q.skip},
         stream);
   Reflectors leading = q;
   leading.count = paneled;
@@ -124,9 +125,9 @@ void qr_large(const QrProblem& problem, Arena arena, const QrPlan& plan, Stream 
     const int64_t entries = pitch * (plan.panel_columns ? problem.columns : count);
     const Matrices vectors{arena.take<T>(batch * entries), entries, 1, pitch, false};
     T* taus = arena.take<T>(batch * count);
-    const Reflectors q{problem.dtype, batch,   problem.rows,
-                       count,         vectors, problem.taus ? problem.taus : taus,
-                       count,         nullptr};
+    const Reflectors q{problem.dtype, batch,       problem.rows,
+                       count,         vectors,     problem.taus ? problem.taus : taus,
+                       count,         problem.skip};
     const StripQr whole{
         q, problem.a, problem.r_matrices(), problem.columns, problem.r_rows, bool(problem.taus)};
     const Reflected basis{

@@ -119,11 +119,13 @@ void product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena ar
     return q.batch * (problem.result == Result::kFull ? down * ceil_div(problem.columns, side)
                                                       : triangle_size(down));
   };
-  const int most = greater<int>(1, problem.size_k / plan.least_share);
+  const auto most = [&](bool sm90) {
+    return greater<int>(1, problem.size_k / (plan.least_share + sm90 * plan.least_share / 2));
+  };
   const bool sm90 = plan.sm90 && lesser(problem.rows, problem.columns) > kTile &&
-                    2 * tiles(2 * kTile) * most >= plan.blocks;
+                    2 * tiles(2 * kTile) * most(true) >= plan.blocks;
   const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
-  problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most));
+  problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most(sm90)));
   problem.skip = q.skip;
   problem.blocks = problem.result == Result::kFull ? plan.blocks : 0;
   (sm90 ? gemm_sm90 : gemm_tiles)(problem, arena, stream);

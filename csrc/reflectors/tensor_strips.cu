@@ -14,17 +14,14 @@ tensor_strip_kernel(Reflectors q, Reflected c, SplitPanels panels, int* done) {
   const int strips = ceil_div(c.columns, kSplitWidth);
   // Of the identity, the last strips have the most work.
   const int index = blockIdx.x / strips, number = strips - 1 - blockIdx.x % strips;
-  if (q.skip && q.skip[index]) return;
+  const bool skipped = q.skip && q.skip[index], light = panels.light && panels.light[index];
+  store_global(done + index, int(skipped || !light), number == 0 && thread_index() == 0);
+  if (skipped || light) return;
   const int first = number * kSplitWidth;
   const int last_panel = c.identity ? lesser(number, panels.panels - 1) : panels.panels - 1;
   const Matrix<float> target = Matrix<float>(c.matrices, index).from(0, first);
   const int columns = c.columns - first;
 
-  if (panels.light) {
-    const bool light = panels.light[index];
-    store_global(done + index, int(!light), number == 0 && thread_index() == 0);
-    if (light) return;
-  }
   TensorStrip strip(panels, index);
   strip.fetch(last_panel);
   if (c.identity) {

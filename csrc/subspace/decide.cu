@@ -122,10 +122,13 @@ class Review {
 
   FL_DEVICE static R* residuals() { return shared_memory<R>(); }
   FL_DEVICE double value(int j) const { return own_.ritz()[j] + shift_; }
-  FL_DEVICE double tolerance() const { return kMostResidual<T> * state_.norm; }
+  FL_DEVICE double slack() const {
+    return own_.all.slack * sqrt(fabs(value(wanted_ - 1)) * state_.norm);
+  }
+  FL_DEVICE double tolerance() const { return fmax(kMostResidual<T> * state_.norm, slack()); }
   // An eigenvalue that the proof lets pass is within this of the last wanted one.
   FL_DEVICE double margin() const {
-    return (2 + sqrt(1. * own_.all.n)) * kEpsilon<T> * state_.norm;
+    return fmax((2 + sqrt(1. * own_.all.n)) * kEpsilon<T> * state_.norm, 2 * slack());
   }
 
   FL_DEVICE void measure() const {
@@ -146,7 +149,8 @@ class Review {
       least = fmin(least, fabs(value(j)) + residuals()[j]);
     // Only the direct solver keeps the digits of a graded matrix's small values.
     const bool too_small =
-        state_.may_be_graded && 16. * own_.all.n * kEpsilon<T> * least < margin();
+        state_.may_be_graded &&
+        16. * own_.all.n * fmax(1. * kEpsilon<T>, own_.all.slack) * least < margin();
     const bool converged = worst <= tolerance();
     if (too_small || !(converged || std::log(worst / tolerance()) < 4 * hope)) {
       state_.phase = State::kAbandoned;

@@ -26,6 +26,8 @@ struct Subspace {
   // What the next round's products need. It works on the matrix plus X diag(weights) Xᴴ.
   void *weights, *scale;
   int* idle;  // For each pair of degrees, and each matrix: whether those products are skipped.
+  // If the matrix is -Bᴴ B: the residual that a triplet of B may have, as a part of B's norm.
+  double slack;
 };
 constexpr int kSubspaceStateBytes = 64;
 

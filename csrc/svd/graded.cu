@@ -3,6 +3,7 @@
 // the eigensolver's V, only the columns of small values are far from orthogonal, so few sweeps
 // remain.
 #include "jacobi/block_sweeps.cuh"
+#include "svd/lines.cuh"
 #include "svd/values.cuh"
 
 namespace fl {
@@ -13,15 +14,10 @@ using jacobi::kThreads, jacobi::kWidth, jacobi::Sides, jacobi::Work;
 // Without V, the graded rows of a nearly square matrix take about 45 at n = 512.
 constexpr int kMostSweeps = 150;
 
-// Above this fraction of the largest, the eigensolver's values are within the tolerance.
-FL_DEVICE double resolved(const GradedProblem& problem, const SvdParts& parts) {
-  return parts.squares ? 1e-4 : 0.1 / problem.columns;
-}
-
 template <class T>
 using Task = jacobi::Task<T, Sides::kOne>;
 
-// Warps share out each matrix's rows and columns. They leave one at its first large entry.
+// Warps share out each matrix's rows and columns.
 template <class T>
 FL_KERNEL(kThreads, 1)
 find_graded_kernel(GradedProblem problem, SvdParts parts, Work work, int warps) {
@@ -30,25 +26,16 @@ find_graded_kernel(GradedProblem problem, SvdParts parts, Work work, int warps) 
   if (index >= problem.batch || parts.solved[index]) return;
   const int n = problem.columns;
   if (scaled_value<R>(parts, index, n, n - 1) >=
-      R(resolved(problem, parts)) * scaled_value<R>(parts, index, n, 0))
+      R(resolution(parts, n)) * scaled_value<R>(parts, index, n, 0))
     return;
   const Matrix<T> b(problem.b, index);
   for (int line = global_warp_index() % warps; line < n + problem.rows; line += warps) {
-    const Matrix<T> entries = line < n ? b.from(0, line) : b.from(line - n, 0).transposed();
-    const int length = line < n ? problem.rows : n;
-    R largest = 0;
-    bool large = false;
-    for (int first = 0; first < length && !large; first += kWarp) {
-      const int i = first + lane_index();
-      largest = fmax(largest, magnitude(entries.load(i, 0, i < length)));
-      large = ballot(largest * kGradedLines >= 1);
-    }
-    if (large || !ballot(largest > 0)) continue;
+    const R largest = size_if_small(b, problem.rows, n, line);
+    if (largest == 0) continue;
     if (lane_index() == 0) work.enlist(index);
     if (line >= n) return;
-    work.states[index].graded_columns = 1;
     // The errors of V would bury such a column in B V.
-    if (!parts.squares && group_max(largest) < kEpsilon<T>) work.states[index].afresh = 1;
+    if (!parts.squares && largest < kEpsilon<T>) work.states[index].afresh = 1;
   }
 }
 
@@ -59,13 +46,10 @@ FL_DEVICE Matrix<T> home_of(const GradedProblem& problem, int64_t index, int i, 
                           : Matrix<T>(problem.v, index).from(i - problem.rows, j);
 }
 
-// Graded columns take a fifth of the sweeps of graded rows, and the transpose has the same values.
 template <class T>
 FL_DEVICE void load(const GradedProblem& problem, const Task<T>& task, const jacobi::State& state) {
-  const bool transposes =
-      !problem.v.data && problem.rows == problem.columns && !state.graded_columns;
-  const bool afresh = state.afresh || transposes;
-  const Matrix<T> b(transposes ? problem.b.adjoint() : problem.b, task.index);
+  const bool afresh = state.afresh;
+  const Matrix<T> b(problem.b, task.index);
   task.for_own_entries([&](int i, int, int j) {
     const int below = i - problem.rows;
     task.stack().store(i, j,
@@ -83,8 +67,7 @@ FL_DEVICE void store(const GradedProblem& problem, const SvdParts& parts, const 
   int* ranks = task.shared().ranks;
   if (const int c = thread_index(); c < kWidth && task.column(c) < n) {
     const int j = task.column(c), rank = ranks[c] = n - 1 - rank_of(task.diagonal(), n, j);
-    const double bound =
-        squared(resolved(problem, parts)) * square_of<Real<T>>(parts, task.index * n);
+    const double bound = squared(resolution(parts, n)) * square_of<Real<T>>(parts, task.index * n);
     if (task.chunk == 0 && rank > 0 && square_of<Real<T>>(parts, task.index * n + rank) < bound) {
       set_square<Real<T>>(parts, task.index * n + rank,
                           fmin(task.diagonal()[j], bound * (1 - 4 * kEpsilon<T>)));

@@ -19,8 +19,9 @@ struct SvdProblem {
   void *u, *vh;  // Column-major and row-major. Both null asks for the values only.
   bool full;     // Whether both are square.
   int* info;
+  int kept;  // If not 0, the results have only so many leading triplets. For svd_finish.
 
-  FL_HOST_DEVICE int count() const { return lesser(rows, columns); }
+  FL_HOST_DEVICE int count() const { return kept ? kept : lesser(rows, columns); }
   FL_HOST_DEVICE int u_columns() const { return full ? rows : count(); }
   FL_HOST_DEVICE int v_columns() const { return full ? columns : count(); }
 };
@@ -51,7 +52,22 @@ struct SvdParts {
   bool squares;
   int* solved;           // The eigensolver's info.
   const void* triangle;  // R of B times its right vectors. Dense and square.
+  const int* skip;       // Optional. Matrices with a non-zero entry get zeros for all results.
+  int* resolved;         // Optional. Receives whether no value is small enough to need svd_graded.
 };
+
+// Jacobi mends graded columns in a tenth of the time of graded rows. So a square B that has only
+// the latter becomes its adjoint, and its two bases later change places.
+struct Turning {
+  Dtype dtype;
+  int64_t batch;
+  int n;
+  Matrices b, u, v;
+  int* grading;  // From the first launcher to the second.
+};
+
+void turn_graded_rows(const Turning& problem, Stream stream);
+void swap_turned_bases(const Turning& problem, Stream stream);
 
 // Makes the columns of X = B V orthogonal to their own rounding, for the matrices that are graded
 // and have small values. Updates X, V and the eigenvalues. Without V, X is B, and is only read.
@@ -66,6 +82,14 @@ struct GradedProblem {
 void svd_graded(const GradedProblem& problem, const SvdParts& parts, Arena arena, Stream stream);
 
 void svd_finish(const SvdProblem& problem, const SvdParts& parts, Stream stream);
+
+// Replaces the kept triplets by those of a reduced SVD, for the matrices that are not `done`.
+struct WholeSvd {
+  const void *values_of_all, *u_of_all, *vh_of_all;
+  const int *info_of_all, *done;
+};
+
+void svd_take_leading(const SvdProblem& problem, const WholeSvd& whole, Stream stream);
 
 // Negates the last singular value and left vector of each real square matrix whose U Vᴴ reflects.
 struct Orientation {

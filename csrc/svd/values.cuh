@@ -15,6 +15,9 @@ FL_DEVICE R lifted(const void* eigenvalues, int64_t place, int64_t last) {
   return deficit > 0 && x < 2 * deficit ? (x + 2 * deficit) / 2 : fabs(x);
 }
 
+// Above this fraction of the largest, the eigensolver's values are within the tolerance.
+FL_DEVICE double resolution(const SvdParts& parts, int n) { return parts.squares ? 1e-4 : 0.1 / n; }
+
 // Value j of `count`.
 template <class R>
 FL_DEVICE R scaled_value(const SvdParts& parts, int64_t index, int count, int j) {

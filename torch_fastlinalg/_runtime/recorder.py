@@ -112,6 +112,9 @@ class CudaRecorder(Recorder):
         self.copy(view, dense)
         return self.flat(dense)
 
+    def clear(self, dense: View) -> None:
+        self.launch("clear", data=dense.address, count=dense.numel() * dense.dtype.itemsize)
+
     def convert(self, source: View, target: View) -> None:
         """Between single and double precision, for dense arrays in the same order."""
         widens = source.dtype.itemsize < target.dtype.itemsize

@@ -66,6 +66,15 @@ def _svd(A: Tensor, _: int) -> Case:
     return Case(lambda: fl.svd_ex(A, False), lambda r: tolerances.svd(A, *r[:3]), others)
 
 
+def _top_triplets(A: Tensor, _: int, count: int = 16) -> Case:
+    count = min(count, *A.shape[-2:])
+    return Case(
+        lambda: fl.svd_ex(A, subset_by_index=(0, count)),
+        lambda r: tolerances.leading_triplets(A, *r[:3]),
+        svd_baselines(A, lambda *results: results),
+    )
+
+
 def _polar(A: Tensor, _: int) -> Case:
     others = svd_baselines(A, lambda U, S, Vh: (U @ Vh, (Vh.mH * S[..., None, :]) @ Vh))
     return Case(lambda: fl.polar(A), lambda r: tolerances.polar(A, *r[:2]), others)
@@ -87,6 +96,7 @@ CASES: dict[str, Callable[[Tensor, int], Case]] = {
     "qr": _qr,
     "qr_refresh": _qr_refresh,
     "svd": _svd,
+    "svd_top": _top_triplets,
     "svd_lowrank32": partial(_lowrank, 32),
     "svd_lowrank256": partial(_lowrank, 256),
     "polar": _polar,

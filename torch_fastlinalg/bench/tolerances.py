@@ -86,6 +86,22 @@ def svd(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> float:
     )
 
 
+def leading_triplets(A: Tensor, U: Tensor, S: Tensor, Vh: Tensor) -> float:
+    """They are the SVD of A's projection on either basis, and have its largest values."""
+    B, left, right = wide(A), wide(U), wide(Vh).mH
+    allowed, scaled = _allowance(A, 10, 4), left * S[..., None, :]
+    scale = torch.linalg.matrix_norm(B, 1)
+    residuals = (B @ right - scaled, left.mH @ B - (right * S[..., None, :]).mH)
+    exact = torch.linalg.eigvalsh(B.mH @ B if B.shape[-2] > B.shape[-1] else B @ B.mH)
+    exact = exact.flip(-1)[..., : S.shape[-1]]
+    rounding = 2 * (8 + 4 * max(A.shape[-2:]) ** 0.5) * torch.finfo(S.dtype).eps
+    return max(
+        *(_worst(torch.linalg.matrix_norm(x, 1), allowed * scale) for x in residuals),
+        *(_orthogonality(X, allowed) for X in (U, Vh.mH)),
+        _worst((wide(S).square() - exact).abs().amax(-1), rounding * exact[..., 0]),
+    )
+
+
 def _stirred(A: Tensor) -> Tensor:
     """A times a fixed random reflector. On equal entries, LAPACK itself is off by 250 eps."""
     v = torch.randn(A.shape[-1], 1, dtype=A.dtype, generator=torch.Generator().manual_seed(0))

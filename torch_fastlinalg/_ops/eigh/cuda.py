@@ -16,9 +16,9 @@ from .cuda_plan import plan_eigh
 
 
 def decompose(
-    r: CudaRecorder, A: View, w: View, V: View | None, info: View, first: int = 0
+    r: CudaRecorder, A: View, w: View, V: View | None, info: View, first: int = 0, slack: float = 0
 ) -> None:
-    """Fills the dense w and V with the eigenpairs from the given one on."""
+    """Fills the dense w and V with the eigenpairs from the given one on. For `slack`, see Subspace."""
     with r.scope():
         A = r.flat(A)
         (batch, n, _), count = A.shape, w.shape[-1]
@@ -38,7 +38,7 @@ def decompose(
             sizes.append(("done", done, 1))
             with r.scope():
                 iteration = cuda_subspace.Iteration(r, A, width, partial(decompose, r))
-                iteration.run(w, V, info, done, highest=first > 0)
+                iteration.run(w, V, info, done, first > 0, slack)
         for start in range(0, batch, plan.chunk or batch):
             chunk = A.narrow(0, start, min(plan.chunk or batch, batch - start))
             outputs = {

@@ -18,21 +18,26 @@ _PLAN = Plan("native", "hermitian_copy", "Chebyshev-filtered subspace iteration,
 
 
 def block_width(batch: int, n: int, wanted: range) -> int:
-    """0 where the direct solver is quicker."""
-    width, at_end = round_up(3 * len(wanted), 128 if n >= 4096 else 64), wanted.start == 0 or wanted.stop == n
+    """0 where the direct solver is quicker. A block of 128 loses 10% at n = 4096, and gains 17% at 8192."""
+    width, at_end = (
+        round_up(3 * len(wanted), 128 if n > 4096 else 64),
+        wanted.start == 0 or wanted.stop == n,
+    )
     return width if at_end and 32 * width <= n and batch <= 32 else 0
 
 
-def _rounds(dtype: torch.dtype, n: int, width: int) -> int:
+def _rounds(eps: float, n: int, width: int) -> int:
     """Enough for the edge of a random matrix's spectrum, where gaps shrink as n^(-2/3)."""
-    digits = -math.log10(torch.finfo(dtype).eps)
+    digits = -math.log10(eps)
     return 1 + math.ceil(digits * (n / width) ** (1 / 3) / 9.5)
 
 
 class Iteration:
     """`decompose(A, w, V, info)` solves its small eigenproblems."""
 
-    def __init__(self, r: CudaRecorder, A: View, width: int, decompose: Callable[..., None]) -> None:
+    def __init__(
+        self, r: CudaRecorder, A: View, width: int, decompose: Callable[..., None]
+    ) -> None:
         (batch, n, _), self.r, self.A, self._decompose = A.shape, r, A, decompose
         self.matrix, self.moved = (r.matrices(A.shape, A.dtype) for _ in range(2))
         self.X, self.image, self.Q, self.spare = (
@@ -90,14 +95,16 @@ class Iteration:
         self.r.copy(X, weighted, scales=self.weights.narrow(-1, 0, count).as_row())
         gemm(self.r, weighted, X.mH, self.moved, addend=self.matrix, **options)
 
-    def run(self, w: View, V: View | None, info: View, done: View, highest: bool) -> None:
+    def run(
+        self, w: View, V: View | None, info: View, done: View, highest: bool, slack: float
+    ) -> None:
         """Fills the results of the matrices that it marks as `done`."""
         r, (batch, n, width), count = self.r, self.X.shape, w.shape[-1]
-        self.fields["wanted"] = count
+        self.fields |= {"wanted": count, "slack": slack}
         self._begin(highest)
         small, vectors = (r.matrices((batch, width, width), self.A.dtype) for _ in range(2))
         matrix = self.matrix
-        for left in reversed(range(_rounds(self.A.dtype, n, width))):
+        for left in reversed(range(_rounds(slack or torch.finfo(self.A.dtype).eps, n, width))):
             self._filter(matrix)
             self._rayleigh_ritz(small, vectors)
             r.launch("subspace_review", **self.fields, left=left)

@@ -76,7 +76,7 @@ def _sizes(square: View) -> dict[str, Any]:
 
 def _zeros(r: CudaRecorder, shape: tuple[int, ...], dtype: torch.dtype) -> View:
     view = r.matrices(shape, dtype)
-    r.launch("clear", data=view.address, count=view.numel() * dtype.itemsize)
+    r.clear(view)
     return view
 
 
@@ -114,14 +114,14 @@ def _reciprocals(
 
 
 def _solve_triangle(r: CudaRecorder, p: _Problem, R: View, C: View, Y: View, wide: bool) -> None:
-    """Y = R⁺ C, or with Rᴴ for a wide matrix. The SVD gets zeros for the triangles of full rank."""
+    """Y = R⁺ C, or with Rᴴ for a wide matrix. The SVD skips the triangles of full rank."""
     (batch, n, _), real, tests = R.shape, R.dtype.to_real(), 1 + bool(p.rule.wide_trial)
-    sums, full = _numbers(r, real, tests, batch, n), _numbers(r, torch.int32, batch)
+    sums = _numbers(r, real, tests, batch, n)
+    full, needless = (_numbers(r, torch.int32, batch) for _ in range(2))
     if p.rule.wide_trial:
         _wide_trial(r, p, sums.narrow(0, 1, 1))
     _test(r, R, p.rule.full, p.info, sums)
-    flag = r.matrices((batch, 1, 1), R.dtype)
-    parts = {"sums": sums, "info": p.info, "full": full, "failure_flag": flag}
+    parts = {"sums": sums, "info": p.info, "full": full, "needless": needless}
     fields = {name: view.address for name, view in parts.items()}
     r.launch(_JUDGE, **_sizes(R), **fields, tests=tests, given=p.given)
 
@@ -129,14 +129,12 @@ def _solve_triangle(r: CudaRecorder, p: _Problem, R: View, C: View, Y: View, wid
     S, solved = _numbers(r, real, batch, n), _numbers(r, torch.int32, batch)
     triangle = R.mH if wide else R
     with r.scope():
-        deficient = r.matrices(R.shape, R.dtype)
-        r.copy(triangle, deficient, failure_flag=flag)
-        svd.decompose(r, deficient, U, S, V.mT, solved, False)
+        svd.decompose(r, triangle, U, S, V.mT, solved, False, skip=needless.address)
     r.copy(U, U, scales=_reciprocals(r, p, S, solved, full))
     if Y.numel():
         substitute(r, triangle, C, Y, upper=not wide)
         inner = r.matrices(Y.shape, Y.dtype)
-        gemm(r, U.mH, C, inner)
+        gemm(r, U.mH, C, inner, skip=full.address)
         gemm(r, V.mT.mH, inner, Y, skip=full.address)
 
 

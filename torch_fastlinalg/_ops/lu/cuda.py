@@ -268,7 +268,7 @@ def _invert_factors(r: CudaRecorder, factors: _Factors, X: View, scale: View | N
     Solving by U in blocks, with sm90 GEMMs between them, is no faster.
     """
     (batch, n, _), Y = X.shape, r.matrices(X.shape, X.dtype)
-    r.launch("clear", data=Y.address, count=Y.numel() * Y.dtype.itemsize)
+    r.clear(Y)
     r.launch(TILES, dtype=X.dtype, batch=batch, n=n, nrhs=n, triangle=factors.LU, x=Y, unit=True)
     substitute(r, factors.LU, Y, Y, upper=True)
     solve = {"nrhs": n, "b": Y.mT, "x": X.mT, "adjoint": True, "scale": scale}

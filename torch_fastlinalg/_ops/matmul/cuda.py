@@ -57,9 +57,9 @@ def _planned(
     return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
 
 
-def wide_gram(r: CudaRecorder, X: View, out: View, factor: float) -> None:
-    """The lower triangle of factor · Xᴴ X in double precision, for a dense X in single."""
-    options = {"factor": factor, "result": Output.LOWER_ONLY}
+def wide_gram(r: CudaRecorder, X: View, out: View, **options: Any) -> None:
+    """The lower triangle of Xᴴ X in double precision, for a dense X in single."""
+    options["result"] = Output.LOWER_ONLY
     with r.scope():
         plan, fields = _planned(r, X.mH, X, out, options)
         if plan.kernel == "gemm_tiles":

@@ -42,7 +42,9 @@ def plan_gemm(
     tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
     # The parts of a split take no more memory than half of an operand.
     resident = 1 if sm90 else max(1, 16 // dtype.itemsize)
-    to_fill = min(size_k // max(256, 2 * min(rows, columns)), resident * gpu.multiprocessors // tiles)
+    to_fill = min(
+        size_k // max(256, 2 * min(rows, columns)), resident * gpu.multiprocessors // tiles
+    )
     settings = {"split_k": max(1, to_fill, ceil_div(size_k, _TILE_CHAIN))}
     kernel = "gemm_sm90" if sm90 else "gemm_tiles"
     return Plan("native", kernel, f"{side}x{side} products", settings=settings)

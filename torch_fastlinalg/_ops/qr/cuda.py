@@ -17,12 +17,19 @@ def problem(A: View, R: View, Q: View | None, taus: View | None) -> dict[str, An
 
 
 def factor(
-    r: CudaRecorder, A: View, R: View, Q: View | None = None, taus: View | None = None
+    r: CudaRecorder,
+    A: View,
+    R: View,
+    Q: View | None = None,
+    taus: View | None = None,
+    skip: int | None = None,
 ) -> None:
     with r.scope():
         A = r.flat(A)
         (batch, rows, columns), fields = A.shape, problem(A, R, Q, taus)
-        r.launch(plan_qr(A.dtype, batch, rows, columns, fields["q_columns"], r.gpu), **fields)
+        r.launch(
+            plan_qr(A.dtype, batch, rows, columns, fields["q_columns"], r.gpu), **fields, skip=skip
+        )
 
 
 def qr(r: CudaRecorder, results: list[View], A: View, mode: str) -> None:

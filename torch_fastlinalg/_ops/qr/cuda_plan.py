@@ -30,7 +30,7 @@ def _paneling(
     def costed(width: int) -> _Paneling:
         size = rows * width * dtype.itemsize
         needed = ceil_div(size, gpu.shared_bytes - _PANEL_SCRATCH)
-        group_size = min(sms, max(needed, min(sms // batch, size // 2**16)))
+        group_size = min(sms, max(needed, min(sms // batch, size // 2**15)))
         slab = size / group_size / 1e6 * (1 if needed <= sms else 8)
         step = _STEP + _EXCHANGE * (group_size > 1) + _SLAB_PASS * slab
         update = _UPDATE + _TRAILING_PASS * batch * rows * columns * dtype.itemsize / 2e6
@@ -66,10 +66,11 @@ def _outer_width(dtype: torch.dtype, batch: int, rows: int, columns: int) -> int
 
 
 def _block_width(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
-    """Of a left-looking QR, or 0. The strips of a block should fill the GPU."""
-    width = 32 * max(1, min(4, gpu.multiprocessors // batch))
-    crowded = batch * columns >= 96 * gpu.multiprocessors
-    return width if crowded and 4 * width <= columns <= rows and rows > 256 else 0
+    """Of a left-looking QR, or 0. It ties with plain strips at 16x1024, and gains 19% at 64x512."""
+    crowded = batch * columns >= 200 * gpu.multiprocessors
+    if not crowded or not 192 <= columns <= rows or rows < 256:
+        return 0
+    return 64 if 4 * batch >= 7 * gpu.multiprocessors else 128
 
 
 def _strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> Reflecting:
@@ -136,7 +137,7 @@ def plan_qr(
 
 
 def loses_to_torch(A: Tensor) -> bool:
-    """In complex128, one matrix has 0.8 to 0.9 of its speed from 512x512, but 1.3 at 8192x512."""
+    """One complex128 matrix has 1.6 times its speed, but 0.86 if the panels lack rank."""
     if A.dtype is not torch.complex128 or A.dim() < 2:
         return False
     rows, columns = A.shape[-2:]

@@ -45,8 +45,8 @@ def strips(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) ->
 
 
 def least_share(dtype: torch.dtype) -> int:
-    """The terms of a tile's product that take about as long as adding the parts of a split."""
-    return 32 if dtype.is_complex else 512 // dtype.itemsize
+    """Of K in a split product. With 128, a complex128 QR of 512x256 takes a quarter longer."""
+    return 32 if dtype.is_complex else 128
 
 
 def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:

@@ -22,6 +22,7 @@ from ..qr import cuda as qr
 _THREAD = Plan("native", "svd_thread", "one-sided Jacobi in registers, a thread per matrix")
 _BY_GRAM = Plan("native", "scale", "eigenproblem of the Gram matrix in double precision")
 _BY_DILATION = Plan("native", "scale", "eigenproblem of the Hermitian dilation")
+_LEAST_TURNED = 65  # Below, looking for graded rows costs other matrices over 2%.
 
 
 def _plan(dtype: torch.dtype, rows: int, columns: int, gpu: Gpu) -> Plan:
@@ -40,40 +41,63 @@ def problem(
     return {**A.as_problem(), **vectors, "a": A, "values": S.address, "info": info.address}
 
 
-def _by_gram(r: CudaRecorder, B: View, w: View, V: View | None, info: View) -> None:
+def _by_gram(
+    r: CudaRecorder, B: View, w: View, V: View | None, info: View, skip: int | None
+) -> None:
     """The eigenvalues of -Bᴴ B are -s², in the order that is wanted."""
     batch, _, n = B.shape
     gram = r.matrices((batch, n, n), torch.promote_types(B.dtype, torch.float64))
-    wide_gram(r, B, gram, -1)
+    if skip:
+        r.clear(gram)
+    wide_gram(r, B, gram, factor=-1, skip=skip)
     vectors = V and r.matrices(V.shape, gram.dtype)
-    eigh.decompose(r, gram, w, vectors, info)
+    eigh.decompose(r, gram, w, vectors, info, slack=2 * torch.finfo(B.dtype).eps)
     if V and vectors:
         r.convert(vectors, V)
 
 
-def _by_dilation(r: CudaRecorder, B: View, w: View, V: View | None, info: View) -> None:
+def _by_dilation(
+    r: CudaRecorder, B: View, w: View, V: View | None, info: View, skip: int | None
+) -> None:
     """[0 Bᴴ; B 0] has the eigenvalues -s, with eigenvectors [v; -u] / √2.
 
     Those of small s mix with their twins for +s, so QR makes the v orthonormal again.
     """
-    batch, rows, n = B.shape
+    (batch, rows, n), count = B.shape, w.shape[-1]
     dilation = r.matrices((batch, 2 * n, 2 * n), B.dtype)
-    square = r.matrices((batch, n, n), B.dtype)
-    if rows > n:
-        qr.factor(r, B, square)
-    r.launch("clear", data=dilation.address, count=dilation.numel() * B.dtype.itemsize)
-    r.copy(square if rows > n else B, dilation.narrow(-2, n, n).narrow(-1, 0, n))
-    vectors = V and r.matrices((batch, 2 * n, n), B.dtype)
+    r.clear(dilation)
+    with r.scope():
+        square = r.matrices((batch, n, n), B.dtype) if rows > n else B
+        if rows > n:
+            if skip:
+                r.clear(square)
+            qr.factor(r, B, square, skip=skip)
+        r.copy(square, dilation.narrow(-2, n, n).narrow(-1, 0, n))
+    vectors = V and r.matrices((batch, 2 * n, count), B.dtype)
     eigh.decompose(r, dilation, w, vectors, info)
     if vectors:
-        qr.factor(r, vectors.narrow(-2, 0, n), square, V)
+        R = r.matrices((batch, count, count), B.dtype)
+        qr.factor(r, vectors.narrow(-2, 0, n), R, V, skip=skip)
+
+
+def _flags(r: CudaRecorder, batch: int) -> View:
+    return r.temporary(contiguous([batch], torch.int32))
 
 
 def decompose(
-    r: CudaRecorder, A: View, U: View | None, S: View, Vh: View | None, info: View, full: bool
+    r: CudaRecorder,
+    A: View,
+    U: View | None,
+    S: View,
+    Vh: View | None,
+    info: View,
+    full: bool,
+    skip: int | None = None,
+    resolved: int | None = None,
 ) -> None:
+    """With too few values in S, the results hold only where it sets `resolved`. See SvdParts."""
     A = r.flat(A)
-    batch, rows, columns = A.shape
+    (batch, rows, columns), count = A.shape, S.shape[-1]
     fields = problem(A, U, S, Vh, info, full)
     plan = _plan(A.dtype, rows, columns, r.gpu)
     if plan is _THREAD:
@@ -84,32 +108,63 @@ def decompose(
     _, height, n = source.shape
     order = contiguous if source.strides[-1] < source.strides[-2] else column_major
     B = r.temporary(order(source.shape, A.dtype))
-    largest, solved = (r.temporary(contiguous([batch], torch.int32)) for _ in range(2))
+    largest, solved = _flags(r, batch), _flags(r, batch)
     scaled = {"source": source, "target": B, "target_rows": height, "largest": largest.address}
-    r.launch(plan, **B.as_problem(), **scaled)
+    r.launch(plan, **B.as_problem(), **scaled, skip=skip)
+    turning = {"dtype": A.dtype, "batch": batch, "n": n, "grading": _flags(r, batch).address}
+    if turns := height == count >= _LEAST_TURNED:
+        r.launch("turn_graded_rows", **turning, b=B)
     squares = plan is _BY_GRAM
-    w = r.temporary(contiguous((batch, n), torch.float64 if squares else S.dtype))
+    w = r.temporary(contiguous((batch, count), torch.float64 if squares else S.dtype))
     with r.scope():
-        (_by_gram if squares else _by_dilation)(r, B, w, right, solved)
-    parts = {"largest": largest.address, "eigenvalues": w.address, "solved": solved.address}
-    parts["squares"], rotated = squares, B
+        (_by_gram if squares else _by_dilation)(r, B, w, right, solved, skip)
+    parts: dict[str, Any] = {"largest": largest.address, "eigenvalues": w.address}
+    parts |= {"solved": solved.address, "squares": squares, "skip": skip, "resolved": resolved}
+    rotated = r.matrices((batch, height, count), A.dtype) if right else B
     if right:
-        rotated = r.matrices(B.shape, A.dtype)
-        gemm(r, B, right, rotated)
-    blocks = 2 * r.gpu.multiprocessors
-    r.launch("svd_graded", **B.as_problem(), **parts, b=B, x=rotated, v=right, blocks=blocks)
+        gemm(r, B, right, rotated, skip=skip)
+    if count == n:
+        blocks = 2 * r.gpu.multiprocessors
+        r.launch("svd_graded", **B.as_problem(), **parts, b=B, x=rotated, v=right, blocks=blocks)
     if left and right:
-        triangle = r.matrices(right.shape, A.dtype)
-        qr.factor(r, rotated, triangle, left)
+        triangle = r.matrices((batch, count, count), A.dtype)
+        qr.factor(r, rotated, triangle, left, skip=skip)
         parts["triangle"] = triangle.address
-    r.launch("svd_finish", **fields, **parts)
+        if turns:
+            r.launch("swap_turned_bases", **turning, u=left, v=right)
+    r.launch("svd_finish", **fields, **parts, kept=count * (count < n))
 
 
-def svd(r: CudaRecorder, results: list[View], A: View, full_matrices: bool, **_: object) -> None:
+def has_leading_route(rows: int, columns: int, count: int) -> bool:
+    """Whether so many leading triplets are quicker than all, in spite of the launches for those."""
+    return min(rows, columns) >= max(128, 4 * count)
+
+
+def _leading(
+    r: CudaRecorder, A: View, U: View | None, S: View, Vh: View | None, info: View
+) -> None:
+    """Small values may need Jacobi's method on all columns, so those matrices get the whole SVD."""
+    A = r.flat(A)
+    (batch, rows, columns), n = A.shape, min(A.shape[1:])
+    done = _flags(r, batch).address
+    with r.scope():
+        decompose(r, A, U, S, Vh, info, False, resolved=done)
+    left, right = (U and r.matrices((batch, side, n), A.dtype) for side in (rows, columns))
+    values, status = r.temporary(contiguous((batch, n), S.dtype)), _flags(r, batch)
+    decompose(r, A, left, values, right and right.mT, status, False, skip=done)
+    whole = {"values": values, "u": left, "vh": right, "info": status}
+    places = {f"{name}_of_all": view and view.address for name, view in whole.items()}
+    fields = problem(A, U, S, Vh, info, False)
+    r.launch("svd_take_leading", **fields, **places, kept=S.shape[-1], done=done)
+
+
+def svd(r: CudaRecorder, results: list[Any], A: View, full_matrices: bool, **_: object) -> None:
     U, S, Vh, info = results
+    if S.shape[-1] < min(A.shape[-2:]):
+        return _leading(r, A, U, S, Vh, info)
     decompose(r, A, U, S, Vh, info, full_matrices)
 
 
 def svdvals(r: CudaRecorder, results: list[View], A: View, **_: object) -> None:
     S, info = results
-    decompose(r, A, None, S, None, info, False)
+    svd(r, [None, S, None, info], A, False)

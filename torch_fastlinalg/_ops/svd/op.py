@@ -19,7 +19,8 @@ from ..._runtime.declaration import (
     Replacement,
 )
 from ..._runtime.registry import define
-from ..._tensors import Layout, column_major, contiguous, working_dtype
+from ..._runtime.target import target_of
+from ..._tensors import Layout, column_major, contiguous, subset_range, working_dtype
 from ..eigh.op import LIMIT as EIGH_LIMIT
 from ..shared.subsets import ALL, Subset, check_broadening, ends, is_whole, subset_size
 from . import cpu, cuda, reference
@@ -84,6 +85,15 @@ def _size(op: str, A: Tensor, lo: int, hi: int | None) -> int:
     return subset_size(op, count, lo, hi, "singular values")
 
 
+def _is_direct(A: Tensor, subset_lo: int, subset_hi: int | None, **_: Any) -> bool:
+    """Other subsets are slices of the whole."""
+    if is_whole(subset_lo, subset_hi):
+        return True
+    first, end = subset_range(min(A.shape[-2:]), subset_lo, subset_hi)
+    rows, columns = A.shape[-2:]
+    return first == 0 and cuda.has_leading_route(rows, columns, end) and bool(target_of(A))
+
+
 def _layouts(
     op: str,
     A: Tensor,
@@ -140,7 +150,7 @@ def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
             reference=reference.svd,
             derivative=SvdDerivative,
             formula=from_whole,
-            direct=is_whole,
+            direct=_is_direct,
             example=lambda A: (A, False),
             **members,
         ),
@@ -168,7 +178,7 @@ def _define_values(op: str, whole: Callable[..., Any], **members: Any) -> Callab
             lapack=partial(reference.values_only, cpu.by_lapack),
             reference=partial(reference.values_only, reference.svd),
             formula=from_whole,
-            direct=is_whole,
+            direct=_is_direct,
             **members,
         ),
     )
