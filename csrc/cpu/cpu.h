@@ -58,9 +58,6 @@ void update_range(const UpdateProblem& problem, Range range);
 template <int kBytes>
 void pivoted_range(const PivotedProblem& problem, Range range);
 
-template <int kBytes>
-void determinant_range(const LuFactors& problem, const Determinants& out, Range range);
-
 struct DenseColumns {
   void* data;
   int rows, columns;

@@ -1,22 +1,11 @@
-// LU with a matrix in each lane, and its solve, inverse or determinant. Also the determinants of
-// LAPACK's factors. See LAPACK's getf2 and getrs.
+// LU with a matrix in each lane, and its solve, inverse or determinant.
+// See LAPACK's getf2 and getrs.
 #include "cpu/columns.h"
 #include "cpu/group.h"
 #include "lu/determinant.cuh"
 
 namespace fl {
 namespace {
-
-// pivot(k) is the diagonal entry, negated if its row was swapped.
-template <class T, class Pivot>
-Determinant<T> product_of(int n, Pivot pivot) {
-  Determinant<T> product;
-  for (int k = 0; k < n; ++k) {
-    product = product * product.of(pivot(k));
-    if (k % 32 == 31) product = product.normalized();
-  }
-  return product;
-}
 
 template <class T>
 class LanesLu {
@@ -176,20 +165,6 @@ template <>
 void lu_range<FL_VECTOR_BYTES>(const SmallLu& problem, Range range) {
   in_groups(problem.dtype, range,
             [&](auto group, auto* scratch) { LanesLu(problem, group, scratch).run(); });
-}
-
-template <>
-void determinant_range<FL_VECTOR_BYTES>(const LuFactors& problem, const Determinants& out,
-                                        Range range) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    for (int64_t index = range.first; index < range.end; ++index) {
-      const Matrix<T> a(problem.a, index);
-      const int* pivots = problem.pivots + index * problem.n;
-      const auto pivot = [&](int k) { return pivots[k] == k + 1 ? a.load(k, k) : -a.load(k, k); };
-      product_of<T>(problem.n, pivot).store(out, index);
-    }
-  });
 }
 
 }  // namespace fl

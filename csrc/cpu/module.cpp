@@ -4,6 +4,7 @@
 
 #include "binding/program.h"
 #include "cpu/cpu.h"
+#include "lapack/lapack.h"
 
 namespace fl {
 
@@ -14,6 +15,7 @@ struct Vectorising {
 FL_FIELDS(Vectorising, vector_bytes, chunk)
 FL_FIELDS(DenseColumns, data, rows, columns)
 FL_FIELDS(SignProblem, dtype, batch, vectors, partners)
+FL_FIELDS(SolveGradient, dtype, batch, n, nrhs, triangle, x, cotangent, of_b, of_triangle, upper)
 FL_FIELDS(PlainGemm, dtype, batch, rows, columns, size_k, a, b, out)
 
 namespace {
@@ -29,14 +31,17 @@ void in_chunks(int64_t batch, int64_t scratch_bytes, Vectorising plan, Stream st
   const std::unique_ptr<char[]> memory(new char[greater<int64_t>(threads, 1) * pitch + kPairBytes]);
   char* scratch = memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % kPairBytes;
   std::atomic<int64_t> next = 0, joined = 0;
-  // torch loads the same OpenMP library, so these are the threads of its pool.
-#pragma omp parallel num_threads(greater<int>(threads, 1)) if (threads > 1)
-  with_size<FL_VECTOR_SIZES>(plan.vector_bytes, [&](auto bytes) {
+  const auto work = [&](auto bytes) {
     char* mine = scratch + joined++ * pitch;
     for (int64_t first; (first = next.fetch_add(plan.chunk)) < batch;) {
       body(bytes, Range{first, lesser(batch, first + plan.chunk), mine});
     }
-  });
+  };
+  // Inside even an idle parallel region, LAPACK would start new threads for each call.
+  if (threads <= 1) return with_size<FL_VECTOR_SIZES>(plan.vector_bytes, work);
+  // torch loads the same OpenMP library, so these are the threads of its pool.
+#pragma omp parallel num_threads(threads)
+  with_size<FL_VECTOR_SIZES>(plan.vector_bytes, work);
 }
 
 template <class Body>
@@ -104,11 +109,17 @@ void pivoted_by_columns(const PivotedProblem& problem, Vectorising plan, Stream 
             [&](auto bytes, Range range) { pivoted_range<bytes>(problem, range); });
 }
 
-void determinants_by_columns(const LuFactors& problem, Determinants out, Vectorising plan,
-                             Stream stream) {
-  in_chunks(problem.batch, 0, plan, stream,
-            [&](auto bytes, Range range) { determinant_range<bytes>(problem, out, range); });
+template <class Problem>
+void through_lapack(const Problem& problem, Vectorising plan, Stream stream) {
+  in_chunks(problem.batch, 0, plan, stream, [&](auto, Range range) { by_lapack(problem, range); });
 }
+
+constexpr auto cholesky_by_lapack = through_lapack<CholeskyProblem>;
+constexpr auto congruence_by_lapack = through_lapack<FactorCongruence>;
+constexpr auto solve_by_lapack = through_lapack<SolveProblem>;
+constexpr auto solve_gradient_by_lapack = through_lapack<SolveGradient>;
+constexpr auto gemm_by_lapack = through_lapack<PlainGemm>;
+constexpr auto lu_by_lapack = through_lapack<SmallLu>;
 
 void signs_by_columns(const SignProblem& problem, Vectorising plan, Stream stream) {
   in_chunks(problem.batch, 0, plan, stream,
@@ -132,6 +143,12 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(gemm_in_lanes);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);
-  FL_LAUNCHER(determinants_by_columns);
   FL_LAUNCHER(signs_by_columns);
+  FL_LAUNCHER(cholesky_by_lapack);
+  FL_LAUNCHER(congruence_by_lapack);
+  FL_LAUNCHER(solve_by_lapack);
+  FL_LAUNCHER(solve_gradient_by_lapack);
+  FL_LAUNCHER(gemm_by_lapack);
+  FL_LAUNCHER(lu_by_lapack);
+  module.def("find_lapack", find_lapack);
 }

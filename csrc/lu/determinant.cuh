@@ -41,4 +41,15 @@ struct Determinant {
   }
 };
 
+// pivot(k) is the diagonal entry, negated if its row was swapped.
+template <class T, class Pivot>
+FL_DEVICE Determinant<T> product_of(int n, Pivot pivot) {
+  Determinant<T> product;
+  for (int k = 0; k < n; ++k) {
+    product = product * product.of(pivot(k));
+    if (k % 32 == 31) product = product.normalized();
+  }
+  return product;
+}
+
 }  // namespace fl

@@ -51,7 +51,7 @@ def fits_lanes(**arguments: Any) -> bool:
 
 class CpuKernel(NamedTuple):
     record: Callable[..., None]  # As `Declaration.cuda`.
-    supports: Callable[..., bool] = fits_lanes
+    supports: Callable[..., bool] = _always
 
 
 class Cusolver(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._tensors import Layout, column_major
-from .plan import DTYPE_CODES, Plan, round_up
+from .plan import DTYPE_CODES, SMALL, Plan, round_up
 from .target import CpuTarget, CudaTarget, Gpu, Target
 from .view import View
 
@@ -168,6 +168,35 @@ class CpuRecorder(Recorder):
         """`cost` is the kernel's time for a matrix of that shape, in units of Cholesky's."""
         chunk = round_up(_CHUNK_WORK // (cost * math.prod(shape) * (min(shape) + 16)) + 1, 16)
         self._launch(f"{kernel}_in_lanes", f"{method}, a matrix in each lane of", chunk, fields)
+
+    def by_lapack(self, kernel: str, routine: str, shape: Sequence[int], /, **fields: Any) -> None:
+        """Small matrices share out the threads. For larger ones, LAPACK does."""
+        work = math.prod(shape) * (min(shape) + 16)
+        chunk = _CHUNK_WORK // work + 1 if work < 4 * _CHUNK_WORK else fields["batch"]
+        settings = {"vector_bytes": self.target.vector_bytes, "chunk": chunk}
+        plan = Plan(
+            "native",
+            f"{kernel}_by_lapack",
+            f"LAPACK's {routine}",
+            capturable=False,
+            settings=settings,
+        )
+        self.launch(plan, **fields)
+
+    def in_lanes_or_by_lapack(
+        self,
+        kernel: str,
+        method: str,
+        routine: str,
+        cost: int,
+        shape: Sequence[int],
+        /,
+        **fields: Any,
+    ) -> None:
+        """A lone matrix leaves all lanes but one idle, and LAPACK wins from about n = 24."""
+        if max(shape) > (SMALL if fields["batch"] > 1 else 24):
+            return self.by_lapack(kernel, routine, shape, **fields)
+        self.in_lanes(kernel, method, cost, shape, **fields)
 
     def by_columns(
         self, kernel: str, method: str, shape: Sequence[int], passes: int, /, **fields: Any

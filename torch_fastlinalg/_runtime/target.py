@@ -90,13 +90,15 @@ def _open(device: torch.device) -> CudaTarget:
 
 @functools.cache
 def cpu_target() -> CpuTarget | None:
-    """None on x86 without AVX2, and where the compiler could not build the kernels."""
+    """None on x86 without AVX2, without the kernels, and for a torch that hides its LAPACK."""
     widths = {"AVX512": 64, "AVX2": 32}
     narrowest = 0 if platform.machine() in ("x86_64", "AMD64") else 16
     width = widths.get(torch.backends.cpu.get_cpu_capability(), narrowest)
     if not width or not importlib.util.find_spec("_fastlinalg_cpu"):
         return None
     kernels = importlib.import_module("_fastlinalg_cpu")
+    if not kernels.find_lapack(torch_private.LIBRARY):
+        return None
     return CpuTarget(
         kernels, 0, lambda: 0, lambda _: torch.get_num_threads(), torch_private.empty_on_cpu, width
     )

@@ -31,6 +31,7 @@ def _required(name: str) -> Any:
     return found
 
 
+LIBRARY = _required("_C.__file__")  # It depends on torch's BLAS and LAPACK.
 below_autograd = _required("_C._AutoDispatchBelowAutograd")
 KEYS_BELOW_AUTOGRAD = _required("_C._after_autograd_keyset")
 is_transformed = _required("_C._are_functorch_transforms_active")

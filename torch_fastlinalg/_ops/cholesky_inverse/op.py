@@ -58,7 +58,6 @@ _cholesky_inverse = define(
         layouts=_layouts,
         cuda=cuda.cholesky_inverse,
         cpu=CpuKernel(cpu.cholesky_inverse),
-        lapack=cpu.by_lapack,
         reference=reference.cholesky_inverse,
         derivative=CholeskyInverseDerivative,
         replaces=Replacement("cholesky_inverse", _for_torch, with_derivative=False),

@@ -100,7 +100,7 @@ _cholesky_pivoted = define(
         layouts=_layouts,
         results=(MATRIX, VECTOR, NUMBER, NUMBER),
         cuda=cuda.cholesky_pivoted,
-        cpu=CpuKernel(cpu.cholesky_pivoted, lambda **_: True),
+        cpu=CpuKernel(cpu.cholesky_pivoted),
         reference=reference.cholesky_pivoted,
         derivative=CholeskyPivotedDerivative,
     ),

@@ -117,7 +117,7 @@ _cholesky_update = define(
         results=(MATRIX, NUMBER),
         operands={"V": Operand(may_be_empty=True)},
         cuda=cuda.cholesky_update,
-        cpu=CpuKernel(cpu.cholesky_update, lambda **_: True),
+        cpu=CpuKernel(cpu.cholesky_update),
         reference=reference.cholesky_update,
         derivative=CholeskyUpdateDerivative,
         formula=_by_factoring,

@@ -18,7 +18,7 @@ from .cuda_plan import plan_eigh
 def decompose(
     r: CudaRecorder, A: View, w: View, V: View | None, info: View, first: int = 0, slack: float = 0
 ) -> None:
-    """Fills the dense w and V with the eigenpairs from the given one on. For `slack`, see Subspace."""
+    """Fills the dense w and V with the eigenpairs from the given one on. `slack` is Subspace's."""
     with r.scope():
         A = r.flat(A)
         (batch, n, _), count = A.shape, w.shape[-1]

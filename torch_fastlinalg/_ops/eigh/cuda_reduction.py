@@ -20,7 +20,7 @@ _LAUNCH, _STEP, _TRIP = 4.0, 0.45, 0.62
 # For a million bytes: of the vectors that a small and a large group exchange; of a block's pass
 # in registers and in shared memory; and of its load and store, alone and on a full GPU.
 _DIRECT, _RELAYED, _REGISTER_PASS, _SHARED_PASS, _MOVE, _CROWDED_MOVE = 195, 110, 8, 11.5, 100, 120
-# In a cluster: a trip, and a million bytes of vectors. Then the clusters that 132 SMs hold, by side.
+# In a cluster: a trip, and a million bytes of vectors. Then how many 132 SMs hold, by side.
 _CLUSTER_TRIP, _CLUSTER_DIRECT, _CLUSTERS = 0.17, 365, {2: 30, 3: 11, 4: 7}
 
 

@@ -18,7 +18,7 @@ _PLAN = Plan("native", "hermitian_copy", "Chebyshev-filtered subspace iteration,
 
 
 def block_width(batch: int, n: int, wanted: range) -> int:
-    """0 where the direct solver is quicker. A block of 128 loses 10% at n = 4096, and gains 17% at 8192."""
+    """0 where the direct solver is quicker. 128 loses 10% to 64 at n = 4096, and gains at 8192."""
     width, at_end = (
         round_up(3 * len(wanted), 128 if n > 4096 else 64),
         wanted.start == 0 or wanted.stop == n,

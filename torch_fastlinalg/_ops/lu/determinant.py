@@ -212,7 +212,6 @@ _det = define(
         results=(_ONE,),
         cuda=cuda.det,
         cpu=CpuKernel(cpu.determinants),
-        lapack=cpu.determinants_by_lapack,
         reference=reference.det,
         derivative=DetDerivative,
         replaces=Replacement("linalg_det", _det_for_torch, composite=True),
@@ -233,7 +232,6 @@ _logarithm = partial(
     Declaration,
     cuda=cuda.slogdet,
     cpu=CpuKernel(cpu.determinants),
-    lapack=cpu.determinants_by_lapack,
     reference=reference.slogdet,
 )
 _slogdet = define(
@@ -259,7 +257,7 @@ _scaled_inverse = define(
         layouts=lambda LU, **_: (column_major(LU.shape, LU.dtype),),
         operands={"pivots": PIVOTS, "scale": Operand(0)},
         cuda=cuda.scaled_inverse,
-        cpu=CpuKernel(cpu.scaled_inverse, cpu.supports_scaled_inverse),
+        cpu=CpuKernel(cpu.scaled_inverse),
         reference=reference.scaled_inverse,
         formula=_inverse_times,
         fused=True,

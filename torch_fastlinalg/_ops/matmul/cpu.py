@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch import matmul as _matmul
 
-from ..._runtime.declaration import fits_lanes
 from ..._runtime.folding import distinct
+from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CpuRecorder
 from ..._runtime.view import View
 from . import reference
@@ -16,15 +16,24 @@ from . import reference
 _MKLDNN: Any = torch.backends.mkldnn
 
 
-def beats_blas(A: Tensor, B: Tensor) -> bool:
-    """At 16×16×16 the lanes have 0.9 of its speed, and at 32×32×32 under half."""
-    return fits_lanes(A=A, B=B) and math.prod(A.shape[-2:]) * B.shape[-1] <= 16**3
+def _suits_lanes(rows: int, columns: int, size_k: int) -> bool:
+    """At 16×16×16 they have 0.9 of BLAS's speed, and at 32×32×32 under half."""
+    return max(rows, columns, size_k) <= SMALL and rows * columns * size_k <= 16**3
+
+
+def supports(A: Tensor, B: Tensor) -> bool:
+    """ATen has batched BLAS, and multiplies once by an operand that a batch shares."""
+    lone = math.prod(A.shape[:-2]) == math.prod(B.shape[:-2]) == 1
+    return (lone and A.shape[-1] < 2**31) or _suits_lanes(A.shape[-2], B.shape[-1], A.shape[-1])
 
 
 def matmul(r: CpuRecorder, results: list[View], A: View, B: View) -> None:
     a, b, out = (r.flat(distinct(x).over(results[0].batch)) for x in (B.mT, A.mT, results[0].mT))
     operands = {"size_k": a.shape[-1], "a": a, "b": b, "out": out.address}
-    r.in_lanes("gemm", "sums of products", 3, out.shape[1:], **out.as_problem(), **operands)
+    if _suits_lanes(*out.shape[1:], a.shape[-1]):
+        r.in_lanes("gemm", "sums of products", 3, out.shape[1:], **out.as_problem(), **operands)
+    else:
+        r.by_lapack("gemm", "gemm", out.shape[1:], **out.as_problem(), **operands)
 
 
 def _gemm(A: Tensor, B: Tensor) -> Tensor:

@@ -89,7 +89,7 @@ matmul_op = define(
     Declaration(
         layouts=lambda A, B: (contiguous(_shape("matmul", A, B), working_dtype(A)),),
         cuda=cuda.matmul,
-        cpu=CpuKernel(cpu.matmul, cpu.beats_blas),
+        cpu=CpuKernel(cpu.matmul, cpu.supports),
         lapack=cpu.by_blas,
         reference=reference.matmul,
         derivative=MatmulDerivative,

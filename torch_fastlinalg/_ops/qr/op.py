@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from ..._runtime import checks
-from ..._runtime.declaration import BASIS, MATRIX, VECTOR, CpuKernel, Declaration, Replacement
+from ..._runtime.declaration import (
+    BASIS,
+    MATRIX,
+    VECTOR,
+    CpuKernel,
+    Declaration,
+    Replacement,
+    fits_lanes,
+)
 from ..._runtime.registry import define
 from ..._tensors import (
     Layout,
@@ -63,7 +71,7 @@ _qr = define(
         layouts=_layouts,
         results=(BASIS._replace(present=lambda mode, **_: mode != "r"), MATRIX),
         cuda=cuda.qr,
-        cpu=CpuKernel(cpu.qr),
+        cpu=CpuKernel(cpu.qr, fits_lanes),
         lapack=cpu.qr_by_lapack,
         reference=reference.qr,
         derivative=QrDerivative,
@@ -76,7 +84,7 @@ _geqrf = define(
         layouts=_packed_layouts,
         results=(MATRIX, VECTOR),
         cuda=cuda.geqrf,
-        cpu=CpuKernel(cpu.geqrf),
+        cpu=CpuKernel(cpu.geqrf, fits_lanes),
         lapack=cpu.geqrf_by_lapack,
         reference=reference.geqrf,
         derivative=GeqrfDerivative,

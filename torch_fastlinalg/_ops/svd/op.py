@@ -17,6 +17,7 @@ from ..._runtime.declaration import (
     Declaration,
     Failure,
     Replacement,
+    fits_lanes,
 )
 from ..._runtime.registry import define
 from ..._runtime.target import target_of
@@ -145,7 +146,7 @@ def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
         Declaration(
             layouts=partial(_layouts, op),
             cuda=cuda.svd,
-            cpu=CpuKernel(cpu.svd),
+            cpu=CpuKernel(cpu.svd, fits_lanes),
             lapack=cpu.by_lapack,
             reference=reference.svd,
             derivative=SvdDerivative,
@@ -174,7 +175,7 @@ def _define_values(op: str, whole: Callable[..., Any], **members: Any) -> Callab
             layouts=lambda **arguments: _layouts(op, **arguments)[1::2],
             results=(VECTOR,),
             cuda=cuda.svdvals,
-            cpu=CpuKernel(cpu.svdvals),
+            cpu=CpuKernel(cpu.svdvals, fits_lanes),
             lapack=partial(reference.values_only, cpu.by_lapack),
             reference=partial(reference.values_only, reference.svd),
             formula=from_whole,

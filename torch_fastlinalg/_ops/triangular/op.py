@@ -157,7 +157,7 @@ solve_triangular_op = define(
     Declaration(
         layouts=lambda A, B, left, **_: _solution("solve_triangular", "A", A, B, left),
         cuda=cuda.solve_triangular,
-        cpu=CpuKernel(cpu.solve_triangular),
+        cpu=CpuKernel(cpu.solve_triangular, lambda A, B, **_: cpu.supports(A, B)),
         reference=reference.solve_triangular,
         derivative=SolveTriangularDerivative,
         replaces=Replacement("linalg_solve_triangular", _triangular_for_torch),
@@ -169,7 +169,7 @@ _cholesky_solve = define(
     Declaration(
         layouts=lambda B, L, **_: _solution("cholesky_solve", "L", L, B),
         cuda=cuda.cholesky_solve,
-        cpu=CpuKernel(cpu.cholesky_solve),
+        cpu=CpuKernel(cpu.cholesky_solve, lambda B, L, **_: cpu.supports(L, B)),
         reference=reference.cholesky_solve,
         derivative=CholeskySolveDerivative,
         replaces=Replacement(
@@ -184,6 +184,7 @@ triangular_backward = define(
     Declaration(
         layouts=lambda A, X, for_A, **_: (_like(A, for_A), _like(X)),
         cuda=cuda.solve_triangular_backward,
+        cpu=CpuKernel(cpu.solve_triangular_backward, cpu.supports_backward),
         formula=_triangular_gradients,
         fused=True,
     ),

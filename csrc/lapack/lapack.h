@@ -1,0 +1,30 @@
+// The CPU's problems above the lanes' sizes, a matrix at a time by BLAS and LAPACK. A recorded
+// program calls those itself, which spares a call of a small matrix most of its time.
+#pragma once
+
+#include "cpu/cpu.h"
+
+namespace fl {
+
+// Looks for the routines in a loaded library and in what that depends on. Returns whether all are
+// there.
+bool find_lapack(const char* library);
+
+// The gradients of X = T⁻¹ B, or zeros where X is all NaN.
+struct SolveGradient {
+  Dtype dtype;
+  int64_t batch;
+  int n, nrhs;
+  Matrices triangle, x, cotangent;
+  Matrices of_b, of_triangle;  // The latter is optional.
+  bool upper;
+};
+
+void by_lapack(const CholeskyProblem& problem, Range range);
+void by_lapack(const FactorCongruence& problem, Range range);  // Not the Gaussian's.
+void by_lapack(const SolveProblem& problem, Range range);
+void by_lapack(const SolveGradient& problem, Range range);
+void by_lapack(const PlainGemm& problem, Range range);
+void by_lapack(const SmallLu& problem, Range range);
+
+}  // namespace fl
