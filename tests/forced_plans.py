@@ -15,6 +15,7 @@ from torch_fastlinalg._ops.lu import cuda_plan as lu
 from torch_fastlinalg._ops.matmul import cuda_plan as gemm
 from torch_fastlinalg._ops.qr import cuda_plan as qr
 from torch_fastlinalg._ops.shared import cuda_reflectors as reflectors
+from torch_fastlinalg._ops.svd import cuda as svd
 from torch_fastlinalg._runtime.registry import forget_plans
 
 STAGE_KINDS = ("overflowing", "groups", "clusters", "streamed", "crowded")
@@ -63,6 +64,10 @@ def subspace_iteration(width, rounds):
         return width * (n > width and len(wanted) < n)
 
     return replanned(subspace, block_width=block_width, _rounds=lambda *_: rounds)
+
+
+def leading_triplets():
+    return replanned(svd, has_leading_route=lambda *_: True)
 
 
 def workspace_limit(limit):

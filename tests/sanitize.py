@@ -104,6 +104,25 @@ def qr_panels(dtype):
             fl.qr(A[..., :70]), fl.geqrf(A[:, :40])
 
 
+def qr_blocks(dtype):
+    """Of the two matrices, the second falls back."""
+    A = torch.randn(2, 200, 140, dtype=dtype).cuda()
+    A[1, 9:] *= 1e-9
+    with forced_plans.qr_panels(32, 2, 70, gram=True, outer_width=128):
+        fl.qr(A)
+    with forced_plans.left_looking_qr(64):
+        fl.qr(A[..., :100])
+
+
+def subsets(dtype):
+    A = matrices(70, dtype)
+    A[2, 2:] *= 1e-9
+    with forced_plans.subspace_iteration(12, 2):
+        fl.eigh_ex(A, subset_by_index=(-2, None))
+    with forced_plans.leading_triplets():
+        fl.svd_ex(A, subset_by_index=(0, 2))
+
+
 def merges(dtype):
     for lanes in (1, 32):
         with forced_plans.merges(lanes, sm90_from=32):
@@ -151,8 +170,11 @@ def panels(dtype):
 
 def lu_panels(dtype):
     torch.ops.fastlinalg._lu(matrices(270, dtype)[..., :40])
-    for rows in (0, 32):
-        with forced_plans.lu_panels(rows):
+    with pretending(GPUS["h100"]._replace(multiprocessors=1)):
+        A = torch.randn(130, 7, 7, dtype=dtype).cuda()
+        fl.lu_factor_ex(A), fl.inv_ex(A), fl.solve_ex(A, A[..., 0])
+    for rows, gpu in ((0, "h100"), (32, "h100"), (32, "a100")):
+        with pretending(GPUS[gpu]), forced_plans.lu_panels(rows):
             A = matrices(75, dtype)
             fl.lu_factor_ex(A[..., :40]), fl.lu_factor_ex(A[:, :40]), fl.inv_ex(A), fl.det(A)
 
@@ -181,6 +203,8 @@ PARTS = {
     "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGE_KINDS],
     "panels": panels,
     "qr": qr_panels,
+    "blocks": qr_blocks,
+    "subsets": subsets,
     "merges": merges,
     "products": long_products,
 }

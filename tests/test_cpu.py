@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
-from draws import Draw, pivoted, update
+from draws import Draw, cholesky, general_solve, lu, pivoted, solve, update
 from op_db import DRAWS
 from support import DTYPES, assert_same, every_rectangle, layouts, name
 
@@ -34,8 +34,15 @@ def vector_bytes(request):
 
 @pytest.mark.parametrize("case", DRAWS["tolerances"])
 def test_random_cases_in_lanes(vector_bytes, case):
-    assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.eye(32)).algorithm
+    assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.empty(2, 32, 32)).algorithm
     draws = [Draw(seed, "cpu", 32, 2**13) for seed in range(80)]
+    assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
+
+
+@pytest.mark.parametrize("case", [cholesky, solve, lu, general_solve])
+def test_random_cases_by_lapack(case):
+    assert "potrf" in fl.explain("cholesky", torch.eye(33)).algorithm
+    draws = [Draw(seed, "cpu", 150, 2**15) for seed in range(60)]
     assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
 
 
@@ -48,8 +55,8 @@ def test_random_cases_by_columns(vector_bytes, case):
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("make", [steps.cholesky, steps.inverse, steps.matmul, steps.shared_solve])
-def test_gradients_inverses_and_products_in_lanes(vector_bytes, make, dtype):
-    for n in (1, 3, 14, 32):
+def test_gradients_inverses_and_products(vector_bytes, make, dtype):
+    for n in (1, 3, 14, 32, 45):
         case = make(families.make("wishart", 19, n, dtype) + torch.eye(n), 2)
         assert case.error(case.ours()) <= 1
 

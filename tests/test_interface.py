@@ -101,7 +101,7 @@ def test_a_printed_plan():
             """\
 backend:    native
 algorithm:  Householder reduction from 512 in 2x2 blocks, from 384 in one block, from 128 in one block, from 64 in one block; divide and conquer; back-transformation by strips on tensor cores
-workspace:  1389473792 bytes
+workspace:  1389471232 bytes
 capturable: yes""",
         )
 
@@ -142,7 +142,7 @@ h100 eigh 1000000x3: Jacobi in registers, a thread per matrix
 h100 eigh 20x32: parallel Jacobi, a block per matrix
 h100 eigh 4096x32: Householder and implicit QL in a few lanes' registers
 h100 eigvalsh 1024x64: Householder reduction from 64 in one block; bisection
-h100 eigh 1x4096: Householder reduction from 4096 in 11x11 blocks, from 512 in 4x4 blocks, from 192 in one block; divide and conquer; back-transformation by panels of 256 as products
+h100 eigh 1x4096: Householder reduction from 4096 in 11x11 blocks, from 512 in a cluster of 4x4 blocks, from 192 in one block; divide and conquer; back-transformation by panels of 256 as products
 a100 eigh 640x512: Householder reduction from 512 in 2x2 blocks, from 320 in one block, from 192 in one block, from 64 in one block; divide and conquer; back-transformation by strips on tensor cores
 consumer eigh 8x2048: Householder reduction from 2048 in global memory, from 1536 in 6x6 blocks, from 1024 in 4x4 blocks, from 768 in 3x3 blocks, from 512 in 2x2 blocks, from 256 in one block; divide and conquer; back-transformation by panels of 256 as products
 h100 cholesky 1000000x3: in registers, a thread per matrix
@@ -153,8 +153,8 @@ h100 cholesky 1x32768: recursive, with updates from split fp16; panels of 1024 b
 a100 cholesky 1x32768: 64x64 tiles in dependency order
 h100 cholesky_solve 640x512: 64 unknowns at a time in dependency order, streaming the triangle
 h100 cholesky_inverse 640x512: 64x64 tiles in dependency order; then 128x128 products
-h100 qr 640x512: Householder QR of strips in registers; Q by strips on tensor cores
-h100 qr 1x4096: Householder QR of 3072 columns in panels of 128, each in 32 blocks, then strips in registers; Q by panels of 256 as products
+h100 qr 640x512: left-looking Householder QR by 64 columns, with updates on tensor cores
+h100 qr 1x4096: Householder QR of 3072 columns by CholeskyQR, or else in panels of 64, each in 32 blocks, then strips in registers; Q by panels of 256 as products
 h100 svd 1000000x3: one-sided Jacobi in registers, a thread per matrix
 h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 128x128 products; then Householder reduction from 128 in one block; divide and conquer; back-transformation by strips in registers; then Householder QR in registers, a thread per column
 consumer svdvals 256x128: eigenproblem of the Hermitian dilation; then Householder reduction from 256 in one block, from 192 in one block, from 64 in one block; bisection

@@ -6,7 +6,7 @@ import itertools
 import forced_plans
 import pytest
 import torch
-from support import DTYPES, GPUS, assert_same, counted_runs, every_rectangle, name
+from support import DTYPES, GPUS, assert_same, counted_runs, every_rectangle, layouts, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import tolerances
@@ -43,12 +43,15 @@ def test_every_family_and_lapacks_pivots(device, either_plan, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("rows", [0, 32, 140])
-def test_panels_of_one_column_and_in_several_blocks(native, rows, dtype):
+@pytest.mark.parametrize(
+    ("rows", "gpu"), [(0, "h100"), (32, "h100"), (32, "a100"), (140, "h100"), (140, "a100")]
+)
+def test_panels_of_one_column_and_in_several_blocks(native, pretend, rows, gpu, dtype):
+    """Hopper's blocks meet in a cluster, and others in L2."""
     for shape in ((270, 40), (70, 70), (40, 75)):
         A = gaussian(2, *shape, dtype=dtype)
         A[1] = A[1].real.round()  # Equal candidates in different blocks.
-        with forced_plans.lu_panels(rows):
+        with pretend(GPUS[gpu]), forced_plans.lu_panels(rows):
             LU, pivots = fl.lu_factor(A.to(native))
         assert tolerances.lu(A, LU.cpu(), pivots.cpu()) <= 1
         expected = torch.linalg.lu_factor(A).pivots
@@ -97,6 +100,23 @@ def test_every_kind_of_solve(device, either_plan, n, nrhs, dtype):
         found += [] if adjoint else [fl.solve(A, given, left=left)]
         for X in found:
             assert tolerances.general_solve(M, B, X if left else X.mH) <= 1
+
+
+@pytest.mark.parametrize("n", [5, 6, 7, 8])
+def test_a_thread_for_each_of_many_matrices(native, pretend, n):
+    A = torch.cat(
+        [every_rectangle((n, n), torch.float32, native), gaussian(120, n, n, device=native)]
+    )
+    B = gaussian(len(A), n, 2, device=native)
+    ops = (fl.lu_factor_ex, fl.inv_ex, fl.slogdet, lambda A: fl.solve_ex(A, B))
+    by_lanes = [tuple(op(A)) for op in ops]
+    with pretend(GPUS["h100"]._replace(multiprocessors=1)):
+        assert fl.explain("lu_factor", A).kernel == "lu_thread"
+        for view in (A, *layouts(A)):
+            for op, expected in zip(ops, by_lanes, strict=True):
+                torch.testing.assert_close(
+                    tuple(op(view)), expected, rtol=1e-3, atol=1e-3, equal_nan=True
+                )
 
 
 def test_vectors_by_torchs_rule(device):

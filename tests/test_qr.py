@@ -86,7 +86,7 @@ def test_panels(native, shape, width, group_size, strip_rows, dtype):
 
 @pytest.mark.parametrize(("shape", "width"), [((140, 100), 32), ((150, 150), 64)], ids=str)
 def test_left_looking_blocks(native, shape, width):
-    A = every_rectangle(shape, torch.float32, native, share=2)
+    A = every_rectangle(shape, torch.float32, native)
     with forced_plans.left_looking_qr(width):
         assert "left-looking" in fl.explain("qr", A).algorithm
         check(A, ["reduced"])

@@ -6,7 +6,6 @@ import torch
 from support import DTYPES, assert_same, captured, every_rectangle, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._ops.svd import cuda as svd
 from torch_fastlinalg.bench import tolerances
 
 
@@ -38,7 +37,7 @@ def test_leading_triplets(native, shape, dtype):
     A[1, 2:] *= 1e-9
     A[2], A[3, 0, 0] = 1, torch.nan
     whole = fl.svd_ex(A, False)
-    with forced_plans.replanned(svd, has_leading_route=lambda *_: True):
+    with forced_plans.leading_triplets():
         U, S, Vh, info = fl.svd_ex(A, subset_by_index=(0, 3))
         values = fl.svdvals(A[:3], subset_by_index=(0, 3))
     assert tolerances.leading_triplets(A[:3], U[:3], S[:3], Vh[:3]) <= 1

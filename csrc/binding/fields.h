@@ -57,7 +57,7 @@ FL_FIELDS(QrPlan, panel_columns, panels, gram_share, outer_width, group_size, gr
 FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info, kept)
 FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
 FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle, skip, resolved)
-FL_FIELDS(Turning, dtype, batch, n, b, u, v, grading)
+FL_FIELDS(Turning, dtype, batch, n, b, u, v, grading, skip)
 FL_FIELDS(WholeSvd, values_of_all, u_of_all, vh_of_all, info_of_all, done)
 FL_FIELDS(GradedProblem, dtype, batch, rows, columns, b, x, v, blocks)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)

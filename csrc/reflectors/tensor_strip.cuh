@@ -103,7 +103,7 @@ class TensorStrip {
     find_largest(largest);
     for_each([&](int, int c, float& x) { squares[c] += squared(x *= Scaling(largest[c]).down); });
     reduce_columns(squares, shared().squares, [](float a, float b) { return a + b; });
-    for_each([&](int, int c, float& x) { x *= kBlockScale / 2 * Scaling(sqrt(squares[c])).down; });
+    for_each([&](int, int c, float& x) { x *= kBlockScale / 2 * by_length(squares[c]).down; });
   }
 
   FL_DEVICE void restore() {
@@ -111,7 +111,7 @@ class TensorStrip {
     gather(largest, shared().largest, [](float a, float b) { return fmax(a, b); });
     gather(squares, shared().squares, [](float a, float b) { return a + b; });
     for_each([&](int, int c, float& x) {
-      x = x * (2 / kBlockScale * Scaling(sqrt(squares[c])).up) * Scaling(largest[c]).up;
+      x = x * (2 / kBlockScale * by_length(squares[c]).up) * Scaling(largest[c]).up;
     });
   }
 
@@ -167,6 +167,11 @@ class TensorStrip {
       x[c] = by_warp[0][column(c)];
       for (int w = 1; w < warps_; ++w) x[c] = combine(x[c], by_warp[w][column(c)]);
     }
+  }
+
+  // A column of zeros must not get an infinite factor.
+  FL_DEVICE static Scaling<float> by_length(float square) {
+    return Scaling<float>(fmax(sqrt(square), kEpsilon<float>));
   }
 
   FL_DEVICE void find_largest(float (&largest)[4]) {

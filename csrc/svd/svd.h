@@ -63,7 +63,8 @@ struct Turning {
   int64_t batch;
   int n;
   Matrices b, u, v;
-  int* grading;  // From the first launcher to the second.
+  int* grading;     // From the first launcher to the second.
+  const int* skip;  // Optional.
 };
 
 void turn_graded_rows(const Turning& problem, Stream stream);

@@ -13,7 +13,7 @@ template <class T>
 FL_KERNEL(kThreads, 1)
 find_grading_kernel(Turning problem, int warps) {
   const int64_t index = global_warp_index() / warps;
-  if (index >= problem.batch) return;
+  if (index >= problem.batch || (problem.skip && problem.skip[index])) return;
   const int n = problem.n;
   for (int line = global_warp_index() % warps; line < 2 * n; line += warps) {
     if (size_if_small(Matrix<T>(problem.b, index), n, n, line) > 0 && lane_index() == 0)

@@ -20,6 +20,7 @@ _LAUNCH, _STEP, _TRIP = 4.0, 0.45, 0.62
 # For a million bytes: of the vectors that a small and a large group exchange; of a block's pass
 # in registers and in shared memory; and of its load and store, alone and on a full GPU.
 _DIRECT, _RELAYED, _REGISTER_PASS, _SHARED_PASS, _MOVE, _CROWDED_MOVE = 195, 110, 8, 11.5, 100, 120
+_WIDE_TOTALS = 0.17  # What the totals of the wider types add in L2, as a group's side grows.
 # In a cluster: a trip, and a million bytes of vectors. Then how many 132 SMs hold, by side.
 _CLUSTER_TRIP, _CLUSTER_DIRECT, _CLUSTERS = 0.17, 365, {2: 30, 3: 11, 4: 7}
 
@@ -71,13 +72,10 @@ def _microseconds(
         if stage.side > 1:
             vectors = rows * stage.side * dtype.itemsize / 1e6
             if stage.clustered:
-                # The totals of the wider types take L2 longer than `_TRIP` allows for.
-                trip = _CLUSTER_TRIP - 0.15 * (stage.side - 2) * (dtype.itemsize > 4)
-                return _STEP + work + trip + _CLUSTER_DIRECT * vectors
+                return _STEP + work + _CLUSTER_TRIP + _CLUSTER_DIRECT * vectors
+            trips = 2 * _TRIP + _RELAYED * vectors if relayed else _TRIP + _DIRECT * vectors
             return (
-                _STEP
-                + work
-                + (2 * _TRIP + _RELAYED * vectors if relayed else _TRIP + _DIRECT * vectors)
+                _STEP + work + trips + _WIDE_TOTALS * min(3, stage.side - 1) * (dtype.itemsize > 4)
             )
         return max(_STEP + 2 * work, sharing * (work + _STEP / 6)) if small else _STEP + work
 

@@ -30,7 +30,7 @@ def supports(A: Tensor, B: Tensor) -> bool:
 def matmul(r: CpuRecorder, results: list[View], A: View, B: View) -> None:
     a, b, out = (r.flat(distinct(x).over(results[0].batch)) for x in (B.mT, A.mT, results[0].mT))
     operands = {"size_k": a.shape[-1], "a": a, "b": b, "out": out.address}
-    if _suits_lanes(*out.shape[1:], a.shape[-1]):
+    if _suits_lanes(out.shape[1], out.shape[2], a.shape[-1]):
         r.in_lanes("gemm", "sums of products", 3, out.shape[1:], **out.as_problem(), **operands)
     else:
         r.by_lapack("gemm", "gemm", out.shape[1:], **out.as_problem(), **operands)

@@ -113,7 +113,7 @@ def decompose(
     r.launch(plan, **B.as_problem(), **scaled, skip=skip)
     turning = {"dtype": A.dtype, "batch": batch, "n": n, "grading": _flags(r, batch).address}
     if turns := height == count >= _LEAST_TURNED:
-        r.launch("turn_graded_rows", **turning, b=B)
+        r.launch("turn_graded_rows", **turning, b=B, skip=skip)
     squares = plan is _BY_GRAM
     w = r.temporary(contiguous((batch, count), torch.float64 if squares else S.dtype))
     with r.scope():
