@@ -104,9 +104,8 @@ def test_every_kind_of_solve(device, either_plan, n, nrhs, dtype):
 
 @pytest.mark.parametrize("n", [5, 6, 7, 8])
 def test_a_thread_for_each_of_many_matrices(native, pretend, n):
-    A = torch.cat(
-        [every_rectangle((n, n), torch.float32, native), gaussian(120, n, n, device=native)]
-    )
+    A = (gaussian(137, n, n) + 6 * torch.eye(n).flip(0)).to(native)
+    A[1], A[2, 1], A[3, 2, 2] = 0, A[2, 0], torch.nan
     B = gaussian(len(A), n, 2, device=native)
     ops = (fl.lu_factor_ex, fl.inv_ex, fl.slogdet, lambda A: fl.solve_ex(A, B))
     by_lanes = [tuple(op(A)) for op in ops]
