@@ -229,6 +229,7 @@ def main():
     for tool in options.tools:
         # initcheck has to see torch's writes too.
         ours = [] if tool == "initcheck" else ["--kernel-name", "kns=_ZN2fl"]
+        ours += ["--num-cuda-barriers", "32"] * (tool == "synccheck")
         command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *ours, *inside]
         print(tool, flush=True)
         failed |= subprocess.run(command, env=environment).returncode != 0
