@@ -21,7 +21,7 @@ TABLES = {
     "eigh": [
         *_rows("eigh", f"{_USUAL} 16x48"),
         *_rows("eigh", "64x512 1x4096", "float64"),
-        *_rows("eigh_top", "1x4096"),
+        *_rows("eigh_top", "1x4096 1x8192"),
     ],
     "cholesky": [
         *_rows("cholesky", _USUAL),
@@ -46,8 +46,16 @@ TABLES = {
         *_rows("qr", "1x1024", "complex128"),
         *_rows("svd", "4096x32 64x512 1x1024 32x4096x64"),
         *_rows("svd", "1x1024", "float64"),
+        *_rows("svd_top", "1x4096"),
         *_rows("svd_lowrank32", "1x4096"),
         *_rows("svd_lowrank256", "1x4096"),
+        *_rows("polar", "1048576x3 1x4096"),
+    ],
+    "general": [
+        *_rows("lstsq", "65536x8x3 4096x64x16 256x256x128 1x65536x256"),
+        *_rows("pinv", "65536x8x3 4096x64x16 1x65536x256"),
+        *_rows("matrix_exp", "1048576x3 4096x32 64x256"),
+        *_rows("eig", "1024x4 256x32", family="gaussian"),
     ],
     "backward": [
         *_rows("cholesky+backward", "4096x32 1x4096"),
@@ -95,5 +103,8 @@ TABLES["headline"] = [
     *_rows("lu_factor", "1x4096"),
     *_rows("qr", "640x512 1x4096"),
     *_rows("svd", "64x512 1x1024"),
+    *_rows("lstsq", "4096x64x16"),
+    *_rows("matrix_exp", "1048576x3"),
+    *_rows("eig", "1024x4", family="gaussian"),
 ]
 ROWS = list(dict.fromkeys(row for rows in TABLES.values() for row in rows))

@@ -37,7 +37,6 @@ FL_DEVICE void record_info(const LuPanel& problem, int64_t index, int bad) {
 
 template <class T, int R, Link kLink>
 class Panel {
-  static constexpr bool kShared = kLink != Link::kNone;
   static constexpr int W = kWidth<T>, kWords = W * sizeof(T) / sizeof(uint64_t);
   static constexpr int kPack = Pack<T>::kSize, kPacks = W / kPack;
   static constexpr int kWarps = kMostThreads<T, R> / kWarp;
@@ -65,7 +64,7 @@ class Panel {
         plan_(plan),
         index_(index),
         height_(problem.rows - problem.first),
-        member_(kShared ? blockIdx.x % plan.group_size : 0),
+        member_(kLink == Link::kNone ? 0 : blockIdx.x % plan.group_size),
         top_((member_ * warps() + warp_index()) * R * kWarp),
         slots_(static_cast<Message*>(plan.slots) + 2 * index * plan.group_size * kWarp +
                lane_index()) {}
