@@ -7,12 +7,21 @@ from unittest import mock
 
 import pytest
 import torch
-from draws import Draw, cholesky, general_solve, lu, pivoted, solve, update
+from draws import (
+    Draw,
+    cholesky,
+    general_solve,
+    lstsq,
+    lu,
+    pinv,
+    pivoted,
+    solve,
+    update,
+)
 from op_db import DRAWS
 from support import DTYPES, assert_same, every_rectangle, layouts, name
 
 import torch_fastlinalg as fl
-from torch_fastlinalg._ops.eigh import cpu as eigh_on_cpu
 from torch_fastlinalg._runtime import replay
 from torch_fastlinalg._runtime.registry import forget_plans
 from torch_fastlinalg._runtime.target import cpu_target
@@ -39,7 +48,7 @@ def test_random_cases_in_lanes(vector_bytes, case):
     assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
 
 
-@pytest.mark.parametrize("case", [cholesky, solve, lu, general_solve])
+@pytest.mark.parametrize("case", [cholesky, solve, lu, general_solve, lstsq, pinv])
 def test_random_cases_by_lapack(case):
     assert "potrf" in fl.explain("cholesky", torch.eye(33)).algorithm
     draws = [Draw(seed, "cpu", 150, 2**15) for seed in range(60)]
@@ -107,7 +116,7 @@ def test_lanes_and_threads_change_no_bit(function):
     A[5, 3, 3], A[40] = torch.nan, torch.ones(20, 20)
     expected = function(A)
     for i in range(37, 41 + len(others)):
-        assert_same(tuple(function(A[i])), tuple(x[i] for x in expected))
+        assert_same(tuple(function(A[[i] * 3])), tuple(x[[i] * 3] for x in expected))
     torch.set_num_threads(3)
     try:
         assert_same(function(A), expected)
@@ -115,19 +124,24 @@ def test_lanes_and_threads_change_no_bit(function):
         torch.set_num_threads(1)
 
 
-@pytest.mark.parametrize("how", ["error", "nan"])
-def test_only_what_lapack_fails_is_solved_again(how):
-    A = families.make("random", 5, 60, torch.float32)
-    syevd, expected = eigh_on_cpu._syevd, torch.linalg.eigh(A).eigenvalues
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(32, 32), (17, 9), (5, 30)], ids=str)
+def test_a_few_svds_go_down_their_columns(vector_bytes, shape, dtype):
+    for pair in every_rectangle(shape, dtype, "cpu").split(2):
+        assert tolerances.svd(pair, *fl.svd(pair)) <= 1
+        assert tolerances.polar(pair, *fl.polar(pair)[:2]) <= 1
+        assert_same(fl.svd(pair.flip(0)).U, fl.svd(pair).U.flip(0))
 
-    def failing(results, given):
-        syevd(results, given)
-        doomed = (given == A[3]).all((-2, -1))
-        results[0][doomed] = torch.nan
-        if how == "error" and doomed.any():
-            raise torch.linalg.LinAlgError
 
-    with mock.patch.object(eigh_on_cpu, "_syevd", failing):
-        w = fl.eigh(A).eigenvalues
-    assert_same(w[[0, 1, 2, 4]], expected[[0, 1, 2, 4]])
-    assert tolerances.eigvalsh(A[3], w[3]) <= 0.05
+def test_only_what_lapack_fails_is_solved_again():
+    """MKL's ssyevd fails on about half of these."""
+    A = families.make("zero-rows", 20, 128, torch.float32)
+    for matrix, w, V in zip(A, *fl.eigh(A), strict=True):
+        try:
+            expected, vectors = torch.linalg.eigh(matrix)
+        except torch.linalg.LinAlgError:
+            vectors = torch.tensor(torch.nan)
+        if vectors.isfinite().all():
+            assert_same(w, expected)
+        else:
+            assert tolerances.eigh(matrix, w, V) <= 0.05

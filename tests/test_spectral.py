@@ -182,7 +182,7 @@ def test_semidefinite_input(device, n):
     ones = torch.ones(n, n, device=device)
     # A zero eigenvalue may come out as one rounding of the largest, which is n.
     roundings = 1
-    if explain("eigh", ones).backend == "aten":  # LAPACK's own depend on the processor.
+    if "LAPACK" in explain("eigh", ones).algorithm:  # LAPACK's own depend on the processor.
         roundings += torch.linalg.eigh(ones)[0][:-1].max().item() / (n * torch.finfo().eps)
     root_of_a_rounding = (roundings * n * torch.finfo().eps) ** 0.5
     torch.testing.assert_close(spectral.sqrt(ones), ones / n**0.5, rtol=0, atol=root_of_a_rounding)

@@ -58,19 +58,4 @@ void update_range(const UpdateProblem& problem, Range range);
 template <int kBytes>
 void pivoted_range(const PivotedProblem& problem, Range range);
 
-struct DenseColumns {
-  void* data;
-  int rows, columns;
-};
-
-// Gives each vector its sign, and multiplies its partner, if it has one, by the conjugate factor.
-struct SignProblem {
-  Dtype dtype;
-  int64_t batch;
-  DenseColumns vectors, partners;
-};
-
-template <int kBytes>
-void sign_range(const SignProblem& problem, Range range);
-
 }  // namespace fl

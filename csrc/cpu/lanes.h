@@ -98,6 +98,17 @@ struct Lanes {
     return a;
   }
 
+  // In pairs of pairs.
+  FL_DEVICE S sum() const {
+    S parts[kCount];
+    std::memcpy(parts, &at, sizeof(at));
+#pragma GCC unroll 4
+    for (int half = kCount / 2; half > 0; half /= 2) {
+      for (int i = 0; i < half; ++i) parts[i] += parts[i + half];
+    }
+    return parts[0];
+  }
+
   FL_DEVICE S largest() const {
     S found = at[0];
     for (int i = 1; i < kCount; ++i) found = greater(found, at[i]);

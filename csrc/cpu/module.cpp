@@ -10,11 +10,9 @@ namespace fl {
 
 struct Vectorising {
   int vector_bytes;  // 16; but on x86-64, 32 with AVX2, or 64 with AVX-512.
-  int64_t chunk;     // The matrices that are worth a thread.
+  int64_t grain;     // The matrices that are worth a thread.
 };
-FL_FIELDS(Vectorising, vector_bytes, chunk)
-FL_FIELDS(DenseColumns, data, rows, columns)
-FL_FIELDS(SignProblem, dtype, batch, vectors, partners)
+FL_FIELDS(Vectorising, vector_bytes, grain)
 FL_FIELDS(SolveGradient, dtype, batch, n, nrhs, triangle, x, cotangent, of_b, of_triangle, upper)
 FL_FIELDS(PlainGemm, dtype, batch, rows, columns, size_k, a, b, out)
 
@@ -26,15 +24,15 @@ constexpr int kPairBytes = 128;  // A complex number in each lane of the widest 
 template <class Body>
 void in_chunks(int64_t batch, int64_t scratch_bytes, Vectorising plan, Stream stream, Body body) {
   if (stream == kWorkspaceQuery) return with_size<FL_VECTOR_SIZES>(plan.vector_bytes, [](auto) {});
-  const int64_t threads = lesser<int64_t>(reinterpret_cast<intptr_t>(stream), batch / plan.chunk);
+  const int64_t threads = lesser<int64_t>(reinterpret_cast<intptr_t>(stream), batch / plan.grain);
   const int64_t pitch = round_up(scratch_bytes, kPairBytes);
   const std::unique_ptr<char[]> memory(new char[greater<int64_t>(threads, 1) * pitch + kPairBytes]);
   char* scratch = memory.get() + -reinterpret_cast<uintptr_t>(memory.get()) % kPairBytes;
   std::atomic<int64_t> next = 0, joined = 0;
   const auto work = [&](auto bytes) {
     char* mine = scratch + joined++ * pitch;
-    for (int64_t first; (first = next.fetch_add(plan.chunk)) < batch;) {
-      body(bytes, Range{first, lesser(batch, first + plan.chunk), mine});
+    for (int64_t first; (first = next.fetch_add(plan.grain)) < batch;) {
+      body(bytes, Range{first, lesser(batch, first + plan.grain), mine});
     }
   };
   // Inside even an idle parallel region, LAPACK would start new threads for each call.
@@ -109,10 +107,12 @@ void pivoted_by_columns(const PivotedProblem& problem, Vectorising plan, Stream 
             [&](auto bytes, Range range) { pivoted_range<bytes>(problem, range); });
 }
 
-template <class Problem>
-void through_lapack(const Problem& problem, Vectorising plan, Stream stream) {
-  in_chunks(problem.batch, 0, plan, stream, [&](auto, Range range) { by_lapack(problem, range); });
-}
+template <class Problem, class... Options>
+constexpr auto through_lapack =
+    +[](const Problem& problem, Options... options, Vectorising plan, Stream stream) {
+      in_chunks(problem.batch, 0, plan, stream,
+                [&](auto, Range range) { by_lapack(problem, range, options...); });
+    };
 
 constexpr auto cholesky_by_lapack = through_lapack<CholeskyProblem>;
 constexpr auto congruence_by_lapack = through_lapack<FactorCongruence>;
@@ -120,11 +120,13 @@ constexpr auto solve_by_lapack = through_lapack<SolveProblem>;
 constexpr auto solve_gradient_by_lapack = through_lapack<SolveGradient>;
 constexpr auto gemm_by_lapack = through_lapack<PlainGemm>;
 constexpr auto lu_by_lapack = through_lapack<SmallLu>;
-
-void signs_by_columns(const SignProblem& problem, Vectorising plan, Stream stream) {
-  in_chunks(problem.batch, 0, plan, stream,
-            [&](auto bytes, Range range) { sign_range<bytes>(problem, range); });
-}
+constexpr auto qr_by_lapack = through_lapack<QrProblem>;
+constexpr auto eigh_by_lapack = through_lapack<EighProblem, Columns>;
+constexpr auto eigh_gradient_by_lapack = through_lapack<GapProblem>;
+constexpr auto svd_by_lapack = through_lapack<SvdProblem>;
+constexpr auto polar_by_lapack = through_lapack<PolarProblem>;
+constexpr auto lstsq_by_lapack = through_lapack<LstsqProblem, RankRule>;
+constexpr auto eig_by_lapack = through_lapack<EigProblem>;
 
 }  // namespace
 }  // namespace fl
@@ -143,12 +145,18 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(gemm_in_lanes);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);
-  FL_LAUNCHER(signs_by_columns);
   FL_LAUNCHER(cholesky_by_lapack);
   FL_LAUNCHER(congruence_by_lapack);
   FL_LAUNCHER(solve_by_lapack);
   FL_LAUNCHER(solve_gradient_by_lapack);
   FL_LAUNCHER(gemm_by_lapack);
   FL_LAUNCHER(lu_by_lapack);
+  FL_LAUNCHER(qr_by_lapack);
+  FL_LAUNCHER(eigh_by_lapack);
+  FL_LAUNCHER(eigh_gradient_by_lapack);
+  FL_LAUNCHER(svd_by_lapack);
+  FL_LAUNCHER(polar_by_lapack);
+  FL_LAUNCHER(lstsq_by_lapack);
+  FL_LAUNCHER(eig_by_lapack);
   module.def("find_lapack", find_lapack);
 }

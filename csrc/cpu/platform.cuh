@@ -11,6 +11,7 @@
 
 #define FL_DEVICE inline __attribute__((always_inline))
 #define FL_HOST_DEVICE FL_DEVICE
+#define FL_DEVICE_CALL FL_DEVICE
 
 namespace fl {
 

@@ -2,11 +2,11 @@
 // See LAPACK's gesvj.
 //
 // A lane that has settled gets identity rotations, so a result does not depend on its neighbours.
+// In a batch that leaves most lanes idle, the sweeps take one matrix at a time (svd_columns.h).
 #include "core/phase.cuh"
 #include "cpu/group.h"
 #include "cpu/householder.h"
-#include "eigh_small/rotation.cuh"
-#include "svd/columns.cuh"
+#include "cpu/svd_columns.h"
 
 namespace fl {
 namespace {
@@ -20,21 +20,22 @@ class SingularSystems {
   using Mask = typename R::Mask;
 
  public:
-  SingularSystems(const Matrices& a, int rows, int columns, Group<T> group, V* scratch,
-                  bool vectors)
+  template <class Problem>
+  SingularSystems(const Problem& problem, Group<T> group, V* scratch)
       : group_(group),
-        wide_(rows < columns),
-        vectors_(vectors),
-        m_(greater(rows, columns)),
-        n_(lesser(rows, columns)),
+        wide_(problem.rows < problem.columns),
+        vectors_(problem.u),
+        m_(greater(problem.rows, problem.columns)),
+        n_(lesser(problem.rows, problem.columns)),
         b_(scratch),
         left_(scratch + m_ * m_),
         right_(scratch + 2 * m_ * m_) {
-    group.load(wide_ ? a.adjoint() : a, m_, n_, b_);
+    group.load(wide_ ? problem.a.adjoint() : problem.a, m_, n_, b_);
     const LanesScaling<S> scaling = normalize(b_, m_ * n_);
     for (int i = 0; i < m_ * n_; ++i) b_[i] = select(scaling.finite, b_[i] * R(kJacobiLift), V(0));
-    for (int i = 0; i < n_ * n_ && vectors; ++i) right_[i] = V(i % (n_ + 1) == 0);
-    const Mask unsettled = orthogonalize();
+    for (int i = 0; i < n_ * n_ && vectors_; ++i) right_[i] = V(i % (n_ + 1) == 0);
+    const bool few = problem.batch <= lesser(m_ / 8, R::kCount / 2);
+    const Mask unsettled = few ? orthogonalize_in_turn() : orthogonalize();
     sort();
     for (int j = 0; j < n_; ++j) values_[j] = sqrt(values_[j]) * S(1 / kJacobiLift);
     up_ = scaling.up;
@@ -145,13 +146,20 @@ class SingularSystems {
       if (!unsettled.any() || sweep == kMaxSweeps) return unsettled;
       const Mask active = unsettled;
       unsettled = Mask();
-      // The order of the rows' pairs, but with neighbours that share no column, and so overlap.
-      for (int sum = 1; sum < 2 * n_ - 2; ++sum) {
-        for (int p = greater(0, sum - n_ + 1); 2 * p < sum; ++p) {
-          unsettled = unsettled | rotate(p, sum - p, active, test);
-        }
-      }
+      for_each_pair(n_, [&](int p, int q) { unsettled = unsettled | rotate(p, q, active, test); });
     }
+  }
+
+  Mask orthogonalize_in_turn() {
+    const R least = least_line();
+    R unsettled = 0;
+    std::fill_n(values_, n_, R(0));
+    for (int lane = 0; lane < group_.count; ++lane) {
+      JacobiColumns<T> columns(b_, vectors_ ? right_ : nullptr, m_, n_, lane);
+      unsettled.at[lane] = !columns.orthogonalize(Orthogonality<S>(least.at[lane]));
+      columns.store(values_);
+    }
+    return unsettled > 0;
   }
 
   void sort() {
@@ -198,16 +206,14 @@ class SingularSystems {
 template <>
 void svd_range<FL_VECTOR_BYTES>(const SvdProblem& problem, Range range) {
   in_groups(problem.dtype, range, [&](auto group, auto* scratch) {
-    SingularSystems(problem.a, problem.rows, problem.columns, group, scratch, problem.u)
-        .store_svd(problem);
+    SingularSystems(problem, group, scratch).store_svd(problem);
   });
 }
 
 template <>
 void polar_range<FL_VECTOR_BYTES>(const PolarProblem& problem, Range range) {
   in_groups(problem.dtype, range, [&](auto group, auto* scratch) {
-    SingularSystems(problem.a, problem.rows, problem.columns, group, scratch, true)
-        .store_polar(problem);
+    SingularSystems(problem, group, scratch).store_polar(problem);
   });
 }
 

@@ -3,6 +3,9 @@
 #pragma once
 
 #include "cpu/cpu.h"
+#include "eig/eig.h"
+#include "gaps/gaps.h"
+#include "lstsq/lstsq.h"
 
 namespace fl {
 
@@ -21,10 +24,17 @@ struct SolveGradient {
 };
 
 void by_lapack(const CholeskyProblem& problem, Range range);
-void by_lapack(const FactorCongruence& problem, Range range);  // Not the Gaussian's.
+void by_lapack(const FactorCongruence& problem, Range range);  // The Gaussian's needs `solved`.
 void by_lapack(const SolveProblem& problem, Range range);
 void by_lapack(const SolveGradient& problem, Range range);
 void by_lapack(const PlainGemm& problem, Range range);
 void by_lapack(const SmallLu& problem, Range range);
+void by_lapack(const QrProblem& problem, Range range);
+void by_lapack(const EighProblem& problem, Range range, Columns wanted);
+void by_lapack(const GapProblem& problem, Range range);  // The gradient of eigh.
+void by_lapack(const SvdProblem& problem, Range range);
+void by_lapack(const PolarProblem& problem, Range range);
+void by_lapack(const LstsqProblem& problem, Range range, const RankRule& rule);
+void by_lapack(const EigProblem& problem, Range range);
 
 }  // namespace fl

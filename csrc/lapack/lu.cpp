@@ -24,11 +24,9 @@ class LapackLu {
     // A transpose has the same determinant, and is quicker to copy.
     if (!problem_.factors && !problem_.solve.nrhs && !problem_.info && a.row_major())
       a = a.transposed();
-    const Matrix<T> lu =
-        problem_.factors ? Matrix<T>::column_major(
-                               static_cast<T*>(problem_.factors) + index * rows_ * columns, rows_)
-        : known          ? factors_.for_result(a, rows_, columns)
-                         : factors_.matrix(rows_, columns);
+    const Matrix<T> lu = problem_.factors ? dense<T>(problem_.factors, index, rows_, columns)
+                         : known          ? factors_.for_result(a, rows_, columns)
+                                          : factors_.matrix(rows_, columns);
     deliver(a, lu, rows_, columns);
     const bool failed = known ? !read_pivots(index) : factor(lu, index) && problem_.strict;
     if (problem_.determinants.values || problem_.determinants.signs) {
@@ -76,7 +74,7 @@ class LapackLu {
       return fill(out, n, nrhs, magnitude(scale) == 0 ? T(0) : not_a_number<T>());
     const Matrix<T> x = solution_.for_result(out, n, nrhs);
     if (solve.b.data) {
-      copy({solve.b, index}, x, n, nrhs);
+      copy(Matrix<T>(solve.b, index), x, n, nrhs);
     } else {
       fill(x, n, n, T(0));
       for (int i = 0; i < n; ++i) x.store(i, i, scale);

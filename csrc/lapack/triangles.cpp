@@ -33,26 +33,13 @@ int factor(const Matrix<T>& a, const Matrix<T>& l, int n, Real<T> jitter) {
   return info;
 }
 
-// Calls visit(below, above, on the diagonal) for each entry of the lower triangle and its mirror
-// image.
-template <class T, class Visit>
-void for_pairs(const Matrix<T>& x, int n, Visit visit) {
-  constexpr int kSide = 32;
-  for (int top = 0; top < n; top += kSide) {
-    for (int j = 0; j < lesser(n, top + kSide); ++j) {
-      for (int i = greater(j, top); i < lesser(n, top + kSide); ++i)
-        visit(*x.address(i, j), *x.address(j, i), i == j);
-    }
-  }
-}
-
 template <class T>
 void invert(const Matrix<T>& l, const Matrix<T>& out, int n) {
   copy(l, out, n, n, Band::lower());
   int info;
   call<T>(kPotri, 'L', n, out.data, n, &info);
   if (info) return fill(out, n, n, not_a_number<T>());
-  for_pairs(out, n, [](T& below, T& above, bool on) { above = on ? T(real(below)) : conj(below); });
+  mirror_lower(out, n);
 }
 
 // The result's adjoint is L⁻ᴴ (L⁻ᴴ S)ᴴ.
@@ -86,6 +73,32 @@ bool has_numbers(const Matrix<T>& x, int rows, int columns) {
   return false;
 }
 
+// With α = L⁻ᴴ Z, the result is scale · A⁻¹ - α diag(weights) αᴴ.
+template <class T, class Scratches>
+void differentiate_gaussian(const FactorCongruence& problem, int64_t index, const Matrix<T>& out,
+                            Scratches& scratch) {
+  using R = Real<T>;
+  const int n = problem.n, k = problem.columns;
+  const Matrix<T> l(problem.factor, index), z(problem.cotangent, index);
+  const bool inverts = problem.scale.data && has_numbers(l, 1, 1);
+  inverts ? invert(l, out, n) : fill(out, n, n, T(0));
+  const R scale = Matrix<R>(problem.scale, index).load(0, 0, inverts);
+  const Matrix<T> alpha = scratch.second.matrix(n, k),
+                  solved = dense<T>(problem.solved, index, n, k);
+  if (has_numbers(z.from(n - 1, 0), 1, k)) {
+    copy(z, alpha, n, k);
+    trsm(l.adjoint(), true, false, n, k, alpha, scratch.triangle);
+    for (int j = 0; j < k; ++j) {
+      const R weight = 2 * Matrix<R>(problem.weights, index).load(0, j);
+      for (int i = 0; i < n; ++i) solved.store(i, j, alpha.load(i, j) * weight);
+    }
+  } else {
+    fill(alpha, n, k, T(0)), fill(solved, n, k, T(0));
+  }
+  gemm(solved, alpha.adjoint(), n, n, k, out, scratch.operands, T(-0.5), T(scale));
+  mirror_lower(out, n);
+}
+
 }  // namespace
 
 void by_lapack(const CholeskyProblem& problem, Range range) {
@@ -105,9 +118,11 @@ void by_lapack(const FactorCongruence& problem, Range range) {
   each_matrix(problem.dtype, range, [&](auto scalar, auto& scratch, int64_t index) {
     using T = decltype(scalar);
     const int n = problem.n;
-    const auto out = Matrix<T>::column_major(static_cast<T*>(problem.out) + index * n * n, n);
+    const auto out = dense<T>(problem.out, index, n, n);
     if (problem.middle == FactorCongruence::Middle::kIdentity)
       return invert({problem.factor, index}, out, n);
+    if (problem.middle == FactorCongruence::Middle::kGaussian)
+      return differentiate_gaussian(problem, index, out, scratch);
     differentiate({problem.factor, index}, {problem.cotangent, index}, out, n, scratch);
   });
 }
@@ -118,7 +133,7 @@ void by_lapack(const SolveProblem& problem, Range range) {
     const int n = problem.n, nrhs = problem.nrhs;
     const Matrix<T> t(problem.triangle, index), out(problem.x, index);
     const Matrix<T> x = scratch.result.for_result(out, n, nrhs);
-    copy({problem.b, index}, x, n, nrhs);
+    copy(Matrix<T>(problem.b, index), x, n, nrhs);
     trsm(t, problem.upper, problem.unit, n, nrhs, x, scratch.triangle);
     if (problem.twice) trsm(t.adjoint(), true, false, n, nrhs, x, scratch.triangle);
     deliver(x, out, n, nrhs);
@@ -136,7 +151,7 @@ void by_lapack(const SolveGradient& problem, Range range) {
       return fill(of_t, n, problem.of_triangle.data ? n : 0, T(0));
     }
     const Matrix<T> solved = scratch.result.for_result(of_b, n, nrhs);
-    copy({problem.cotangent, index}, solved, n, nrhs);
+    copy(Matrix<T>(problem.cotangent, index), solved, n, nrhs);
     trsm(Matrix<T>(problem.triangle, index).adjoint(), !problem.upper, false, n, nrhs, solved,
          scratch.triangle);
     deliver(solved, of_b, n, nrhs);
@@ -154,9 +169,8 @@ void by_lapack(const SolveGradient& problem, Range range) {
 void by_lapack(const PlainGemm& problem, Range range) {
   each_matrix(problem.dtype, range, [&](auto scalar, auto& scratch, int64_t index) {
     using T = decltype(scalar);
-    T* out = static_cast<T*>(problem.out) + index * problem.rows * problem.columns;
     gemm<T>({problem.a, index}, {problem.b, index}, problem.rows, problem.columns, problem.size_k,
-            Matrix<T>::column_major(out, problem.rows), scratch.operands);
+            dense<T>(problem.out, index, problem.rows, problem.columns), scratch.operands);
   });
 }
 

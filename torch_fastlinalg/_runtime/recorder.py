@@ -173,7 +173,7 @@ class CpuRecorder(Recorder):
         """Small matrices share out the threads. For larger ones, LAPACK does."""
         work = math.prod(shape) * (min(shape) + 16)
         chunk = _CHUNK_WORK // work + 1 if work < 4 * _CHUNK_WORK else fields["batch"]
-        settings = {"vector_bytes": self.target.vector_bytes, "chunk": chunk}
+        settings = {"vector_bytes": self.target.vector_bytes, "grain": chunk}
         plan = Plan(
             "native",
             f"{kernel}_by_lapack",
@@ -190,11 +190,12 @@ class CpuRecorder(Recorder):
         routine: str,
         cost: int,
         shape: Sequence[int],
+        lone: int = 24,
         /,
         **fields: Any,
     ) -> None:
-        """A lone matrix leaves all lanes but one idle, and LAPACK wins from about n = 24."""
-        if max(shape) > (SMALL if fields["batch"] > 1 else 24):
+        """A lone matrix leaves all lanes but one idle, so LAPACK takes it above the size `lone`."""
+        if max(shape) > (SMALL if fields["batch"] > 1 else lone):
             return self.by_lapack(kernel, routine, shape, **fields)
         self.in_lanes(kernel, method, cost, shape, **fields)
 
@@ -207,7 +208,7 @@ class CpuRecorder(Recorder):
 
     def _launch(self, kernel: str, algorithm: str, chunk: int, fields: dict[str, Any]) -> None:
         width = self.target.vector_bytes
-        settings = {"vector_bytes": width, "chunk": chunk}
+        settings = {"vector_bytes": width, "grain": chunk}
         algorithm = f"{algorithm} {8 * width}-bit vectors"
         self.launch(
             Plan("native", kernel, algorithm, capturable=False, settings=settings), **fields

@@ -1,5 +1,6 @@
 """Runs an op on real tensors. Checks and planning happen once for each signature of a call."""
 
+import itertools
 import math
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
@@ -191,25 +192,28 @@ class Runner:
         self, cpu: CpuTarget, layouts: _Layouts, arguments: tuple[Any, ...]
     ) -> Run | None:
         """Its kernels copy no operand, so each must have the whole batch in one stride."""
-        count, missing = self.op.tensors, [(1,) * (2 - kind.rank) for kind in self.op.operands]
-        pairs = list(zip(arguments, missing, strict=False))
-        views = [View(0, (*x.shape, *ones), (*x.stride(), *ones), x.dtype) for x, ones in pairs]
-        batch = broadcast_shapes(*(view.batch for view in views))
-        views = [view.over(batch) for view in views]
-        loose = [view for view in views if not view.as_batch()]
+        missing = [(1,) * (2 - kind.rank) for kind in self.op.operands]
+        views = {
+            i: View(0, (*x.shape, *ones), (*x.stride(), *ones), x.dtype)
+            for i, (x, ones) in enumerate(zip(arguments, missing, strict=False))
+            if x is not None
+        }
+        batch = broadcast_shapes(*(view.batch for view in views.values()))
+        loose = {i: x.over(batch) for i, x in views.items() if not x.over(batch).as_batch()}
         if not loose:
             return self._replay(self.record(cpu, layouts, arguments), layouts, arguments)
         largest = max(math.prod(layout.shape) for layout in layouts if layout)
-        if any(view.numel() > max(distinct(view).numel(), largest) for view in loose):
+        if any(view.numel() > max(distinct(view).numel(), largest) for view in loose.values()):
             return None  # ATen does not expand a shared operand.
 
-        def dense(x: Tensor, view: View, ones: tuple[int, ...]) -> Tensor:
-            if view not in loose:
+        def dense(i: int, x: Tensor) -> Tensor:
+            if i not in loose:
                 return x
-            shape = view.shape[: len(view.shape) - len(ones)]
-            return (contiguous if ones else column_major)(shape, x.dtype).new(x).copy_(x.detach())
+            shape = loose[i].shape[: len(loose[i].shape) - len(missing[i])]
+            order = contiguous if missing[i] else column_major
+            return order(shape, x.dtype).new(x).copy_(x.detach())
 
-        return lambda *given: self(*map(dense, given, views, missing), *given[count:])
+        return lambda *given: self(*itertools.starmap(dense, enumerate(given)))
 
     def _by_stream(self, target: CudaTarget, layouts: _Layouts) -> Run:
         runs: dict[int, Run] = {}

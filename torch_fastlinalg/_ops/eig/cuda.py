@@ -2,22 +2,22 @@
 
 from typing import Any
 
-from ..._runtime.recorder import CudaRecorder
+from ..._runtime.recorder import CudaRecorder, Recorder
 from ..._runtime.view import View
 from ..shared.cuda_teams import plan_teams
 
 MOST_SWEEPS = 300  # For one eigenvalue or pair. LAPACK gives up at as many.
 
 
-def eig(r: CudaRecorder, results: list[Any], A: View) -> None:
-    (w, V, info), A = results, r.flat(A)
-    batch, n, _ = A.shape
-    size = n * n * A.dtype.itemsize
+def problem(r: Recorder, results: list[View], A: View) -> dict[str, Any]:
+    """The results may lack the vectors."""
+    (w, *V, info), A = results, r.flat(A)
+    outputs = {"values": w.address, "vectors": V[0].address if V else None, "info": info.address}
+    return {"dtype": A.dtype, "batch": A.shape[0], "n": A.shape[-1], "a": A, **outputs}
+
+
+def eig(r: CudaRecorder, results: list[View], A: View) -> None:
+    fields = problem(r, results, A)
+    batch, size = fields["batch"], A.shape[-1] ** 2 * A.dtype.itemsize
     plan = plan_teams("eig_small", "Hessenberg QR", batch, size, r.gpu, most_sweeps=MOST_SWEEPS)
-    outputs = {"values": w.address, "vectors": V and V.address, "info": info.address}
-    r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, **outputs)
-
-
-def eigvals(r: CudaRecorder, results: list[View], A: View) -> None:
-    w, info = results
-    eig(r, [w, None, info], A)
+    r.launch(plan, **fields)

@@ -13,6 +13,7 @@ from ..._runtime.declaration import (
     MATRIX,
     NUMBER,
     VECTOR,
+    CpuKernel,
     Declaration,
     Failure,
     Replacement,
@@ -20,7 +21,7 @@ from ..._runtime.declaration import (
 )
 from ..._runtime.registry import define
 from ..._tensors import Layout, column_major, contiguous, working_dtype
-from . import cuda, reference
+from . import cpu, cuda, reference
 from .derivatives import EigDerivative
 
 _CAUSES = {
@@ -83,6 +84,7 @@ def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
             layouts=partial(_layouts, op),
             cuda=cuda.eig,
             cuda_supports=fits_lanes,
+            cpu=CpuKernel(cpu.eig),
             reference=reference.eig,
             derivative=EigDerivative,
             **members,
@@ -100,8 +102,9 @@ def _define_values(op: str, whole: Callable[..., Any], **members: Any) -> Callab
         Declaration(
             layouts=lambda A: _layouts(op, A)[::2],
             results=(VECTOR,),
-            cuda=cuda.eigvals,
+            cuda=cuda.eig,
             cuda_supports=fits_lanes,
+            cpu=CpuKernel(cpu.eig),
             reference=reference.eigvals,
             formula=from_whole,
             **members,

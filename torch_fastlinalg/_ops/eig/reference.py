@@ -1,4 +1,4 @@
-"""The general eigenproblem through ATen, which is LAPACK's geev on the CPU."""
+"""The general eigenproblem through ATen."""
 
 from typing import Any
 
@@ -9,8 +9,7 @@ from torch.linalg import eigvals as _geev_values
 
 from ..._errors import argument_error
 from ..._runtime.target import is_capturing
-from ..shared import cpu_signs, reference
-from ..shared.cpu_retry import is_finite
+from ..shared import reference
 
 
 def _solve(A: Tensor, w: Tensor, V: Tensor | None) -> None:
@@ -26,20 +25,17 @@ def _solve(A: Tensor, w: Tensor, V: Tensor | None) -> None:
         return
     w.copy_(values)
     if V is not None and vectors is not None:
-        (cpu_signs if V.is_cpu else reference).fix_signs(V.copy_(vectors))
+        reference.fix_signs(V.copy_(vectors))
 
 
 def eig(results: list[Any], A: Tensor) -> None:
     (w, V, info), n = results, A.shape[-1]
     if is_capturing(A):
         raise argument_error("eig", f"at n = {n} it waits for the device, which no graph can hold")
-    not_finite = info.zero_().bool()
-    if not is_finite(A):
-        not_finite = ~A.isfinite().all((-2, -1))
-        A = A.masked_fill(not_finite[..., None, None], 0)
+    not_finite = ~A.isfinite().all((-2, -1))
+    A = A.masked_fill(not_finite[..., None, None], 0)
     _solve(A.reshape(-1, n, n), w.view(-1, n), V if V is None else V.view(-1, n, n))
-    if not_finite.any() or not is_finite(w):
-        reference.report(info, not_finite, not_finite, w, V)
+    reference.report(info, not_finite, not_finite, w, V)
 
 
 def eigvals(results: list[Tensor], A: Tensor) -> None:

@@ -1,16 +1,9 @@
 """eigh on the CPU: a matrix in each lane of a vector up to 32×32, and syevd above."""
 
-from functools import partial
-from typing import Any
-
-import torch
-from torch import Tensor
-
+from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CpuRecorder
 from ..._runtime.view import View
-from ..shared.cpu_retry import is_finite, with_retry
-from ..shared.cpu_signs import fix_signs
-from . import reference
+from ..shared.cuda_gaps import Basis, gap_problem
 
 
 def eigh(
@@ -19,25 +12,26 @@ def eigh(
     (w, V, info), A, n = results, r.flat(A.mH if UPLO in "Uu" else A), A.shape[-1]
     problem = {"dtype": A.dtype, "batch": A.shape[0], "n": n, "a": A, "info": info.address}
     problem |= {"first": subset_lo % n, "width": w.shape[-1], "values": w.address}
-    r.in_lanes(
-        "eigh", "Householder and implicit QL", 20, (n, n), **problem, vectors=V and V.address
-    )
+    problem |= {"vectors": V and V.address}
+    method = "Householder and implicit QL"
+    r.in_lanes_or_by_lapack("eigh", method, "syevd", 20, (n, n), SMALL, **problem)
 
 
-def _syevd(results: list[Any], A: Tensor) -> None:
-    w, V, info = results
-    vectors = A.new_empty(0) if V is None else V
-    torch.ops.aten._linalg_eigh.eigenvalues(
-        A, "L", V is not None, eigenvalues=w, eigenvectors=vectors
-    )
-    info.zero_()
+def supports_backward(as_torch: bool, **_: object) -> bool:
+    return not as_torch
 
 
-def _all_pairs(results: list[Any], A: Tensor) -> None:
-    # The other triangle must not decide about a retry.
-    with_retry(_syevd, reference.all_pairs, results, A if is_finite(A) else A.tril())
-    if results[1] is not None:
-        fix_signs(results[1])
-
-
-by_lapack = partial(reference.subset, _all_pairs)
+def eigh_backward(
+    r: CpuRecorder,
+    results: list[View],
+    w: View,
+    V: View,
+    gw: View | None,
+    gV: View | None,
+    broadening: float,
+    **_: bool,
+) -> None:
+    basis = Basis(r.flat(V), gV and r.flat(gV)).as_field()
+    out = r.flat(results[0].in_column_order())
+    problem = gap_problem(r, w, gw, V, broadening=broadening, left=basis, out=out)
+    r.by_lapack("eigh_gradient", "gemm", V.shape[-2:], **problem)

@@ -21,7 +21,6 @@ from ..._runtime.declaration import (
     Failure,
     Operand,
     Replacement,
-    fits_lanes,
 )
 from ..._runtime.registry import define
 from ..._tensors import (
@@ -164,33 +163,6 @@ def _gradient(
     return exposed(gA, vectors, *cotangents) if as_torch else gA
 
 
-def _gradient_on_cpu(
-    results: list[Tensor],
-    w: Tensor,
-    V: Tensor,
-    gw: Tensor | None,
-    gV: Tensor | None,
-    **options: Any,
-) -> None:
-    """Real matrices that neither failed nor have a tie need a fifth of the formula's calls."""
-    gaps = w.unsqueeze(-2) - w.unsqueeze(-1)
-    diagonal(gaps).fill_(torch.inf)
-    tie = value_rounding(w.shape[-1], w.dtype) * torch.linalg.vector_norm(w, torch.inf).item()
-    if (
-        gV is None
-        or V.is_complex()
-        or options["broadening"]
-        or not torch.linalg.vector_norm(gaps, -torch.inf).item() > tie
-    ):
-        results[0].copy_(_gradient(w, V, gw, gV, **options))
-        return
-    X = matmul(V.mT, gV).div_(gaps)
-    if gw is not None:
-        diagonal(X).add_(gw)
-    gA = matmul(matmul(V, X.add(X.mT)), V.mT).mul_(0.25)
-    torch.add(gA, gA.mT, out=results[0])
-
-
 class EighDerivative(Derivative):
     """With P = Vᴴ dA V: dw = diag(P), and dV = V (P / gaps) off the diagonal."""
 
@@ -259,8 +231,7 @@ def _define(op: str, more: str, returns: str, vectors: bool, **members: Any) -> 
         Declaration(
             layouts=partial(layouts, op, vectors),
             cuda=cuda.eigh,
-            cpu=CpuKernel(cpu.eigh, fits_lanes),
-            lapack=cpu.by_lapack,
+            cpu=CpuKernel(cpu.eigh),
             reference=reference.eigh,
             cusolver=Cusolver(partial(cusolver.eigh, op), cusolver.plan),
             **members,
@@ -303,7 +274,7 @@ _backward = define(
         layouts=lambda V, **_: (hermitian_gradient(V.shape, V.dtype),),
         operands={"w": Operand(1), "gw": Operand(1)},
         cuda=cuda.eigh_backward,
-        lapack=_gradient_on_cpu,
+        cpu=CpuKernel(cpu.eigh_backward, cpu.supports_backward),
         formula=_gradient,
         fused=True,
     ),

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
-from ..._runtime.declaration import MATRIX, VECTOR, Declaration, Operand, Result
+from ..._runtime.declaration import MATRIX, VECTOR, CpuKernel, Declaration, Operand, Result
 from ..._runtime.registry import define
 from ..._tensors import (
     Layout,
@@ -24,7 +24,7 @@ from ..cholesky_inverse.op import cholesky_inverse
 from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import has_clean_row, masked, or_identity, succeeded
 from ..triangular.op import solve_triangular_op, triangular_backward
-from . import cuda, reference
+from . import cpu, cuda, reference
 
 
 class InvQuadLogdet(NamedTuple):
@@ -149,6 +149,7 @@ _backward = define(
             "gl": Operand(0),
         },
         cuda=cuda.gaussian_backward,
+        cpu=CpuKernel(cpu.gaussian_backward, cpu.supports_backward),
         formula=_gradients,
         fused=True,
     ),

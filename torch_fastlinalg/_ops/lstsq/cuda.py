@@ -1,7 +1,7 @@
 """Least squares and the pseudo-inverse: see csrc/lstsq/lstsq.h."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -17,21 +17,10 @@ from ..qr import cuda as qr
 from ..shared.cuda_teams import fits_thread, plan_teams
 from ..svd import cuda as svd
 from ..triangular.cuda import substitute
-from .rank import RankRule, Threshold, lstsq_rule, pinv_rule
+from .problem import Problem, pinv_problem
+from .rank import Threshold, lstsq_rule
 
 _JUDGE = Plan("native", "judge_ranks", "a test of R's rank, and for those that lack rank")
-
-
-class _Problem(NamedTuple):
-    """With one batch dimension. Without B, X is the pseudo-inverse."""
-
-    A: View
-    B: View | None
-    X: View
-    rank: View
-    info: View
-    rule: RankRule
-    given: View | None = None
 
 
 def is_fused(shape: tuple[int, ...], dtype: torch.dtype) -> bool:
@@ -48,22 +37,6 @@ def _plan_fused(A: View, nrhs: int, gpu: Gpu) -> Plan:
     chunk = max(4, min(rows, columns), ceil_div(nrhs, ceil_div(wanted, batch)))
     method = "Householder QR, and Jacobi where it lacks rank,"
     return plan_teams("lstsq_small", method, batch * ceil_div(nrhs, chunk), size, gpu, chunk=chunk)
-
-
-def _fused(r: CudaRecorder, p: _Problem, hermitian: bool) -> None:
-    rule = {"full": p.rule.full._asdict(), "cut": p.rule.cut._asdict(), "given": p.given}
-    sides = {"nrhs": p.X.shape[-1], "b": p.B, "x": p.X}
-    r.launch(
-        _plan_fused(p.A, p.X.shape[-1], r.gpu),
-        **p.A.as_problem(),
-        **rule,
-        **sides,
-        wide_trial=p.rule.wide_trial,
-        a=p.A,
-        hermitian=hermitian,
-        rank=p.rank.address,
-        info=p.info.address,
-    )
 
 
 def _numbers(r: CudaRecorder, dtype: torch.dtype, *shape: int) -> View:
@@ -90,7 +63,7 @@ def _test(r: CudaRecorder, R: View, threshold: Threshold, info: View, sums: View
         r.launch("column_sums", **W.as_problem(), source=W, sums=sums.address)
 
 
-def _wide_trial(r: CudaRecorder, p: _Problem, sums: View) -> None:
+def _wide_trial(r: CudaRecorder, p: Problem, sums: View) -> None:
     """Columns are scaled to entries near 1 here, and so to lengths near √rows."""
     batch, rows, columns = p.A.shape
     with r.scope():
@@ -103,7 +76,7 @@ def _wide_trial(r: CudaRecorder, p: _Problem, sums: View) -> None:
 
 
 def _reciprocals(
-    r: CudaRecorder, p: _Problem, values: View, solved: View, full: View | None
+    r: CudaRecorder, p: Problem, values: View, solved: View, full: View | None
 ) -> View:
     out = _numbers(r, values.dtype, *values.shape)
     parts = {"values": values, "solved": solved, "full": full, "rank": p.rank, "info": p.info}
@@ -113,7 +86,7 @@ def _reciprocals(
     return out.as_row()
 
 
-def _solve_triangle(r: CudaRecorder, p: _Problem, R: View, C: View, Y: View, wide: bool) -> None:
+def _solve_triangle(r: CudaRecorder, p: Problem, R: View, C: View, Y: View, wide: bool) -> None:
     """Y = R⁺ C, or with Rᴴ for a wide matrix. The SVD skips the triangles of full rank."""
     (batch, n, _), real, tests = R.shape, R.dtype.to_real(), 1 + bool(p.rule.wide_trial)
     sums = _numbers(r, real, tests, batch, n)
@@ -146,7 +119,7 @@ def _identities(r: CudaRecorder, like: View) -> View:
     return identity.over(like.batch)
 
 
-def _by_qr(r: CudaRecorder, p: _Problem) -> None:
+def _by_qr(r: CudaRecorder, p: Problem) -> None:
     A, B, X = p[:3]
     batch, rows, columns = A.shape
     wide, n = rows < columns, min(rows, columns)
@@ -174,7 +147,7 @@ def _by_qr(r: CudaRecorder, p: _Problem) -> None:
     _solve_triangle(r, p, R, inner if B else Q.mH, X, wide)
 
 
-def _by_eigh(r: CudaRecorder, p: _Problem) -> None:
+def _by_eigh(r: CudaRecorder, p: Problem) -> None:
     batch, n, _ = p.A.shape
     w, solved = _numbers(r, p.A.dtype.to_real(), batch, n), _numbers(r, torch.int32, batch)
     V = r.matrices(p.A.shape, p.A.dtype)
@@ -182,10 +155,10 @@ def _by_eigh(r: CudaRecorder, p: _Problem) -> None:
     scaled_outer_product(r, V, _reciprocals(r, p, w, solved, None), p.X)
 
 
-def _solve(r: CudaRecorder, p: _Problem, hermitian: bool = False) -> None:
+def _solve(r: CudaRecorder, p: Problem) -> None:
     if is_fused(p.A.shape, p.A.dtype):
-        return _fused(r, p, hermitian)
-    (_by_eigh if hermitian else _by_qr)(r, p)
+        return r.launch(_plan_fused(p.A, p.X.shape[-1], r.gpu), **p.as_fields())
+    (_by_eigh if p.hermitian else _by_qr)(r, p)
 
 
 def lstsq(
@@ -199,23 +172,10 @@ def lstsq(
     )
     if not X.numel():
         B, X = (r.matrices((A.shape[0], k, 0), A.dtype) for k in A.shape[1:])
-        return _solve(r, _Problem(A, B, X, rank, info, rule))
+        return _solve(r, Problem(A, B, X, rank, info, rule))
     with fold.written(X) as (_, folded):
-        _solve(r, _Problem(A, fold.read(B), folded, rank, info, rule))
+        _solve(r, Problem(A, fold.read(B), folded, rank, info, rule))
 
 
-def pinv(
-    r: CudaRecorder,
-    results: list[View],
-    A: View,
-    atol: float | None,
-    rtol: float | None,
-    hermitian: bool,
-    rank: View | None = None,
-) -> None:
-    P, rule = results[0], pinv_rule(A.shape, A.dtype, atol, rtol)
-    given = rank and r.flat(rank.as_matrices().over(P.batch))
-    A, P = r.flat(A.over(P.batch)), r.flat(P)
-    if A.shape[-2] > A.shape[-1]:  # The smaller identity is the wide one's.
-        A, P = A.mH, P.mH
-    _solve(r, _Problem(A, None, P, results[1], results[2], rule, given), hermitian)
+def pinv(r: CudaRecorder, results: list[View], **arguments: Any) -> None:
+    _solve(r, pinv_problem(r, results, **arguments))

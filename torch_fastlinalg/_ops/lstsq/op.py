@@ -8,7 +8,7 @@ from torch import Tensor
 from ..._errors import argument_error
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
-from ..._runtime.declaration import MATRIX, Declaration, Operand, Replacement, Result
+from ..._runtime.declaration import MATRIX, CpuKernel, Declaration, Operand, Replacement, Result
 from ..._runtime.registry import define
 from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted, working_dtype
 from ..matmul.op import matmul, product_unless_failed
@@ -141,7 +141,7 @@ _lstsq = define(
         results=(MATRIX, _OF_A, _OF_A),
         operands={"B": Operand(may_be_empty=True)},
         cuda=cuda.lstsq,
-        lapack=cpu.lstsq,
+        cpu=CpuKernel(cpu.lstsq, cpu.supports),
         reference=reference.lstsq,
         derivative=LstsqDerivative,
         replaces=Replacement("linalg_lstsq.default", _for_torch, with_derivative=False),

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..._errors import argument_error, renamed
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
-from ..._runtime.declaration import MATRIX, NUMBER, Declaration, Operand, Replacement
+from ..._runtime.declaration import MATRIX, NUMBER, CpuKernel, Declaration, Operand, Replacement
 from ..._runtime.registry import define
 from ..._tensors import (
     Layout,
@@ -145,7 +145,7 @@ _pinv = define(
     Declaration(
         layouts=partial(_layouts, "pinv"),
         cuda=cuda.pinv,
-        lapack=cpu.pinv,
+        cpu=CpuKernel(cpu.pinv),
         reference=reference.pinv,
         formula=_from_ranked,
         replaces=Replacement("linalg_pinv.atol_rtol_tensor", _for_torch, with_derivative=False),
@@ -159,7 +159,7 @@ _with_rank = define(
         results=(MATRIX, NUMBER, NUMBER),
         operands={"rank": Operand(0, floating=False)},
         cuda=cuda.pinv,
-        lapack=cpu.pinv,
+        cpu=CpuKernel(cpu.pinv),
         reference=reference.pinv,
         derivative=PinvDerivative,
     ),

@@ -11,7 +11,7 @@ from ..shared.reference import fill_nan, folded
 from .rank import RankRule, Threshold, lstsq_rule, pinv_rule
 
 
-def lapack_noise(A: Tensor) -> float:
+def _lapack_noise(A: Tensor) -> float:
     """What its QR can add to a singular value, for unit columns. On equal entries the roundings of
     its sums all lean one way, and reach a twentieth of the length times eps."""
     return max(A.shape[-2:]) * torch.finfo(A.dtype).eps / 4
@@ -53,10 +53,10 @@ def _solve(
     Q, R = _qr(A.mH if wide else A)
     failed = failed | ~R.isfinite().all((-2, -1))
     allowed = torch.full_like(failed, n, dtype=torch.int64) if given is None else given
-    full = _is_above(R, rule.full, lapack_noise(A) * bool(rule.full.by_column)) & (allowed >= n)
+    full = _is_above(R, rule.full, _lapack_noise(A) * bool(rule.full.by_column)) & (allowed >= n)
     if rule.wide_trial:
         unit = A / _lengths(A).clamp(min=torch.finfo(A.dtype).tiny)
-        full &= _is_above(_qr(unit.mH, "r").R, Threshold(atol=rule.wide_trial), lapack_noise(A))
+        full &= _is_above(_qr(unit.mH, "r").R, Threshold(atol=rule.wide_trial), _lapack_noise(A))
     if B is None:
         C = torch.eye(n, dtype=A.dtype, device=A.device).expand_as(R) if wide else Q.mH
     else:

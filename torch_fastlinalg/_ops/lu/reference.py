@@ -7,7 +7,7 @@ from torch.linalg import lu_solve as _getrs
 
 from ..._runtime.checks import any_failed
 from ..._tensors import broadcast_shapes, diagonal, per_matrix
-from ..shared.cpu_retry import is_finite
+from ..shared.failures import is_finite
 from ..shared.reference import fill_nan, folded
 from .product import permutation_sign, scaled_product, times_power_of_two
 

@@ -6,7 +6,7 @@ from torch.linalg import matrix_exp as _matrix_exp
 
 from ..._tensors import widened
 from ..matmul.cpu import is_lowered
-from ..shared.cpu_retry import is_finite
+from ..shared.failures import is_finite
 from ..shared.reference import fill_nan
 
 

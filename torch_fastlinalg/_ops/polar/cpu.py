@@ -1,9 +1,11 @@
-"""The polar decomposition on the CPU up to 32×32, with a matrix in each lane of a vector."""
+"""The polar decomposition on the CPU: in the lanes of a vector up to 32×32, and gesdd above."""
 
+from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CpuRecorder
 from ..._runtime.view import View
 from .cuda import problem
 
 
 def polar(r: CpuRecorder, results: list[View], A: View, special: bool, **_: str) -> None:
-    r.in_lanes("polar", "one-sided Jacobi", 50, A.shape[-2:], **problem(r, results, A, special))
+    fields = problem(r, results, A, special)
+    r.in_lanes_or_by_lapack("polar", "one-sided Jacobi", "gesdd", 50, A.shape[-2:], SMALL, **fields)

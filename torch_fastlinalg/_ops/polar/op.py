@@ -12,7 +12,7 @@ from torch import Tensor
 from ..._errors import argument_error
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
-from ..._runtime.declaration import MATRIX, NUMBER, CpuKernel, Declaration, fits_lanes
+from ..._runtime.declaration import MATRIX, NUMBER, CpuKernel, Declaration
 from ..._runtime.plan import is_roomy
 from ..._runtime.registry import define
 from ..._tensors import Layout, column_major, contiguous, hermitian_part, working_dtype
@@ -141,7 +141,7 @@ _polar = define(
         layouts=_layouts,
         results=(MATRIX, MATRIX, NUMBER),
         cuda=cuda.polar,
-        cpu=CpuKernel(cpu.polar, fits_lanes),
+        cpu=CpuKernel(cpu.polar),
         reference=reference.polar,
         derivative=PolarDerivative,
         formula=_by_adjoint,

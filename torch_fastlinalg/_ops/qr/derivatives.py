@@ -17,8 +17,7 @@ from ..._runtime.plan import is_roomy
 from ..._runtime.registry import define
 from ..._tensors import contiguous, diagonal, identity_like, split_columns, value_rounding
 from ..matmul.op import matmul
-from ..shared.cpu_retry import is_finite
-from ..shared.failures import ALL_SUCCEEDED, has_no_nan, is_on_host, masked
+from ..shared.failures import ALL_SUCCEEDED, has_no_nan, is_finite, is_on_host, masked
 from ..shared.ties import QUIET, column_sizes, kink
 from ..triangular.op import solve_triangular_op
 from . import cuda

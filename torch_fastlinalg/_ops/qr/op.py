@@ -12,7 +12,6 @@ from ..._runtime.declaration import (
     CpuKernel,
     Declaration,
     Replacement,
-    fits_lanes,
 )
 from ..._runtime.registry import define
 from ..._tensors import (
@@ -71,8 +70,7 @@ _qr = define(
         layouts=_layouts,
         results=(BASIS._replace(present=lambda mode, **_: mode != "r"), MATRIX),
         cuda=cuda.qr,
-        cpu=CpuKernel(cpu.qr, fits_lanes),
-        lapack=cpu.qr_by_lapack,
+        cpu=CpuKernel(cpu.qr),
         reference=reference.qr,
         derivative=QrDerivative,
         replaces=Replacement("linalg_qr", _for_torch, with_derivative=False),
@@ -84,8 +82,7 @@ _geqrf = define(
         layouts=_packed_layouts,
         results=(MATRIX, VECTOR),
         cuda=cuda.geqrf,
-        cpu=CpuKernel(cpu.geqrf, fits_lanes),
-        lapack=cpu.geqrf_by_lapack,
+        cpu=CpuKernel(cpu.geqrf),
         reference=reference.geqrf,
         derivative=GeqrfDerivative,
     ),

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..._runtime.recorder import CudaRecorder
+from ..._runtime.recorder import CudaRecorder, Recorder
 from ..._runtime.view import View
 from ..._tensors import contiguous, value_rounding
 
@@ -19,7 +19,7 @@ class Basis(NamedTuple):
 
 
 def gap_problem(
-    r: CudaRecorder, values: View, cotangents: View | None, like: View, **fields: Any
+    r: Recorder, values: View, cotangents: View | None, like: View, **fields: Any
 ) -> dict[str, Any]:
     values, cotangents = r.flat(values.as_row()), cotangents and r.flat(cotangents.as_row())
     batch, _, n = values.shape

@@ -31,6 +31,11 @@ def has_no_nan(X: Tensor) -> bool:
     return is_on_host(X) and X.numel() > 0 and not cmath.isnan(X.detach().sum().item())
 
 
+def is_finite(X: Tensor) -> bool:
+    """It waits for the device. A sum that overflows only costs the closer look."""
+    return cmath.isfinite(X.sum().item())
+
+
 def masked(X: Tensor, ok: Tensor) -> Tensor:
     return X if ok is ALL_SUCCEEDED else X.where(ok, 0)
 

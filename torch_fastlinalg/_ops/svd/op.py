@@ -17,7 +17,6 @@ from ..._runtime.declaration import (
     Declaration,
     Failure,
     Replacement,
-    fits_lanes,
 )
 from ..._runtime.registry import define
 from ..._runtime.target import target_of
@@ -146,8 +145,7 @@ def _define(op: str, returns: str, **members: Any) -> Callable[..., Any]:
         Declaration(
             layouts=partial(_layouts, op),
             cuda=cuda.svd,
-            cpu=CpuKernel(cpu.svd, fits_lanes),
-            lapack=cpu.by_lapack,
+            cpu=CpuKernel(cpu.svd),
             reference=reference.svd,
             derivative=SvdDerivative,
             formula=from_whole,
@@ -175,9 +173,8 @@ def _define_values(op: str, whole: Callable[..., Any], **members: Any) -> Callab
             layouts=lambda **arguments: _layouts(op, **arguments)[1::2],
             results=(VECTOR,),
             cuda=cuda.svdvals,
-            cpu=CpuKernel(cpu.svdvals, fits_lanes),
-            lapack=partial(reference.values_only, cpu.by_lapack),
-            reference=partial(reference.values_only, reference.svd),
+            cpu=CpuKernel(cpu.svdvals),
+            reference=reference.svdvals,
             formula=from_whole,
             direct=_is_direct,
             **members,

@@ -1,6 +1,5 @@
 """The SVD through ATen, in double precision."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,6 +20,6 @@ def svd(results: list[Any], A: Tensor, full_matrices: bool, **_: object) -> None
     report(info, not_finite, not_finite, S, U, Vh)
 
 
-def values_only(fill: Callable[..., None], results: list[Tensor], A: Tensor, **_: object) -> None:
+def svdvals(results: list[Tensor], A: Tensor, **_: object) -> None:
     S, info = results
-    fill([None, S, None, info], A, False)
+    svd([None, S, None, info], A, False)
