@@ -57,6 +57,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(expm_terms);
   FL_LAUNCHER(expm_square);
   FL_LAUNCHER(lstsq_small);
+  FL_LAUNCHER(lstsq_gram_schmidt);
   FL_LAUNCHER(bound_ranks);
   FL_LAUNCHER(judge_ranks);
   FL_LAUNCHER(truncate_values);
@@ -108,7 +109,7 @@ void define(py::module_& module) {
   module.attr("VALUE_TERMS_BYTES") = kValueTermsBytes;
   module.attr("VECTOR_TERMS_BYTES") = kVectorTermsBytes;
   module.attr("PANEL_SLOT_BYTES") = kPanelSlotBytes;
-  module.attr("TAYLOR_GROUPS") = std::tuple(kTaylorGroups<float>, kTaylorGroups<double>);
+
   module.attr("LANCZOS_STEPS") = kLanczosSteps;
   module.attr("MOST_DEGREE") = kMostDegree;
   module.attr("SUBSPACE_STATE_BYTES") = kSubspaceStateBytes;

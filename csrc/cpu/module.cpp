@@ -127,6 +127,7 @@ constexpr auto svd_by_lapack = through_lapack<SvdProblem>;
 constexpr auto polar_by_lapack = through_lapack<PolarProblem>;
 constexpr auto lstsq_by_lapack = through_lapack<LstsqProblem, RankRule>;
 constexpr auto eig_by_lapack = through_lapack<EigProblem>;
+constexpr auto expm_by_lapack = through_lapack<ExpmProblem>;
 
 }  // namespace
 }  // namespace fl
@@ -158,5 +159,6 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(polar_by_lapack);
   FL_LAUNCHER(lstsq_by_lapack);
   FL_LAUNCHER(eig_by_lapack);
+  FL_LAUNCHER(expm_by_lapack);
   module.def("find_lapack", find_lapack);
 }

@@ -64,22 +64,25 @@ class SingularSystems {
     const int rows = problem.rows, columns = problem.columns;
     store_info(problem.info);
     form_bases(n_);
+    const V *const u = this->u(), *const v = this->v();
     if (problem.special) {
       values_[n_ - 1] = values_[n_ - 1] * orientation_;
       for (int i = (n_ - 1) * m_; i < n_ * m_; ++i) left_[i] = left_[i] * orientation_;
     }
     for (int j = 0; j < columns; ++j) {
       for (int i = 0; i < rows; ++i) {
-        b_[j * rows + i] =
-            tree_sum(0, n_, [&](int k) { return u()[k * rows + i] * conj(v()[k * columns + j]); });
+        b_[j * rows + i] = sum_of_products(
+            0, n_, [&](int k) { return u[k * rows + i]; },
+            [&](int k) { return conj(v[k * columns + j]); });
       }
     }
     store(b_, rows * columns, problem.u);
     for (int j = 0; j < columns; ++j) {
+      V weighted[kLargestInLanes];
+      for (int k = 0; k < n_; ++k) weighted[k] = conj(v[k * columns + j]) * values_[k];
       for (int i = j; i < columns; ++i) {
-        const V sum = tree_sum(0, n_, [&](int k) {
-          return v()[k * columns + i] * conj(v()[k * columns + j]) * values_[k];
-        });
+        const V sum = sum_of_products(
+            0, n_, [&](int k) { return v[k * columns + i]; }, [&](int k) { return weighted[k]; });
         b_[j * columns + i] = (i == j ? V(real(sum)) : sum) * up_;
         b_[i * columns + j] = conj(b_[j * columns + i]);
       }

@@ -6,10 +6,6 @@
 
 namespace fl {
 
-// The Taylor polynomial has so many groups of three terms, and one term more.
-template <class T>
-constexpr int kTaylorGroups = kIsSingle<T> ? 4 : 6;
-
 struct ExpmProblem {
   Dtype dtype;
   int64_t batch;
@@ -26,9 +22,9 @@ struct ExpmPowers {
   Dtype dtype;
   int64_t batch;
   int n;
-  const void* powers;  // All of the B, then the B², then the B³.
+  void* powers;        // All of the B, then the B², then the B³.
   const int* largest;  // The leading bits of A's largest magnitude.
-  void* factors;       // Real. For each matrix: what B is multiplied by, and its cube.
+  void* factors;       // Real. What each B is multiplied by.
   int* counts;         // Of each matrix's squarings.
   int* most;           // Of those.
 };
@@ -36,10 +32,10 @@ struct ExpmPowers {
 // Finds the last three.
 void expm_count(const ExpmPowers& problem, Arena arena, Stream stream);
 
-// Writes one group's terms. The last group has the leading term too.
+// Writes the cubics R and S of taylor.cuh. Or, given Y in the place of R, writes P over B² and
+// Q + Y over B³.
 struct ExpmTerms {
-  int group;
-  void* out;
+  void *r, *s;
 };
 
 void expm_terms(const ExpmPowers& problem, ExpmTerms terms, Stream stream);

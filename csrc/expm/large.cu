@@ -13,9 +13,8 @@ constexpr int kMostTiles = 1 << 20;
 
 // A column of the batch, in the power k + 1.
 template <class T>
-FL_DEVICE const T* column_of(const ExpmPowers& problem, int k, int64_t column) {
-  return static_cast<const T*>(problem.powers) +
-         (k * problem.batch * problem.n + column) * problem.n;
+FL_DEVICE T* column_of(const ExpmPowers& problem, int k, int64_t column) {
+  return static_cast<T*>(problem.powers) + (k * problem.batch * problem.n + column) * problem.n;
 }
 
 // A warp for each column. Finds the leading bits of two norms for each matrix.
@@ -41,8 +40,7 @@ count_squarings_kernel(ExpmPowers problem, const int* norms) {
   const Squarings<R> squarings(from_leading_bits<R>(problem.largest[index]),
                                from_leading_bits<R>(norms[2 * index]),
                                from_leading_bits<R>(norms[2 * index + 1]));
-  R* factors = static_cast<R*>(problem.factors) + 2 * index;
-  factors[0] = squarings.factor, factors[1] = squarings.factor * squared(squarings.factor);
+  static_cast<R*>(problem.factors)[index] = squarings.factor;
   problem.counts[index] = squarings.count;
   atomicMax(problem.most, squarings.count);
 }
@@ -50,21 +48,36 @@ count_squarings_kernel(ExpmPowers problem, const int* norms) {
 // A warp for each column.
 template <class T>
 FL_KERNEL(kThreads, 4)
-taylor_terms_kernel(ExpmPowers problem, ExpmTerms terms, TaylorGroup<Real<T>> group) {
+taylor_terms_kernel(ExpmPowers problem, ExpmTerms terms) {
   using R = Real<T>;
+  constexpr int kRun = 16 / sizeof(T);  // Entries whose loads are in flight together.
   const int64_t column = global_warp_index(), index = column / problem.n;
   if (index >= problem.batch) return;
-  const R* factors = static_cast<const R*>(problem.factors) + 2 * index;
-  const R factor = factors[0], cube = factors[1];
-  const bool is_last = terms.group == kTaylorGroups<T> - 1;
-  const int diagonal = column - index * problem.n;
-  for (int i = lane_index(); i < problem.n; i += kWarp) {
-    const auto power = [&](int k, bool valid) {
-      return load_global(column_of<T>(problem, k, column) + i, valid);
-    };
-    const T first = power(0, true), second = power(1, true), third = power(2, is_last);
-    static_cast<T*>(terms.out)[column * problem.n + i] = group.sum(
-        i == diagonal, first * factor, second * squared(factor), third * cube * group.of[3]);
+  const R factor = static_cast<const R*>(problem.factors)[index];
+  const int n = problem.n, diagonal = column - index * n;
+  T *const r = static_cast<T*>(terms.r) + column * n, *const first =
+                                                          column_of<T>(problem, 0, column);
+  T *const second = column_of<T>(problem, 1, column), *const third =
+                                                          column_of<T>(problem, 2, column);
+  for (int top = lane_index(); top < n; top += kRun * kWarp) {
+    Cubics<T> cubics[kRun];
+    T y[kRun];
+#pragma unroll
+    for (int k = 0, i = top; k < kRun; ++k, i += kWarp) {
+      cubics[k] = {i == diagonal, load_global(first + i, i < n) * factor,
+                   load_global(second + i, i < n) * squared(factor),
+                   load_global(third + i, i < n) * (factor * squared(factor))};
+      y[k] = load_global(r + i, i < n && !terms.s);
+    }
+#pragma unroll
+    for (int k = 0, i = top; k < kRun; ++k, i += kWarp) {
+      if (i >= n) break;
+      if (terms.s) {
+        r[i] = cubics[k].r(), static_cast<T*>(terms.s)[column * n + i] = cubics[k].s();
+      } else {
+        second[i] = cubics[k].p(), third[i] = cubics[k].q() + y[k];
+      }
+    }
   }
 }
 
@@ -146,8 +159,7 @@ void expm_count(const ExpmPowers& problem, Arena arena, Stream stream) {
 void expm_terms(const ExpmPowers& problem, ExpmTerms terms, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
-    launch(taylor_terms_kernel<T>, by_columns(problem), stream, problem, terms,
-           TaylorGroup<Real<T>>(terms.group));
+    launch(taylor_terms_kernel<T>, by_columns(problem), stream, problem, terms);
   });
 }
 

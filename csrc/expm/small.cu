@@ -23,24 +23,22 @@ class SmallExpm {
     largest = group_max(largest, Lanes::kLanes);
     scale(first, Scaling(largest).down);
     group.set_left(first);
-    RegisterTile second = group.times(first, n_), x = group.times(second, n_);
-    const Squarings<R> squarings(largest, norm(second), norm(x));
+    RegisterTile second = group.times(first, n_), third = group.times(second, n_);
+    const Squarings<R> squarings(largest, norm(second), norm(third));
     const R factor = squarings.factor;
-    scale(first, factor), scale(second, factor * factor), scale(x, factor * factor * factor);
-    group.set_left(x);
-#pragma unroll
-    for (int k = kTaylorGroups<T> - 1; k >= 0; --k) {
-      const TaylorGroup<R> terms(k);
-      const bool is_last = k == kTaylorGroups<T> - 1;
-      RegisterTile sum;
-      group.for_each(sum, [&](int i, int j, T& entry) {
-        const int c = j - group.lane();
-        entry = terms.sum(i == j, first.at[c][i], second.at[c][i],
-                          is_last ? x.at[c][i] * terms.of[3] : T(0));
-      });
-      x = is_last ? sum : group.times(x, n_, sum);
-    }
-    return power(x, squarings.count);
+    RegisterTile p, q, r, s;
+    group.for_each(first, [&](int i, int j, T entry) {
+      const int c = j - group.lane();
+      const Cubics<T> cubics{i == j, entry * factor, second.at[c][i] * (factor * factor),
+                             third.at[c][i] * (factor * factor * factor)};
+      p.at[c][i] = cubics.p(), q.at[c][i] = cubics.q(), r.at[c][i] = cubics.r(),
+      s.at[c][i] = cubics.s();
+    });
+    group.set_left(s);
+    const RegisterTile y = group.times(s, n_, r);
+    group.for_each(q, [&](int i, int j, T& entry) { entry = entry + y.at[j - group.lane()][i]; });
+    group.set_left(q);
+    return power(group.times(y, n_, p), squarings.count);
   }
 
  private:

@@ -1,6 +1,7 @@
 // The scalar parts of exp(A) = p(A / 2ˢ)^(2ˢ), for a Taylor polynomial p.
 //
-// p is evaluated in powers of A³, as by Paterson and Stockmeyer, 1973. The norms of A² and A³ set
+// p has degree 12, and takes four products: Bader, Blanes and Casas, "Computing the matrix
+// exponential with an optimized Taylor polynomial approximation", 2019. The norms of A² and A³ set
 // s: Al-Mohy and Higham, "A new scaling and squaring algorithm for the matrix exponential", 2009.
 //
 // A power of p is kept as D + E, where D has a 1 for each diagonal entry that is still near 1. Its
@@ -15,7 +16,7 @@ namespace fl {
 template <class R>
 struct Squarings {
   // Up to this norm, the truncation's backward error is one rounding.
-  static constexpr R kReach = kIsSingle<R> ? 1.46 : 1.09;
+  static constexpr R kReach = kIsSingle<R> ? 1.46 : 0.299;
   // The factor's exponent stays below this, so what underflowed in B³ cannot matter.
   static constexpr int kSlack = 20;
 
@@ -32,26 +33,29 @@ struct Squarings {
   }
 };
 
-// 1 / k!, without the identity's term.
-template <class R>
-FL_HOST_DEVICE R taylor_coefficient(int k) {
-  double factorial = 1;
-  for (int i = 2; i <= 3 * kTaylorGroups<R>; ++i) factorial *= i <= k ? i : 1;
-  return k == 0 ? 0 : 1 / factorial;
-}
+// p(A) - I = P + (Q + Y) Y, where Y = R + S², and these four are cubics. Matching the coefficients
+// leaves one free. It is spent on R's linear term being zero, so that p's is exact.
+template <class T>
+struct Cubics {
+  bool on_diagonal;
+  T first, second, third;  // An entry of each power.
 
-// The coefficients of I, A and A² in one group, and of A³ in the last.
-template <class R>
-struct TaylorGroup {
-  R of[4];
-
-  FL_HOST_DEVICE explicit TaylorGroup(int group) {
-    for (int k = 0; k < 4; ++k) of[k] = taylor_coefficient<R>(3 * group + k);
+  FL_DEVICE T p() const { return sum(0, 1.0, -0.2580153990374982, 0.3885100130398187); }
+  FL_DEVICE T q() const {
+    return sum(22.888697250777895, 1.3093238729699403, 0.16733794190065998, 0.05716760168622616);
+  }
+  FL_DEVICE T r() const { return sum(0, 0, 0.015743417959997598, -0.016932572911533834); }
+  FL_DEVICE T s() const {
+    return sum(0, 0.13181061013830184, 0.02027855540589259, 0.006759518468630863);
   }
 
-  template <class T>
-  FL_DEVICE T sum(bool on_diagonal, T first, T second, T leading = 0) const {
-    return leading + second * of[2] + first * of[1] + T(on_diagonal ? of[0] : 0);
+ private:
+  using R = Real<T>;
+
+  FL_DEVICE T sum(R c0, R c1, R c2, R c3) const {
+    T terms = third * c3 + second * c2;
+    if (c1 != 0) terms = terms + first * c1;
+    return c0 != 0 && on_diagonal ? terms + T(c0) : terms;
   }
 };
 

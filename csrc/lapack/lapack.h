@@ -4,6 +4,7 @@
 
 #include "cpu/cpu.h"
 #include "eig/eig.h"
+#include "expm/expm.h"
 #include "gaps/gaps.h"
 #include "lstsq/lstsq.h"
 
@@ -36,5 +37,6 @@ void by_lapack(const SvdProblem& problem, Range range);
 void by_lapack(const PolarProblem& problem, Range range);
 void by_lapack(const LstsqProblem& problem, Range range, const RankRule& rule);
 void by_lapack(const EigProblem& problem, Range range);
+void by_lapack(const ExpmProblem& problem, Range range);
 
 }  // namespace fl

@@ -9,14 +9,6 @@ namespace {
 
 using namespace lapack;
 
-// Scales neighbouring entries to near 1, and returns the power of two that undoes it.
-template <class T>
-int normalize(T* entries, int64_t count) {
-  const Scaling<Real<T>> scaling(largest(entries, count));
-  for (int64_t i = 0; i < count; ++i) entries[i] = entries[i] * scaling.down;
-  return exponent_of(scaling.up);
-}
-
 template <class T>
 Real<T> squared_length(const T* entries, int count) {
   Real<T> sum = 0;
@@ -29,7 +21,7 @@ Real<T> squared_length(const T* entries, int count) {
 template <class T, class W>
 class Lstsq {
   using R = Real<W>;
-  static constexpr int kBlock = 32;  // Columns of R⁻ᴴ.
+  static constexpr int kBlock = 64;  // Columns of R⁻ᴴ.
 
  public:
   Lstsq(const LstsqProblem& problem, const RankRule& rule)

@@ -102,6 +102,14 @@ bool all_finite(const T* entries, int64_t count) {
   return is_finite(largest(entries, count));
 }
 
+// Scales them to near 1, and returns the power of two that undoes it.
+template <class T>
+int normalize(T* entries, int64_t count) {
+  const Scaling<Real<T>> scaling(largest(entries, count));
+  for (int64_t i = 0; i < count; ++i) entries[i] = entries[i] * scaling.down;
+  return exponent_of(scaling.up);
+}
+
 template <class T>
 void fill(Matrix<T> a, int rows, int columns, T x) {
   if (a.row_major()) a = a.transposed(), std::swap(rows, columns);

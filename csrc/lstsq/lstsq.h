@@ -35,10 +35,17 @@ struct LstsqProblem {
   Matrices x;
   int64_t* rank;
   int* info;
+  bool only_pending;  // Whether lstsq_gram_schmidt has gone before.
 };
 
 // In one launch, for up to 32 on the shorter side.
 void lstsq_small(const LstsqProblem& problem, const RankRule& rule, Teams teams, Stream stream);
+
+// Quicker, for real matrices of up to 128 × 16: a system that is not wide, or a pseudo-inverse that
+// is not tall. Those that are badly conditioned or out of range get `info` kPending.
+constexpr int kPending = -1;
+
+void lstsq_gram_schmidt(const LstsqProblem& problem, const RankRule& rule, Stream stream);
 
 // The steps for larger matrices. The first fills the diagonal of a matrix W, so that no value of
 // the triangle is below the threshold if ‖W R⁻¹‖_F < 1. It notes a triangle that is not finite.

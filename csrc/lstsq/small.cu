@@ -199,6 +199,7 @@ lstsq_small_kernel(LstsqProblem problem, RankRule rule, int chunks) {
   using Lanes = Team<kLanes>;
   const int64_t index = chunks == 1 ? Lanes::number() : Lanes::number() / chunks;
   if (index >= problem.batch) return;
+  if (problem.only_pending && !Lanes::any(problem.info[index] == kPending)) return;
   const int first = (Lanes::number() - index * chunks) * problem.chunk;
   SmallLstsq<T, kLanes> solver(problem);
   const int allowed = allowed_rank(rule.given, index, lesser(problem.rows, problem.columns));
@@ -218,6 +219,7 @@ lstsq_small_kernel(LstsqProblem problem, RankRule rule, int chunks) {
 
 void lstsq_small(const LstsqProblem& problem, const RankRule& rule, Teams teams, Stream stream) {
   const int chunks = greater(1, ceil_div(problem.nrhs, problem.chunk));
+  require(!problem.only_pending || chunks == 1, "one team would hide a matrix from the next");
   with_team(problem.dtype, teams, [&](auto scalar, auto lanes) {
     using T = decltype(scalar);
     constexpr int kLanes = decltype(lanes)::value;

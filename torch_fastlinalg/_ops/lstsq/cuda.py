@@ -20,6 +20,9 @@ from ..triangular.cuda import substitute
 from .problem import Problem, pinv_problem
 from .rank import Threshold, lstsq_rule
 
+_GRAM_SCHMIDT = Plan(
+    "native", "lstsq_gram_schmidt", "modified Gram-Schmidt in the registers of a few lanes"
+)
 _JUDGE = Plan("native", "judge_ranks", "a test of R's rank, and for those that lack rank")
 
 
@@ -37,6 +40,19 @@ def _plan_fused(A: View, nrhs: int, gpu: Gpu) -> Plan:
     chunk = max(4, min(rows, columns), ceil_div(nrhs, ceil_div(wanted, batch)))
     method = "Householder QR, and Jacobi where it lacks rank,"
     return plan_teams("lstsq_small", method, batch * ceil_div(nrhs, chunk), size, gpu, chunk=chunk)
+
+
+def _suits_gram_schmidt(p: Problem) -> bool:
+    """It factors a matrix again for each right-hand side."""
+    rows, columns = p.A.shape[-2:]
+    fits = max(rows, columns) <= 128 and min(rows, columns) <= 16 and not p.A.dtype.is_complex
+    return fits and not p.hermitian and (not p.B or (rows >= columns and 1 <= p.B.shape[-1] <= 4))
+
+
+def _fused(r: CudaRecorder, p: Problem) -> None:
+    if first := _suits_gram_schmidt(p):
+        r.launch(_GRAM_SCHMIDT, **p.as_fields())
+    r.launch(_plan_fused(p.A, p.X.shape[-1], r.gpu), **p.as_fields(), only_pending=first)
 
 
 def _numbers(r: CudaRecorder, dtype: torch.dtype, *shape: int) -> View:
@@ -157,7 +173,7 @@ def _by_eigh(r: CudaRecorder, p: Problem) -> None:
 
 def _solve(r: CudaRecorder, p: Problem) -> None:
     if is_fused(p.A.shape, p.A.dtype):
-        return r.launch(_plan_fused(p.A, p.X.shape[-1], r.gpu), **p.as_fields())
+        return _fused(r, p)
     (_by_eigh if p.hermitian else _by_qr)(r, p)
 
 

@@ -41,13 +41,13 @@ def _gemm(A: Tensor, B: Tensor) -> Tensor:
     return _matmul(A, B, out=A.new_empty(0))
 
 
-def is_lowered(A: Tensor) -> bool:
+def _is_lowered(A: Tensor) -> bool:
     """Whether torch's products would have fewer bits. No single call can opt out of that."""
     return A.dtype is torch.float32 and _MKLDNN.matmul.fp32_precision in ("bf16", "tf32")
 
 
 def by_blas(results: list[Tensor], A: Tensor, B: Tensor) -> None:
-    if is_lowered(A):
+    if _is_lowered(A):
         return reference.matmul(results, A, B)
     if A.shape[:-2] == B.shape[:-2]:
         _matmul(A.detach(), B.detach(), out=results[0])

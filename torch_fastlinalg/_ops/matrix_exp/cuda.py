@@ -20,7 +20,7 @@ def _by_products(r: CudaRecorder, A: View, out: View) -> None:
     powers = r.matrices((3 * batch, n, n), A.dtype)
     first, second, third = (powers.narrow(0, k * batch, batch) for k in range(3))
     largest, counts, most = (r.temporary(contiguous([k], torch.int32)) for k in (batch, batch, 1))
-    factors = r.temporary(contiguous((batch, 1, 2), A.dtype.to_real()))
+    factors = r.temporary(contiguous([batch], A.dtype.to_real()))
     scaled = {"source": A, "target": first, "target_rows": n, "largest": largest.address}
     r.launch(_LARGE, **A.as_problem(), **scaled)
     gemm(r, first, first, second)
@@ -30,15 +30,12 @@ def _by_products(r: CudaRecorder, A: View, out: View) -> None:
     problem: dict[str, Any] = {name: view.address for name, view in parts.items()}
     problem |= {"dtype": A.dtype, "batch": batch, "n": n, "most": most.address}
     r.launch("expm_count", **problem)
-    groups = r.kernels.TAYLOR_GROUPS[A.dtype.to_real() is torch.float64]
-    # Horner's rule takes turns between two places, and must not end in the result's.
-    sums = r.matrices(A.shape, A.dtype), out
-    for k in reversed(range(groups)):
-        now, before = sums[k % 2], sums[1 - k % 2]
-        r.launch("expm_terms", **problem, group=k, out=now.address)
-        if k < groups - 1:
-            gemm(r, third, before, now, addend=now, scale=factors.entry(0, 1))
-    places = {"excess": sums[0].address, "spare": first.address, "out": out.address}
+    Y = r.matrices(A.shape, A.dtype)
+    r.launch("expm_terms", **problem, r=Y.address, s=out.address)
+    gemm(r, out, out, Y, addend=Y)
+    r.launch("expm_terms", **problem, r=Y.address)
+    gemm(r, third, Y, second, addend=second)
+    places = {"excess": second.address, "spare": first.address, "out": out.address}
     r.launch("expm_square", **problem, **places, blocks=4 * r.gpu.multiprocessors)
 
 

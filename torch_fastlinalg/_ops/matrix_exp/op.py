@@ -7,12 +7,12 @@ from torch import Tensor
 
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
-from ..._runtime.declaration import Declaration, Replacement, fits_lanes
+from ..._runtime.declaration import CpuKernel, Declaration, Replacement, fits_lanes
 from ..._runtime.registry import define
 from ..._tensors import Layout, contiguous, promoted, working_dtype
 from ..shared.failures import has_numbers, masked
 from ..shared.sizes import split_size
-from . import cuda, reference
+from . import cpu, cuda, reference
 
 
 def matrix_exp(A: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ _matrix_exp = define(
     Declaration(
         layouts=_layouts,
         cuda=cuda.matrix_exp,
-        lapack=reference.by_blas,
+        cpu=CpuKernel(cpu.matrix_exp),
         reference=reference.matrix_exp,
         derivative=MatrixExpDerivative,
         formula=_of_numbers,
