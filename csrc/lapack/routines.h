@@ -225,6 +225,16 @@ void trsm(const Matrix<T>& triangle, bool upper, bool unit, int n, int nrhs, con
 template <class T>
 void gemm(const Matrix<T>& a, const Matrix<T>& b, int rows, int columns, int size_k,
           const Matrix<T>& out, Scratch<T> (&scratch)[2], T factor = 1, T kept = 0) {
+  if (int64_t(rows) * columns <= 25 && size_k <= 5) {  // The call would take longer than the sums.
+    for (int j = 0; j < columns; ++j) {
+      for (int i = 0; i < rows; ++i) {
+        T sum = 0;
+        for (int k = 0; k < size_k; ++k) sum = add_product(sum, a.load(i, k), b.load(k, j));
+        out.store(i, j, add_product(out.load(i, j, magnitude(kept) != 0) * kept, factor, sum));
+      }
+    }
+    return;
+  }
   const Operand<T> left(a, rows, size_k, scratch[0]), right(b, size_k, columns, scratch[1]);
   call<T>(kGemm, left.operation, right.operation, rows, columns, size_k, factor, left.data,
           left.leading, right.data, right.leading, kept, out.data, pitch(out));

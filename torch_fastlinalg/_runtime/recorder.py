@@ -172,7 +172,7 @@ class CpuRecorder(Recorder):
     def by_lapack(self, kernel: str, routine: str, shape: Sequence[int], /, **fields: Any) -> None:
         """Small matrices share out the threads. For larger ones, LAPACK does."""
         work = math.prod(shape) * (min(shape) + 16)
-        chunk = _CHUNK_WORK // work + 1 if work < 4 * _CHUNK_WORK else fields["batch"]
+        chunk = _CHUNK_WORK // (4 * work) + 1 if work < 4 * _CHUNK_WORK else fields["batch"]
         settings = {"vector_bytes": self.target.vector_bytes, "grain": chunk}
         plan = Plan(
             "native",
@@ -190,12 +190,15 @@ class CpuRecorder(Recorder):
         routine: str,
         cost: int,
         shape: Sequence[int],
-        lone: int = 24,
         /,
+        always_in_lanes: bool = False,
         **fields: Any,
     ) -> None:
-        """A lone matrix leaves all lanes but one idle, so LAPACK takes it above the size `lone`."""
-        if max(shape) > (SMALL if fields["batch"] > 1 else lone):
+        """A few matrices leave most lanes idle, and LAPACK wins sooner: for one, from n = 21.
+
+        Kernels that are more accurate than LAPACK ask to keep all sizes that they can hold.
+        """
+        if max(shape) > SMALL or (max(shape) > 16 + 4 * fields["batch"] and not always_in_lanes):
             return self.by_lapack(kernel, routine, shape, **fields)
         self.in_lanes(kernel, method, cost, shape, **fields)
 

@@ -1,6 +1,5 @@
 """eigh on the CPU: a matrix in each lane of a vector up to 32×32, and syevd above."""
 
-from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CpuRecorder
 from ..._runtime.view import View
 from ..shared.cuda_gaps import Basis, gap_problem
@@ -14,7 +13,7 @@ def eigh(
     problem |= {"first": subset_lo % n, "width": w.shape[-1], "values": w.address}
     problem |= {"vectors": V and V.address}
     method = "Householder and implicit QL"
-    r.in_lanes_or_by_lapack("eigh", method, "syevd", 20, (n, n), SMALL, **problem)
+    r.in_lanes_or_by_lapack("eigh", method, "syevd", 20, (n, n), always_in_lanes=True, **problem)
 
 
 def supports_backward(as_torch: bool, **_: object) -> bool:

@@ -23,8 +23,11 @@ def _suits_lanes(rows: int, columns: int, size_k: int) -> bool:
 
 def supports(A: Tensor, B: Tensor) -> bool:
     """ATen has batched BLAS, and multiplies once by an operand that a batch shares."""
-    lone = math.prod(A.shape[:-2]) == math.prod(B.shape[:-2]) == 1
-    return (lone and A.shape[-1] < 2**31) or _suits_lanes(A.shape[-2], B.shape[-1], A.shape[-1])
+    count, sizes = math.prod(A.shape[:-2]), A.shape[-2] * A.shape[-1] * B.shape[-1]
+    few = count == math.prod(B.shape[:-2]) == 1 or (
+        A.shape[:-2] == B.shape[:-2] and count * sizes <= 2**21
+    )
+    return (few and A.shape[-1] < 2**31) or _suits_lanes(A.shape[-2], B.shape[-1], A.shape[-1])
 
 
 def matmul(r: CpuRecorder, results: list[View], A: View, B: View) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CpuRecorder
 from ..._runtime.view import View
 from .cuda import problem
@@ -11,7 +10,9 @@ from .cuda import problem
 def svd(r: CpuRecorder, results: list[Any], A: View, full_matrices: bool, **_: object) -> None:
     U, S, Vh, info = results
     fields = problem(r.flat(A), U, S, Vh, info, full_matrices)
-    r.in_lanes_or_by_lapack("svd", "one-sided Jacobi", "gesdd", 50, A.shape[-2:], SMALL, **fields)
+    r.in_lanes_or_by_lapack(
+        "svd", "one-sided Jacobi", "gesdd", 50, A.shape[-2:], always_in_lanes=True, **fields
+    )
 
 
 def svdvals(r: CpuRecorder, results: list[View], A: View, **_: object) -> None:
