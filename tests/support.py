@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,9 @@ from torch_fastlinalg._runtime.registry import forget_plans
 from torch_fastlinalg._runtime.target import CudaTarget, Gpu, target_of, targets
 from torch_fastlinalg._runtime.torch_private import empty_on_cpu
 from torch_fastlinalg.bench import families
+
+# At Python's default, walking torch's objects takes a quarter of the time of many tests.
+gc.set_threshold(50_000)
 
 DTYPES = [torch.float32, torch.float64, torch.complex64, torch.complex128]
 

@@ -43,7 +43,7 @@ def vector_bytes(request):
 
 @pytest.mark.parametrize("case", DRAWS["tolerances"])
 def test_random_cases_in_lanes(vector_bytes, case):
-    assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.empty(2, 32, 32)).algorithm
+    assert f"{8 * vector_bytes}-bit" in fl.explain("cholesky", torch.empty(4, 32, 32)).algorithm
     draws = [Draw(seed, "cpu", 32, 2**13) for seed in range(80)]
     assert not {str(draw): error for draw in draws if not (error := case(draw)) <= 1}
 

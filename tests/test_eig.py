@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import DTYPES, GPUS, assert_same, every_rectangle, name
+from support import DTYPES, GPUS, assert_same, emulated, every_rectangle, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._ops.eig import cuda
@@ -128,13 +128,15 @@ def test_lapack_giving_up_on_one_matrix_spares_the_others(monkeypatch):
         return torch.linalg.eig(A)
 
     monkeypatch.setattr("torch_fastlinalg._ops.eig.reference._geev", geev)
-    w, _, info = fl.eig_ex(torch.arange(5.0, 10).view(5, 1, 1))
-    assert info.tolist() == [0, 0, 2, 0, 0] and w.real.nansum() == 28
+    with emulated(GPUS["h100"]):  # A GPU's larger matrices go through ATen.
+        w, _, info = fl.eig_ex(torch.arange(5.0, 10).view(5, 1, 1) * torch.eye(33))
+    assert info.tolist() == [0, 0, 2, 0, 0] and w.real.nansum() == 28 * 33
 
 
 def test_beyond_the_kernels_a_capture_is_refused(monkeypatch):
     monkeypatch.setattr("torch_fastlinalg._ops.eig.reference.is_capturing", lambda A: True)
-    with pytest.raises(RuntimeError, match="eig: at n = 33 it waits for the device"):
+    refused = pytest.raises(RuntimeError, match="eig: at n = 33 it waits for the device")
+    with emulated(GPUS["h100"]), refused:
         fl.eig_ex(torch.eye(33))
 
 

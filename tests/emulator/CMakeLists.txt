@@ -19,10 +19,13 @@ add_compile_options(-O2 -march=native -fno-strict-aliasing -fno-math-errno -U_FO
                     -Wall -Wextra -Werror -Wno-unknown-pragmas -Wno-psabi)
 
 add_library(machine SHARED machine.cpp)
+target_compile_options(machine PRIVATE -O3 -fno-semantic-interposition)
 pybind11_add_module(_emulator_controls NO_EXTRAS controls.cpp)
 pybind11_add_module(_emulator_kernels NO_EXTRAS ${csrc}/binding/module.cpp ${kernels})
 set_source_files_properties(${csrc}/binding/module.cpp PROPERTIES COMPILE_DEFINITIONS
   "FL_MODULE=_emulator_kernels;FL_BUILD=\"emulated\"")
-set_source_files_properties(${csrc}/binding/module.cpp controls.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${csrc}/binding/module.cpp controls.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)
+target_precompile_headers(_emulator_kernels PRIVATE platform.cuh)
 target_link_libraries(_emulator_controls PRIVATE machine)
 target_link_libraries(_emulator_kernels PRIVATE machine)

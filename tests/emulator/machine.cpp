@@ -1,6 +1,5 @@
 #include "machine.h"
 
-#include <setjmp.h>
 #include <ucontext.h>
 
 #include <algorithm>
@@ -25,6 +24,12 @@ constexpr size_t kGuardBytes = 1024;
 constexpr char kPoison = char(0xff);
 // Independent blocks run this many at a time, so that those which poll flags really have to wait.
 constexpr int kOverlap = 3;
+
+// GCC's own jumps save three words, without the system call of swapcontext or the unwinding of
+// longjmp. A jump may not be inlined into the function that set its target.
+using Context = void* [5];
+
+[[noreturn]] __attribute__((noinline)) void jump(Context target) { __builtin_longjmp(target, 1); }
 
 struct Fiber;
 
@@ -53,7 +58,7 @@ struct Copy {
 };
 
 struct Fiber {
-  jmp_buf context;
+  Context context;
   std::unique_ptr<char[]> stack;
   Block* block;
   unsigned index;
@@ -67,24 +72,23 @@ std::deque<Fiber*> runnable;
 std::vector<Block> blocks;
 Barrier cluster_barrier;
 Fiber* current;
-jmp_buf host;
+Context host;
 const std::function<void()>* body;
 std::minstd_rand generator;
 size_t unfinished, idle_spins;
 const char* fault;
 
-// _setjmp and _longjmp switch without the system call that swapcontext makes.
-[[noreturn]] __attribute__((noinline)) void resume_next() {
-  if (runnable.empty() || fault) _longjmp(host, 1);
+[[noreturn]] void resume_next() {
+  if (runnable.empty() || fault) jump(host);
   current = runnable.back();
   runnable.pop_back();
   thread.x = current->index;
   block.x = current->block->index;
-  _longjmp(current->context, 1);
+  jump(current->context);
 }
 
 void suspend() {
-  if (!_setjmp(current->context)) resume_next();
+  if (!__builtin_setjmp(current->context)) resume_next();
 }
 
 void fail(const char* message) {
@@ -110,13 +114,13 @@ void release_if_complete(Barrier& barrier) {
 bool wait_at(Barrier& barrier, bool vote = false) {
   barrier.votes |= vote;
   barrier.waiting.push_back(current);
-  release_if_complete(barrier);
+  if (barrier.waiting.size() >= barrier.expected) release_if_complete(barrier);
   suspend();
   return current->vote_result;
 }
 
 void fiber_main() {
-  if (!_setjmp(current->context)) _longjmp(host, 1);
+  if (!__builtin_setjmp(current->context)) jump(host);
   for (;;) {
     (*body)();
     // As on the GPU, a thread that has left no longer counts for its block's barriers.
@@ -134,11 +138,11 @@ void add_fiber() {
   getcontext(&context);
   context.uc_stack = {current->stack.get(), 0, kStackBytes};
   makecontext(&context, fiber_main, 0);
-  if (!_setjmp(host)) setcontext(&context);
+  if (!__builtin_setjmp(host)) setcontext(&context);
 }
 
 void run_fibers() {
-  if (!_setjmp(host)) resume_next();
+  if (!__builtin_setjmp(host)) resume_next();
 }
 
 void run_together(const fl::Launch& shape, const unsigned* indices, size_t count) {

@@ -250,7 +250,7 @@ float tensor_sum(float c, const float (&a)[kTerms], const float (&b)[kTerms]) {
 }
 
 template <class R>
-void mma(R (&c)[4], const R (&a)[4], const R (&b)[2]) {
+[[gnu::noinline]] void mma(R (&c)[4], const R (&a)[4], const R (&b)[2]) {
   struct Share {
     R a[4], b[2];
   } mine;
@@ -259,15 +259,18 @@ void mma(R (&c)[4], const R (&a)[4], const R (&b)[2]) {
   const Gathered<Share> lanes(mine);
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
   R rows[2][8], columns[2][8];
+#pragma GCC unroll 16
   for (int e = 0; e < 16; ++e) {
     const int i = e / 8, k = e % 8;
     rows[i][k] = lanes[4 * g + k % 4].a[i + k / 4 * 2];
     columns[i][k] = lanes[8 * t + i * 4 + k % 4].b[k / 4];
   }
+#pragma GCC unroll 4
   for (int e = 0; e < 4; ++e) {
     if constexpr (sizeof(R) == 4) {
       c[e] = tensor_sum(c[e], rows[e / 2], columns[e % 2]);
     } else {
+#pragma GCC unroll 8
       for (int k = 0; k < 8; ++k) c[e] += rows[e / 2][k] * columns[e % 2][k];
     }
   }
