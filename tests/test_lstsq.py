@@ -51,6 +51,24 @@ def test_a_thread_for_each_matrix(native, pretend, shape, dtype):
         assert tolerances.pinv(A, fl.pinv(A)) <= 1
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=name)
+@pytest.mark.parametrize("shape", [(4, 4), (17, 4), (33, 5), (9, 8), (65, 9), (128, 16)], ids=str)
+def test_gram_schmidt_leaves_the_hard_ones_to_householder(native, shape, dtype):
+    A = families.rectangular("gaussian", (11, *shape), dtype, native)
+    A += 4 * torch.eye(*shape, device=native)
+    B = torch.randn(11, shape[0], 4, dtype=dtype).to(native)
+    mixed = A.clone()
+    mixed[1, :, 0], mixed[2, 0, 0], mixed[3] = A[1, :, 1], torch.nan, A[3] * torch.finfo(dtype).tiny
+    assert "Gram-Schmidt" in fl.explain("lstsq", A).algorithm
+    for M in (A, A.mT.contiguous().mT):
+        assert tolerances.lstsq(M, B, fl.lstsq(M, B).solution) <= 1
+        assert max(tolerances.pinv(M, fl.pinv(M)), tolerances.pinv(M.mT, fl.pinv(M.mT))) <= 1
+    X, rank, info = fl.lstsq(mixed, B)
+    assert rank[:4].tolist() == [shape[1], shape[1] - 1, 0, shape[1]]
+    assert info[:4].tolist() == [0, 0, 1, 0]
+    assert_same(X[4:], fl.lstsq(A, B).solution[4:])
+
+
 @pytest.mark.parametrize("shape", [(20, 6), (50, 34)], ids=str)
 def test_the_units_of_the_columns_change_nothing(device, shape):
     A, B = families.rectangular("gaussian", (2, *shape), torch.float32, device).split(

@@ -1,5 +1,5 @@
-// The CPU's problems above the lanes' sizes, a matrix at a time by BLAS and LAPACK. A recorded
-// program calls those itself, which spares a call of a small matrix most of its time.
+// The CPU's problems that have no kernel in lanes, a matrix at a time by BLAS and LAPACK. A
+// recorded program calls those itself, which spares a call of a small matrix most of its time.
 #pragma once
 
 #include "cpu/cpu.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/phase.cuh"
-#include "lapack/routines.h"
+#include "lapack/matrices.h"
 
 namespace fl::lapack {
 

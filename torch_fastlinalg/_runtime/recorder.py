@@ -154,7 +154,7 @@ class CudaRecorder(Recorder):
 
 
 # About 100 µs of work, which is several times the cost of waking a thread.
-_CHUNK_WORK = 2_000_000
+_GRAIN_WORK = 2_000_000
 
 
 class CpuRecorder(Recorder):
@@ -166,14 +166,14 @@ class CpuRecorder(Recorder):
         self, kernel: str, method: str, cost: int, shape: Sequence[int], /, **fields: Any
     ) -> None:
         """`cost` is the kernel's time for a matrix of that shape, in units of Cholesky's."""
-        chunk = round_up(_CHUNK_WORK // (cost * math.prod(shape) * (min(shape) + 16)) + 1, 16)
-        self._launch(f"{kernel}_in_lanes", f"{method}, a matrix in each lane of", chunk, fields)
+        grain = round_up(_GRAIN_WORK // (cost * math.prod(shape) * (min(shape) + 16)) + 1, 16)
+        self._launch(f"{kernel}_in_lanes", f"{method}, a matrix in each lane of", grain, fields)
 
     def by_lapack(self, kernel: str, routine: str, shape: Sequence[int], /, **fields: Any) -> None:
         """Small matrices share out the threads. For larger ones, LAPACK does."""
         work = math.prod(shape) * (min(shape) + 16)
-        chunk = _CHUNK_WORK // (4 * work) + 1 if work < 4 * _CHUNK_WORK else fields["batch"]
-        settings = {"vector_bytes": self.target.vector_bytes, "grain": chunk}
+        grain = _GRAIN_WORK // (4 * work) + 1 if work < 4 * _GRAIN_WORK else fields["batch"]
+        settings = {"vector_bytes": self.target.vector_bytes, "grain": grain}
         plan = Plan(
             "native",
             f"{kernel}_by_lapack",
@@ -206,12 +206,12 @@ class CpuRecorder(Recorder):
         self, kernel: str, method: str, shape: Sequence[int], passes: int, /, **fields: Any
     ) -> None:
         """For a kernel that writes a result of that shape, each column after so many passes."""
-        chunk = _CHUNK_WORK // ((shape[0] + 32) * (shape[1] + 1) * (passes + 32)) + 1
-        self._launch(f"{kernel}_by_columns", f"{method}, down the columns in", chunk, fields)
+        grain = _GRAIN_WORK // ((shape[0] + 32) * (shape[1] + 1) * (passes + 32)) + 1
+        self._launch(f"{kernel}_by_columns", f"{method}, down the columns in", grain, fields)
 
-    def _launch(self, kernel: str, algorithm: str, chunk: int, fields: dict[str, Any]) -> None:
+    def _launch(self, kernel: str, algorithm: str, grain: int, fields: dict[str, Any]) -> None:
         width = self.target.vector_bytes
-        settings = {"vector_bytes": width, "grain": chunk}
+        settings = {"vector_bytes": width, "grain": grain}
         algorithm = f"{algorithm} {8 * width}-bit vectors"
         self.launch(
             Plan("native", kernel, algorithm, capturable=False, settings=settings), **fields

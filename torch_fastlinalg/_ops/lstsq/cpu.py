@@ -12,7 +12,8 @@ from .rank import lstsq_rule
 
 
 def _solve(r: CpuRecorder, p: Problem) -> None:
-    r.by_lapack("lstsq", "geqrf", p.A.shape[-2:], **p.as_fields())
+    shape = p.A.shape[-2], max(p.X.shape[-2:])
+    r.by_lapack("lstsq", "geqrf", shape, **p.as_fields())
 
 
 def supports(A: Tensor, B: Tensor, **_: Any) -> bool:
