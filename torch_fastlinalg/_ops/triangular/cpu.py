@@ -20,7 +20,7 @@ def supports(T: Tensor, B: Tensor) -> bool:
 def _substitute(r: CpuRecorder, T: View, B: View, X: View, **options: bool) -> None:
     T, B, X = (r.flat(view.over(X.batch)) for view in (distinct(T), B, X))
     batch, n, nrhs = X.shape
-    problem = {"dtype": X.dtype, "batch": batch, "n": n, "nrhs": nrhs, **options}
+    problem: dict[str, Any] = {"dtype": X.dtype, "batch": batch, "n": n, "nrhs": nrhs, **options}
     r.in_lanes_or_by_lapack(
         "solve", "substitution", "trsm", 2, (n, max(n, nrhs)), **problem, triangle=T, b=B, x=X
     )
