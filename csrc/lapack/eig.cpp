@@ -1,5 +1,6 @@
 // The general eigenproblem: geev.
 #include "lapack/lapack.h"
+#include "lapack/routines.h"
 #include "lapack/signs.h"
 
 namespace fl {

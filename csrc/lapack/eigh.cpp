@@ -1,6 +1,7 @@
 // eigh by syevd, which in single precision can fail on low rank with zero rows, and its gradient.
 #include "gaps/ties.cuh"
 #include "lapack/lapack.h"
+#include "lapack/routines.h"
 #include "lapack/signs.h"
 
 namespace fl {
