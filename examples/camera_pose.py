@@ -62,7 +62,7 @@ candidates = poses_from_three(world[:, :3, :3], pixels[..., :3])
 misfits = (image(candidates @ world[:, None]) - pixels[:, None]).square().sum((-2, -1))
 pose = truth.new_tensor([0, 0, 0, 1]).repeat(CAMERAS, 4, 1)
 pose[:, :3] = candidates[torch.arange(CAMERAS), misfits.nan_to_num(torch.inf).argmin(-1)]
-for step in range(4):
+for step in range(8):
     points = pose @ world
     errors, moves = pixels - image(points), GENERATORS @ points[:, None]
     print(f"step {step}: the worst camera is off by {errors.std((1, 2)).max() / NOISE:.2f} noises")

@@ -182,6 +182,23 @@ def test_seeds_that_do_not_tell_a_function_from_a_subspace(gradient, n):
     assert_right_or_not_finite(found, (corner + corner.T) / 2)
 
 
+@pytest.mark.parametrize("n", [4, 40])
+@pytest.mark.parametrize("op", ["eigh", "svd"])
+def test_a_function_whose_tied_values_have_nearly_equal_seeds(gradient, op, n):
+    A = torch.diag(torch.tensor([2.0, 2, *torch.linspace(0.5, 1, n - 2)]))
+    seed = torch.zeros(n, n)
+    seed[:2, :2] = torch.tensor([[1, 0.5], [0.5, 1.00025]])
+
+    def loss(A):
+        if op == "svd":
+            U, S, Vh = fl.svd(A)
+            return ((U * S) @ Vh * seed.to(A)).sum()
+        w, V = fl.eigh(A)
+        return ((V * w) @ V.mT * seed.to(A)).sum()
+
+    torch.testing.assert_close(gradient(loss, A).cpu(), seed, rtol=0, atol=1e-5)
+
+
 def test_tangents_at_a_split_tie(plain):
     A, E = tied(4, True).to(plain), families.make("random", 1, 4, torch.float32, plain)[0]
     _, (dw, dV) = func.jvp(lambda A: tuple(fl.eigh(A)), (A,), (E,))

@@ -150,6 +150,11 @@ def similar(T, device, mixed):
     return (X @ T @ X.inverse()).to(device)
 
 
+def test_parallel_vectors_of_unread_values_do_no_harm(device):
+    A = torch.tensor([[2, 0, 0], [0, 1e-11, 1e-8], [0, 0, 2e-11]], device=device)
+    torch.testing.assert_close(gradient_of(lambda A: fl.eig_ex(A)[0].square(), A), 2 * A.mT)
+
+
 def projector(A):
     w, V, _ = fl.eig_ex(A)
     return (V * (w.real < 2).unsqueeze(-2)) @ fl.inv_ex(V).inverse

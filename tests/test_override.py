@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 from support import assert_same, counted_runs, retargeted
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.flop_counter import FlopCounterMode
 
 import torch_fastlinalg as fl
@@ -258,3 +259,13 @@ def test_a_complex_pinv_under_a_dispatch_mode(native, launches):
         X = torch.linalg.pinv(A)
     assert launches
     torch.testing.assert_close(X, torch.linalg.inv(A))
+
+
+def test_the_residuals_of_lazy_views_in_a_subclass(native, launches):
+    A, B = torch.randn(2, 6, 3, dtype=torch.complex64).to(native)
+    expected = torch.linalg.lstsq(A, B, driver="gels").residuals
+    for lazy in (torch._neg_view(-B), B.conj().resolve_conj().conj()):
+        with fl.override_torch():
+            found = torch.linalg.lstsq(TwoTensor(A, A), TwoTensor(lazy, lazy), driver="gels")
+        torch.testing.assert_close(found.residuals.a, expected)
+    assert launches

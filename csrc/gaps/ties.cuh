@@ -57,7 +57,8 @@ class Ties {
   template <int kUnroll, class At>
   FL_DEVICE Terms settled(Terms mine, int count, At at) const {
     if (!has_cotangent_) return mine;
-    R top = 0, most = 0, spread = 0, most_along = 0, spread_along = 0;
+    R top = 0, most = 0, spread = 0, most_along = 0, spread_along = 0, unexplained = 0;
+    const R own_rate = mine.cotangent / mine.along;
 #pragma unroll(kUnroll)
     for (int k = 0; k < count; ++k) {
       const Terms other = at(k);
@@ -67,6 +68,7 @@ class Ties {
       spread = fmax(spread, magnitude(other.cotangent - mine.cotangent));
       most_along = fmax(most_along, fabs(other.along));
       spread_along = fmax(spread_along, fabs(other.along - mine.along));
+      unexplained = fmax(unexplained, magnitude(other.cotangent - own_rate * other.along));
     }
     const R noise = kQuiet * rounding_ * mine.size, negligible = 4 * rounding_ * top;
     mine.idle = most <= negligible;
@@ -75,7 +77,8 @@ class Ties {
                                  ? !mine.idle && mine.value == 0
                                  : spread_along <= noise && (!mine.idle || most_along <= noise);
       if (fits_both) mine.rate = kNan<R>, mine.reach = noise / most;
-      return mine;
+      // A function's cotangents may be close by chance. Its rate then explains their spread.
+      if (fits_both || mine.idle || !(unexplained < spread / 4)) return mine;
     }
     mine.reach = noise / most;
     const auto within_reach = [&](const Terms& other) {

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,6 +39,7 @@ from .view import View
 
 Run = Callable[..., Any]
 _Layouts = tuple[Layout | None, ...]
+_Given = TypeVar("_Given", Tensor, Tensor | None)
 
 _MOST_SIGNATURES = 2048
 # While set, `override_torch` passes calls on to torch's own kernels.
@@ -57,7 +58,7 @@ def _signature(arguments: tuple[Any, ...], tensors: int) -> Hashable:
     return key
 
 
-def resolved(x: Tensor | None) -> Tensor | None:
+def resolved(x: _Given) -> _Given:
     """With its values in its memory. Under a mode or a subclass, torch leaves that to us."""
     if x is None or not (x.is_conj() or x.is_neg() or torch_private.is_zero_tensor(x)):
         return x

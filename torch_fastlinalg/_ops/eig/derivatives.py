@@ -95,13 +95,16 @@ class EigDerivative(Derivative):
         basis = _Eigenbasis(A, w, V)
         gw = masked((torch.zeros_like(w) if gw is None else gw).unsqueeze(-2), basis.ok)
         read, exact = gw != 0, basis.unresolved.any(-2, keepdim=True)
+        weighed = constant(gw).abs() > basis.rounding * constant(gw).abs().amax(-1, keepdim=True)
         middle = (gw + ties.kink(gw, exact)) * identity_like(V)
         if gV is not None:
             gV = masked(gV, basis.ok)
-            read = read | (gV != 0).any(-2, keepdim=True)
+            turned = (gV != 0).any(-2, keepdim=True)
+            read, weighed = read | turned, weighed | turned
             middle = middle + _rotation(basis, gw, gV)
         gradient = solve_ex(basis.invertible.mH, matmul(middle, basis.V.mH)).result
-        gradient = gradient + _nan_where(_anywhere(read & (basis.dependent | basis.defective)), V)
+        lost = _anywhere((read & basis.dependent) | (weighed & basis.defective))
+        gradient = gradient + _nan_where(lost, V)
         return (gradient if A.is_complex() else gradient.real,)
 
     @staticmethod

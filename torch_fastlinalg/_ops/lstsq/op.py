@@ -10,6 +10,7 @@ from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import MATRIX, CpuKernel, Declaration, Operand, Replacement, Result
 from ..._runtime.registry import define
+from ..._runtime.replay import resolved
 from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted, working_dtype
 from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import has_numbers, masked, succeeded
@@ -120,6 +121,7 @@ def _for_torch(
     vectors, (rows, columns) = are_vectors(A, B), A.shape[-2:]
     if A.dim() != B.dim() + vectors:
         return None
+    B = resolved(B)  # Under a subclass, torch's subtraction would not see a lazy view.
     B = B.unsqueeze(-1) if vectors else B
     X, rank, _ = _lstsq(A, B, None, False)
     if wait:  # A zero pivot or NaN gets torch's own outcome.

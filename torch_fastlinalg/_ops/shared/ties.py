@@ -80,11 +80,16 @@ class Spectrum:
             return torch.zeros_like(size), torch.full_like(size, math.inf)
         near, noise, idle = self._near, QUIET * self.rounding * size, self.idle()
         most, root = _largest(gw.mT, near), math.sqrt(torch.finfo(gw.dtype).eps)
-        even = _largest(gw.mT - gw, near) <= root * most + self._negligible(gw)
+        spread = _largest(gw.mT - gw, near)
         level = _largest(along.mT - along, near) <= noise
         fits_both = torch.where(
             size == 0, ~idle & (self.w == 0), level & (~idle | (_largest(along.mT, near) <= noise))
         )
+        # A function's cotangents may be close by chance. Its rate then explains their spread.
+        by_chance = ~(fits_both | idle) & (
+            _largest(gw.mT - gw / along * along.mT, near) < spread / 4
+        )
+        even = (spread <= root * most + self._negligible(gw)) & ~by_chance
         reach = noise / most
         within = near & (self.gaps.abs() <= reach)
         best = along.mT.abs().where(within, -1).argmax(-2, keepdim=True)
