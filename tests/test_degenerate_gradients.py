@@ -184,11 +184,7 @@ def test_seeds_that_do_not_tell_a_function_from_a_subspace(gradient, n):
 
 @pytest.mark.parametrize("n", [4, 40])
 @pytest.mark.parametrize("op", ["eigh", "svd"])
-def test_a_function_whose_tied_values_have_nearly_equal_seeds(gradient, op, n, request):
-    given = request.node.callspec.params
-    if given["gradient"] == "fused" and given["device"] != "cpu":
-        reason = "the GPU's kernels drop this term: see kByChance in csrc/gaps/ties.cuh"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True, raises=AssertionError))
+def test_a_function_whose_tied_values_have_nearly_equal_seeds(gradient, op, n):
     A = torch.diag(torch.tensor([2.0, 2, *torch.linspace(0.5, 1, n - 2)]))
     seed = torch.zeros(n, n)
     seed[:2, :2] = torch.tensor([[1, 0.5], [0.5, 1.00025]])

@@ -54,8 +54,7 @@ class Ties {
   FL_DEVICE bool is_near(R gap) const { return fabs(gap) <= rounding_ * norm_; }
 
   // Completes a vector's terms from all `count` plain ones, which are at(k).
-  // kByChance has not run on a GPU, so only the CPU asks for it.
-  template <int kUnroll, bool kByChance = false, class At>
+  template <int kUnroll, class At>
   FL_DEVICE Terms settled(Terms mine, int count, At at) const {
     if (!has_cotangent_) return mine;
     R top = 0, most = 0, spread = 0, most_along = 0, spread_along = 0, unexplained = 0;
@@ -79,7 +78,7 @@ class Ties {
                                  : spread_along <= noise && (!mine.idle || most_along <= noise);
       if (fits_both) mine.rate = kNan<R>, mine.reach = noise / most;
       // A function's cotangents may be close by chance. Its rate then explains their spread.
-      if (!kByChance || fits_both || mine.idle || !(unexplained < spread / 4)) return mine;
+      if (fits_both || mine.idle || !(unexplained < spread / 4)) return mine;
     }
     mine.reach = noise / most;
     const auto within_reach = [&](const Terms& other) {

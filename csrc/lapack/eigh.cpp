@@ -125,9 +125,8 @@ class EighGradient {
       const auto is_tied = [&](int k) {
         return 0 <= k && k < n_ && ties.is_near(plain(k).value - terms.value);
       };
-      terms_[j] = is_tied(j - 1) || is_tied(j + 1)
-                      ? ties.template settled<1, true>(terms, n_, plain)
-                      : terms;
+      terms_[j] =
+          is_tied(j - 1) || is_tied(j + 1) ? ties.template settled<1>(terms, n_, plain) : terms;
     }
     for (int j = 0; j < n_; ++j) {
       x.store(j, j, terms_[j].cotangent);
