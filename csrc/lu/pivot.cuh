@@ -42,7 +42,8 @@ class alignas(16) PivotDivider {
   PivotDivider() = default;
   FL_DEVICE explicit PivotDivider(T pivot)
       : down_(Scaling(magnitude(pivot)).down), unit_(pivot * down_) {
-    if (squared(unit_) == kInfinity<T>) down_ = 0, unit_ = 1;
+    // A real Inf has the inverse 0. A complex one has NaN, as in cuBLAS.
+    if (!kIsComplex<T> && squared(unit_) == kInfinity<T>) down_ = 0, unit_ = 1;
     if constexpr (kIsComplex<T>) {
       inverse_ = conj(unit_) * fast_reciprocal(squared(unit_));
     } else {
