@@ -353,7 +353,9 @@ def main(device, dtype, each, share=slice(None)):
     tolerance = 10 * torch.finfo(dtype).eps ** 0.5
     with counted_runs(device) as runs:
         for case, name, way in comparisons(device, dtype, each, runs, share):
-            stock = observed(way, case)
+            # On CUDA, torch would square the exponential of Inf without end.
+            endless = (device, case.info.name, name) == ("cuda", "matrix_exp", "Inf")
+            stock = (True, 0) if endless else observed(way, case)
             if name in TWINS and difference(
                 name, plain := observed(TWINS[name], case), stock, tolerance
             ):

@@ -13,6 +13,7 @@ from torch_fastlinalg._ops.eigh import cuda_subspace as subspace
 from torch_fastlinalg._ops.eigh.cuda_reduction import Stage
 from torch_fastlinalg._ops.lu import cuda_plan as lu
 from torch_fastlinalg._ops.matmul import cuda_plan as gemm
+from torch_fastlinalg._ops.polar import cuda as polar
 from torch_fastlinalg._ops.qr import cuda_plan as qr
 from torch_fastlinalg._ops.shared import cuda_reflectors as reflectors
 from torch_fastlinalg._ops.svd import cuda as svd
@@ -59,11 +60,33 @@ def stages(kind, dtype):
         yield n
 
 
+def two_stages():
+    return replanned(eigh, _prefers_two_stages=lambda dtype, batch, n, columns: n > 32)
+
+
 def subspace_iteration(width, rounds):
     def block_width(batch, n, wanted):
         return width * (n > width and len(wanted) < n)
 
     return replanned(subspace, block_width=block_width, _rounds=lambda *_: rounds)
+
+
+@contextlib.contextmanager
+def qdwh():
+    """For matrices above 32×32."""
+
+    def for_svd(dtype, batch, n, seldom):
+        return dtype.to_real() is torch.float64 and n > 32
+
+    with (
+        replanned(svd, _suits_polar=for_svd),
+        replanned(polar, _suits_iteration=lambda _, n, gpu: n > 32),
+    ):
+        yield
+
+
+def svd_chunks(size):
+    return replanned(svd, chunk_size=lambda _: size)
 
 
 def leading_triplets():

@@ -40,7 +40,7 @@ def products(A):
     for X in (A, A.mT):
         for Y in (A, A.mT):
             fl.matmul(X, Y)
-        for nrhs in (1, A.shape[-1]):
+        for nrhs in (1, 11, A.shape[-1]):
             fl.cholesky_solve(A[..., :nrhs], X)
             fl.solve_triangular(X, A[:, :nrhs], upper=True, left=False)
 
@@ -156,6 +156,19 @@ def reduction(kind, dtype):
         assert not fl.eigh_ex(matrices(n, dtype)[:2]).info.cpu().any()
 
 
+def two_stages(dtype):
+    if not dtype.is_complex:
+        with forced_plans.two_stages():
+            eigh(matrices(140, dtype))
+
+
+def iteration(dtype):
+    A = matrices(70, dtype)
+    A[2, :, 9:] = 0
+    with forced_plans.qdwh():
+        fl.polar(A), fl.svd_ex(A[:, :40])
+
+
 def tile_tasks(dtype):
     for overlap, split_fp16 in itertools.product((False, True), {False, dtype is torch.float32}):
         with forced_plans.tile_tasks(overlap, split_fp16):
@@ -201,6 +214,8 @@ PARTS = {
     "cholesky": lambda dtype: [cholesky(matrices(n, dtype)) for n in (40, 60, 127, 131)],
     "tasks": tile_tasks,
     "reduction": lambda dtype: [reduction(kind, dtype) for kind in forced_plans.STAGE_KINDS],
+    "band": two_stages,
+    "qdwh": iteration,
     "panels": panels,
     "qr": qr_panels,
     "blocks": qr_blocks,

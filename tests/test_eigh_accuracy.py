@@ -30,7 +30,8 @@ def test_every_size_to_32(native, pretend, dtype, kernel):
     with pretend(gpu):
         for n in sizes:
             A = every_family(n, dtype, native, each=2 if native == "cuda" else 1)
-            assert fl.explain("eigh", A).kernel == (kernel if n > 4 else "eigh_thread_jacobi")
+            most = 8 if kernel == "eigh_lanes_ql" and not dtype.is_complex else 4
+            assert fl.explain("eigh", A).kernel == (kernel if n > most else "eigh_thread_jacobi")
             check(A)
 
 
@@ -79,6 +80,22 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
             assert tolerances.eigvalsh(A, fl.eigvalsh(A)) <= 1
         else:
             check(A)
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+@pytest.mark.parametrize("n", [64, 65, 66, 129, 200, 1030])
+def test_two_stages(native, n, dtype):
+    """Up to three positions that chase bulges, of which the last may have one row."""
+    if n > 200 and native != "cuda":
+        pytest.skip("slow to emulate")
+    A = every_family(n, dtype, native)
+    if native != "cuda":
+        A = A[(DTYPES.index(dtype) + n) % 12 :: 12 if n < 100 else 24]
+    with forced_plans.two_stages():
+        assert "bulge chasing" in fl.explain("eigh", A).algorithm
+        check(A)
+        w, V, info = fl.eigh_ex(torch.stack([A[0] * torch.nan, A[0]]), subset_by_index=(3, 20))
+    assert info.tolist() == [1, 0] and tolerances.eigh(A[:1], w[1:], V[1:]) <= 1
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)

@@ -42,6 +42,14 @@ def test_plans_of_qr_and_the_svd_keep_to_the_bounds(gpu, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize(("batch", "n"), [(2**17, 64), (2048, 512), (32, 4096)])
+def test_a_huge_batch_of_svds_needs_little_beside_its_results(batch, n, dtype):
+    A = torch.empty((), dtype=dtype).expand(batch, n, n)
+    with emulated(GPUS["h100"]):
+        assert fl.explain("svd", A).workspace_bytes <= 4 * A.nbytes
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("gpu", GPUS)
 def test_plans_of_lu_keep_to_the_bounds(gpu, dtype):
     shapes = [(33, 33), (129, 129), (257, 257), (4097, 4097), (2**18, 5), (40, 9000), (1024, 1)]

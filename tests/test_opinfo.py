@@ -13,18 +13,20 @@ def test_torchs_own_samples(device, request):
 
 
 @pytest.mark.parametrize(
-    ("native", "dtype", "each"),
-    [("emulator", dtype, "2") for dtype in ("float64", "complex128")]
-    + [("cuda", dtype, "4") for dtype in ("float32", "float64", "complex64", "complex128")],
+    ("native", "dtype", "part", "parts"),
+    [("emulator", dtype, 0, 1) for dtype in ("float64", "complex128")]
+    + [
+        ("cuda", dtype, part, parts)
+        for dtype, parts in (("float32", 2), ("float64", 4), ("complex64", 2), ("complex128", 5))
+        for part in range(parts)
+    ],
     indirect=["native"],
 )
-def test_the_override_differs_in_nothing(native, dtype, each):
-    place = "cuda" if native == "cuda" else "emulator"
-    printed = run_python(HERE / "differential.py", place, dtype, each)
-    assert (
-        not re.findall("DIFFERS.*", printed)
-        and int(re.search(r"Compared (\d+)", printed)[1]) > 1000
-    )
+def test_the_override_differs_in_nothing(native, dtype, part, parts):
+    place, each = ("cuda", "4") if native == "cuda" else ("emulator", "2")
+    printed = run_python(HERE / "differential.py", place, dtype, each, str(part), str(parts))
+    assert not re.findall("DIFFERS.*", printed)
+    assert int(re.search(r"Compared (\d+)", printed)[1]) > 1000 / parts
 
 
 def test_a_difference_is_noticed():

@@ -161,7 +161,7 @@ def test_extreme_entries_in_a_product(native, kind, wide, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize(("n", "nrhs"), [(3, 2), (20, 1), (20, 5), (70, 1), (70, 40)])
+@pytest.mark.parametrize(("n", "nrhs"), [(3, 2), (20, 1), (20, 5), (70, 1), (70, 20), (70, 140)])
 def test_subnormal_pivots(device, n, nrhs, dtype):
     T, X = (
         (torch.eye(n) + torch.rand(n, n).tril() / n).to(dtype),

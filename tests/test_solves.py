@@ -11,8 +11,9 @@ from support import DTYPES, assert_same, layouts, name, poison
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, tolerances
 
-# (n, systems): each thread and warp kernel, then vectors and tiles with whole and partial tiles.
-SHAPES = [(1, 9), (2, 5), (3, 3), (4, 2), (7, 9), (16, 1), (29, 35), (64, 1), (150, 2), (131, 66)]
+# (n, systems): each thread and warp kernel, then vectors, groups of them and tiles.
+SHAPES = [(1, 9), (2, 5), (3, 3), (4, 2), (7, 9), (16, 1), (29, 35)]
+SHAPES += [(64, 1), (150, 2), (140, 11), (131, 66)]
 
 
 def problem(n, nrhs, dtype, device, family="wishart"):

@@ -1,5 +1,6 @@
 """The SVD and the polar decomposition: tolerances, signs, failure, and gradients at ties."""
 
+import forced_plans
 import pytest
 import scipy.linalg
 import torch
@@ -26,15 +27,47 @@ def test_a_thread_for_each_matrix(device, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("shape", [(5, 5), (9, 1), (3, 12), (16, 11), (20, 33), (40, 40)], ids=str)
+@pytest.mark.parametrize("shape", [(5, 5), (8, 7), (9, 13), (16, 16), (32, 17), (29, 29)], ids=str)
+def test_a_few_lanes_for_each_matrix(device, shape, dtype):
+    check(every_rectangle(shape, dtype, device, share=1 if min(shape) < 9 else 3))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(9, 1), (3, 12), (17, 11), (20, 33), (40, 40)], ids=str)
 def test_by_the_eigensolver(device, shape, dtype):
     check(every_rectangle(shape, dtype, device, share=1 if min(shape) < 20 else 3))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("shape", [(33, 33), (70, 35), (300, 310)], ids=str)
+def test_by_iteration(native, shape, dtype):
+    """The polar factor of a matrix whose rank is in doubt comes from the SVD, in the same batch."""
+    if max(shape) > 100 and native != "cuda":
+        pytest.skip("slow to emulate")
+    A = every_rectangle(shape, dtype, native, share=6)
+    with forced_plans.qdwh():
+        assert "QDWH" in fl.explain("polar", A).algorithm
+        U, H, info = fl.polar(torch.cat([A, A[:1] * torch.nan]))
+        assert info.tolist() == [0] * len(A) + [1] and U[-1].isnan().all()
+        assert tolerances.polar(A, U[:-1], H[:-1]) <= 1
+        if dtype.to_real() is torch.float64:
+            assert "QDWH" in fl.explain("svd", A).algorithm
+            check(A, [False])
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+def test_a_batch_in_chunks(native, dtype):
+    A = families.rectangular("gaussian", (5, 40, 34), dtype, native)
+    A[3, :, 7] = 0  # Only for this one does `pinv` need an SVD.
+    whole = *fl.svd(A, False), fl.pinv(A)
+    with forced_plans.svd_chunks(2):
+        torch.testing.assert_close((*fl.svd(A, False), fl.pinv(A)), whole)
 
 
 @pytest.mark.parametrize("dtype", DTYPES[::2], ids=name)
 def test_a_consumer_card_stays_in_single_precision(native, pretend, dtype):
     with pretend(GPUS["consumer"]):
-        A = every_rectangle((24, 19), dtype, native, share=2)
+        A = every_rectangle((34, 19), dtype, native, share=2)
         assert "dilation" in fl.explain("svd", A).algorithm
         check(A)
 

@@ -13,6 +13,7 @@
 #include "gemm/gemm.h"
 #include "lstsq/lstsq.h"
 #include "lu/lu.h"
+#include "qdwh/qdwh.h"
 #include "qr/qr.h"
 #include "solve/solve.h"
 #include "subspace/subspace.h"
@@ -30,7 +31,7 @@ namespace fl {
 
 FL_FIELDS(Matrices, data, batch_stride, row_stride, column_stride, conjugate)
 FL_FIELDS(Jitter, amounts, first, retries, relative)
-FL_FIELDS(CholeskyProblem, dtype, batch, n, a, factor, info, jitter)
+FL_FIELDS(CholeskyProblem, dtype, batch, n, a, factor, info, jitter, skip)
 FL_FIELDS(Tiling, blocks, panel_width, overlap, split_fp16, with_lo_lo)
 FL_FIELDS(UpdateProblem, dtype, batch, n, vectors, l, v, factor, info, downdate)
 FL_FIELDS(PivotedProblem, dtype, batch, n, width, a, factor, pivots, ranks, info, tolerance,
@@ -41,7 +42,6 @@ FL_FIELDS(Streaming, blocks, shared_bytes)
 FL_FIELDS(ReductionStage, size, threads, side, groups, shared_bytes, clustered)
 FL_FIELDS(Merging, leaf, root_lanes, unstored_to, sm90_from, blocks)
 FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps)
-FL_FIELDS(EighPlan, wanted, streaming, stages, bisection_lanes, merging, back, jacobi_blocks, done)
 FL_FIELDS(Subspace, dtype, batch, n, width, wanted, matrix, diagonal, block, image, ritz, state,
           weights, scale, idle, slack)
 FL_FIELDS(HermitianCopy, dtype, batch, n, a, out, negated)
@@ -54,10 +54,17 @@ FL_FIELDS(QrGradient, dtype, batch, rows, columns, q_columns, q, r, q_cotangent,
 FL_FIELDS(QrBlock, width, strips)
 FL_FIELDS(QrPlan, panel_columns, panels, gram_share, outer_width, group_size, groups, shared_bytes,
           strips, back, blocks, block_warps)
+FL_FIELDS(TwoStages, blocks, panels)
+FL_FIELDS(EighPlan, wanted, streaming, stages, two_stages, bisection_lanes, merging, back,
+          jacobi_blocks, done)
 FL_FIELDS(SvdProblem, dtype, batch, rows, columns, a, values, u, vh, full, info, kept)
 FL_FIELDS(PolarProblem, dtype, batch, rows, columns, a, u, h, special, info)
 FL_FIELDS(SvdParts, largest, eigenvalues, squares, solved, triangle, skip, resolved)
 FL_FIELDS(Turning, dtype, batch, n, b, u, v, grading, skip)
+FL_FIELDS(JacobiSvd, dtype, batch, rows, columns, b, x, v, grading)
+FL_FIELDS(Qdwh, dtype, batch, n, steps, weights, growths, last_factor, idle, unit)
+FL_FIELDS(QdwhBounds, gram, inverse, largest, skip, any_rank)
+FL_FIELDS(QdwhVerdict, errors, done)
 FL_FIELDS(WholeSvd, values_of_all, u_of_all, vh_of_all, info_of_all, done)
 FL_FIELDS(GradedProblem, dtype, batch, rows, columns, b, x, v, blocks)
 FL_FIELDS(Orientation, dtype, batch, n, packed, taus, values, u)
@@ -87,9 +94,9 @@ FL_FIELDS(LstsqProblem, dtype, batch, rows, columns, a, hermitian, nrhs, chunk, 
 FL_FIELDS(RankBounds, dtype, batch, n, triangle, threshold, bounds, info)
 FL_FIELDS(RankVerdict, dtype, batch, n, sums, tests, given, info, full, needless)
 FL_FIELDS(Truncation, dtype, batch, n, values, solved, full, cut, given, reciprocals, rank, info)
-FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice)
+FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice, skip)
 FL_FIELDS(GemmProblem, dtype, batch, rows, columns, size_k, a, b, out, factor, addend, skip, a_part,
-          b_part, result, scale, failure_flag, diagonal, split_k, blocks, long_runs)
+          b_part, result, scale, failure_flag, diagonal, split_k, blocks, run_terms)
 FL_FIELDS(Signs, mixed, alike)
 FL_FIELDS(Squares, side)
 FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, cotangent, columns, scale,

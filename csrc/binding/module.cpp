@@ -19,6 +19,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(solve_thread);
   FL_LAUNCHER(solve_warp);
   FL_LAUNCHER(solve_vectors);
+  FL_LAUNCHER(solve_vector_groups);
   FL_LAUNCHER(solve_tiles);
   FL_LAUNCHER(lu_thread);
   FL_LAUNCHER(lu_lanes);
@@ -45,6 +46,9 @@ void define(py::module_& module) {
   FL_LAUNCHER(qr_large);
   FL_LAUNCHER(svd_thread);
   FL_LAUNCHER(polar_thread);
+  FL_LAUNCHER(svd_lanes);
+  FL_LAUNCHER(qdwh_schedule);
+  FL_LAUNCHER(qdwh_judge);
   FL_LAUNCHER(svd_graded);
   FL_LAUNCHER(svd_finish);
   FL_LAUNCHER(svd_take_leading);
@@ -113,6 +117,8 @@ void define(py::module_& module) {
   module.attr("LANCZOS_STEPS") = kLanczosSteps;
   module.attr("MOST_DEGREE") = kMostDegree;
   module.attr("SUBSPACE_STATE_BYTES") = kSubspaceStateBytes;
+  module.attr("SINGLE_QDWH_STEPS") = kSingleQdwhSteps;
+  module.attr("DOUBLE_QDWH_STEPS") = kDoubleQdwhSteps;
   module.attr("STREAMED_PANEL") = kStreamedPanel;
 }
 

@@ -61,9 +61,10 @@ struct Task {
   static constexpr bool kOverlaps = kOverlap, kSplitFp16 = kOperands == Operands::kSplitFp16,
                         kRowMajor = kOperands == Operands::kRowMajor,
                         kRetries = kOperands == Operands::kRetried;
-  using Product = std::conditional_t<
-      kSplitFp16, SplitFp16Tile<kOverlap ? 5 : 3>,
-      TileGemm<T, kRowMajor, kRowMajor, 1024, kRetries ? Sums::kPlain : Sums::kTruncated>>;
+  using Product =
+      std::conditional_t<kSplitFp16, SplitFp16Tile<kOverlap ? 5 : 3>,
+                         std::conditional_t<kRetries, TileGemm<T, false, false, 1024, Sums::kPlain>,
+                                            SerialTileGemm<T, kRowMajor, kRowMajor>>>;
   // The columns that one signal stands for.
   static constexpr int kPart = !kOverlap ? kTile : sizeof(T) == 4 ? 32 : 16;
   int index, i, j;
@@ -328,7 +329,8 @@ cholesky_tile_kernel(CholeskyProblem problem, Schedule schedule) {
                    (schedule.attempts + retrying) * schedule.tasks;) {
     const Task<T, kOperands, kOverlap> task(schedule, problem.batch, ticket);
     if (retrying) await_signals(MatrixCounters(schedule, task.index).rounds(), task.round);
-    const bool needed = !retrying || sync_block_any(problem.info[task.index]);
+    const bool needed = retrying ? sync_block_any(problem.info[task.index])
+                                 : !(problem.skip && problem.skip[task.index]);
     if (needed && retrying && task.round == schedule.attempts) {
       fill_tiles<T>(problem, schedule, task);
     } else if (needed) {

@@ -112,7 +112,8 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     using R = Real<T>;
-    const int n = problem.n, pitch = round_up(n, 4);
+    const bool banded = plan.two_stages.blocks;
+    const int n = problem.n, pitch = round_up(n, banded ? kBandwidth : 4);
     const int64_t batch = problem.batch, places = batch * pitch;
     const auto again =
         plan.jacobi_blocks ? jacobi::Work(batch, n, n, true, 1, arena) : jacobi::Work{};
@@ -132,21 +133,30 @@ void eigh_large(const EighProblem& problem, Arena arena, const EighPlan& plan, S
     const Arena afterwards = arena;
     R* values = arena.take<R>(places);
     T* taus = arena.take<T>(places);
-    T* reflectors = problem.vectors ? arena.take<T>(places * n) : nullptr;
+    const int64_t each = int64_t(pitch) * (banded ? pitch + kBandwidth : n);
+    T* reflectors = problem.vectors || banded ? arena.take<T>(batch * each) : nullptr;
+    const Reflectors q{problem.dtype, batch, n,     n, {reflectors, each, 1, pitch, false},
+                       taus,          pitch, t.skip};
 
     void* spare = plan.wanted.width == n ? problem.vectors : nullptr;
-    tridiagonalize(problem.a, t, reflectors, taus, spare, plan.streaming, plan.stages, plan.done,
-                   arena, stream);
+    const BandReduction band =
+        banded ? BandReduction(t, q, problem.vectors, arena) : BandReduction();
+    if (banded) {
+      reduce_to_band(problem.a, band, spare, plan.done, plan.two_stages.panels, arena, stream);
+      chase_bulges(band, plan.two_stages.blocks, arena, stream);
+    } else {
+      tridiagonalize(problem.a, t, reflectors, taus, spare, plan.streaming, plan.stages, plan.done,
+                     arena, stream);
+    }
     if (problem.vectors) {
       constexpr int kParts = kIsComplex<T> ? 2 : 1;
       const int64_t entries = int64_t(n) * plan.wanted.width;
       if (kIsComplex<T>) clear_async(problem.vectors, batch * entries * sizeof(T), stream);
       const Matrices real_parts{problem.vectors, kParts * entries, kParts, kParts * n, false};
       divide_and_conquer(t, values, real_parts, plan.wanted, plan.merging, arena, stream);
-      const Matrices v{reflectors, int64_t(pitch) * n, 1, pitch, false};
-      reflect({problem.dtype, batch, n, n, v, taus, pitch, t.skip},
-              {{problem.vectors, entries, 1, n, false}, plan.wanted.width, false, true}, plan.back,
-              arena, stream);
+      if (banded) reflect_chased(band, real_parts, plan.wanted.width, arena, stream);
+      reflect(q, {{problem.vectors, entries, 1, n, false}, plan.wanted.width, false, true},
+              plan.back, arena, stream);
     } else {
       bisect(t, values, plan.bisection_lanes, stream);
     }

@@ -1,9 +1,8 @@
 // eigh at any size: Householder reduction, a tridiagonal solver and the back-transformation.
 #pragma once
 
+#include "band/band.h"
 #include "core/eigh.h"
-#include "reflectors/reflectors.h"
-#include "tridiagonal/tridiagonal.h"
 
 namespace fl {
 
@@ -11,7 +10,8 @@ struct EighPlan {
   Columns wanted;  // The eigenpairs that the results have room for.
   Streaming streaming;
   std::vector<ReductionStage> stages;
-  int bisection_lanes;  // For each eigenvalue: a power of two up to 32.
+  TwoStages two_stages;  // In place of those.
+  int bisection_lanes;   // For each eigenvalue: a power of two up to 32.
   Merging merging;
   Reflecting back;
   int jacobi_blocks;  // That mend what the reduction has lost of graded matrices. 0 for none.

@@ -17,11 +17,11 @@
 namespace fl {
 namespace {
 
-constexpr int kMaxSize = 32, kMaxPairs = kMaxSize / 2, kRoundsPerVote = 4;
+constexpr int kRoundsPerVote = 4;
 
-// A quarter for each entry of the 2×2 pieces. A warp reads two rows of one, which fill the banks.
+// A quarter for each entry of the 2×2 pieces. A warp reads a few rows of one, which fill the banks.
 // The margin moves the entries that turn the ring's corners into the bank that the others vacate.
-template <class T>
+template <class T, int kMaxPairs>
 struct Quartered {
   struct Quarter {
     T at[kMaxPairs][kMaxPairs], margin[2];
@@ -31,25 +31,16 @@ struct Quartered {
   FL_DEVICE T& operator()(int i, int j) { return piece(i % 2 * 2 + j % 2, i / 2, j / 2); }
 };
 
-template <class T>
+template <class T, int kMaxPairs>
 struct Storage {
-  Quartered<T> a[2], v[2];
-  Real<T> values[kMaxSize];
-  int order[kMaxSize];
+  Quartered<T, kMaxPairs> a[2], v[2];
+  Real<T> values[2 * kMaxPairs];
+  int order[2 * kMaxPairs];
 };
 
-// The round-robin tournament: position 0 stays, and the others move one place round a ring.
-// Those beyond the matrix hold zeros, and stay too.
-FL_DEVICE int next_position(int position, int size) {
-  if (position == 0 || position >= size || size == 2) return position;
-  if (position == 1) return 2;
-  if (position == size - 2) return size - 1;
-  return position % 2 ? position - 2 : position + 2;
-}
-
 // Returns whether it converged. The result is in the first buffers.
-template <bool kVectors, class T>
-FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
+template <bool kVectors, class T, int kMaxPairs>
+FL_DEVICE bool diagonalize(Storage<T, kMaxPairs>& storage, int size, Real<T> least) {
   const int I = thread_index() / kMaxPairs, J = thread_index() % kMaxPairs;
   T *a_places[4], *v_places[4];  // In the first buffers.
 #pragma unroll
@@ -58,7 +49,7 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
     a_places[k] = &storage.a[0](next_position(2 * I + k / 2, size), column);
     v_places[k] = &storage.v[0](2 * I + k / 2, column);
   }
-  constexpr int kBuffer = sizeof(Quartered<T>) / sizeof(T);
+  constexpr int kBuffer = sizeof(Quartered<T, kMaxPairs>) / sizeof(T);
   const auto rotate_vectors = [&](const Rotation<T>& rotation, int from) {
     T v[2][2];
 #pragma unroll
@@ -121,10 +112,10 @@ FL_DEVICE bool diagonalize(Storage<T>& storage, int size, Real<T> least) {
 }
 
 // Without kVectors nothing stores the vectors, and the compiler drops their work.
-template <class T, bool kVectors>
+template <class T, int kMaxPairs, bool kVectors>
 FL_DEVICE void solve(const EighProblem& problem, int64_t index) {
   using R = Real<T>;
-  auto& storage = *shared_memory<Storage<T>>();
+  auto& storage = *shared_memory<Storage<T, kMaxPairs>>();
   const int n = problem.n, t = thread_index();
   // An odd matrix gains a zero row and column at position 0, which never moves or rotates.
   const int pad = n % 2, size = n + pad;
@@ -192,7 +183,7 @@ FL_DEVICE void solve(const EighProblem& problem, int64_t index) {
 }
 
 // A block has `span` matrices, of which it solves all, or else those that are left to it.
-template <class T, bool kVectors>
+template <class T, int kMaxPairs, bool kVectors>
 FL_KERNEL(kMaxPairs* kMaxPairs, 1)
 eigh_jacobi_kernel(EighProblem problem, int span, bool all) {
   const int64_t first = int64_t(blockIdx.x) * span, mine = first + lane_index();
@@ -201,18 +192,21 @@ eigh_jacobi_kernel(EighProblem problem, int span, bool all) {
 #pragma unroll 1
   for (; waiting; waiting &= waiting - 1) {
     if (!all) sync_block();
-    solve<T, kVectors>(problem, first + __ffs(waiting) - 1);
+    solve<T, kMaxPairs, kVectors>(problem, first + __ffs(waiting) - 1);
   }
 }
 
 void launch_jacobi(const EighProblem& problem, int span, bool all, Stream stream) {
-  require(problem.n <= kMaxSize, "the matrix is too large for block Jacobi");
   with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    const int threads = round_up(ceil_div(problem.n, 2) * kMaxPairs, kWarp);
-    launch(problem.vectors ? eigh_jacobi_kernel<T, true> : eigh_jacobi_kernel<T, false>,
-           {ceil_div(problem.batch, span), threads, sizeof(Storage<T>)}, stream, problem, span,
-           all);
+    with_size<16, 32>(problem.n, [&](auto size) {
+      using T = decltype(scalar);
+      constexpr int kPairs = decltype(size)::value / 2;
+      const int threads = round_up(ceil_div(problem.n, 2) * kPairs, kWarp);
+      launch(problem.vectors ? eigh_jacobi_kernel<T, kPairs, true>
+                             : eigh_jacobi_kernel<T, kPairs, false>,
+             {ceil_div(problem.batch, span), threads, sizeof(Storage<T, kPairs>)}, stream, problem,
+             span, all);
+    });
   });
 }
 

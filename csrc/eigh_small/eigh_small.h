@@ -5,7 +5,7 @@
 
 namespace fl {
 
-void eigh_thread_jacobi(const EighProblem& problem, Stream stream);  // n ≤ 4
+void eigh_thread_jacobi(const EighProblem& problem, Stream stream);  // n ≤ 4, or 8 if real
 void eigh_lanes_ql(const EighProblem& problem, Stream stream);       // n ≤ 32
 void eigh_block_jacobi(const EighProblem& problem, Stream stream);   // n ≤ 32
 

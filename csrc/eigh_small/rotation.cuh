@@ -43,6 +43,15 @@ struct Rotation {
   FL_DEVICE void apply_left(T& x, T& y) const { Rotation{c, conj(s), shift}.apply_right(x, y); }
 };
 
+// The round-robin tournament, in which positions 2k and 2k + 1 meet: position 0 stays, and the
+// others move one place round a ring. Those beyond the matrix hold zeros, and stay too.
+FL_DEVICE int next_position(int position, int size) {
+  if (position == 0 || position >= size || size == 2) return position;
+  if (position == 1) return 2;
+  if (position == size - 2) return size - 1;
+  return position % 2 ? position - 2 : position + 2;
+}
+
 // Removes the drift that rounded rotations leave in a unit vector's length, by one Newton step.
 template <class T, int N>
 FL_DEVICE void renormalize(T (&vector)[N]) {

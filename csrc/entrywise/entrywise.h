@@ -28,6 +28,17 @@ struct CopyProblem {
 
 void copy(const CopyProblem& problem, Stream stream);
 
+// A copy in any two layouts. The target's columns beyond the source's become zero.
+struct TiledCopy {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;
+  Matrices source, target;
+  int target_columns;
+};
+
+void copy_tiles(const TiledCopy& problem, Stream stream);
+
 // A copy in which each matrix, or each column, has a largest magnitude in [1, 2).
 struct ScaleProblem {
   Dtype dtype;

@@ -9,6 +9,7 @@ namespace fl {
 enum class Sums {
   kTruncated,  // It stays: a product is about half an eps too near zero.
   kPlain,      // Tensor cores are not used.
+  kSerial,     // As the first, and in double precision they add straight to the running sum.
 };
 
 // The nearest TF32 number. What remains of x fits another but for its last bit or two.
@@ -31,7 +32,7 @@ struct Fragment {
 };
 
 // Adds a[0] b[0] + ... to the running sum. Floats join it after each product, doubles after all.
-template <int kCount, class R>
+template <Sums kSums = Sums::kTruncated, int kCount, class R>
 FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCount],
                                      const Fragment<R, 2> (&b)[kCount]) {
   R part[4] = {};
@@ -44,9 +45,9 @@ FL_DEVICE void add_fragment_products(R (&sum)[4], const Fragment<R, 4> (&a)[kCou
       mma(part, a[k].high, b[k].low);
       mma(part, a[k].high, b[k].high);
     } else {
-      mma(part, a[k].whole, b[k].whole);
+      mma(kSums == Sums::kSerial ? sum : part, a[k].whole, b[k].whole);
     }
-    if (sizeof(R) == 8 && k + 1 < kCount) continue;
+    if (sizeof(R) == 8 && (k + 1 < kCount || kSums == Sums::kSerial)) continue;
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       sum[i] += part[i];

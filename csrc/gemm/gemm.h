@@ -40,9 +40,10 @@ struct GemmProblem {
   int split_k = 1;
   // If not 0, so many blocks may share out the tiles. That suits tiles of equal work.
   int blocks = 0;
-  // Lets sm90 float64 GEMMs add 256 terms in a row on the tensor cores, in place of 16. That is
-  // faster, and enough for Cholesky, but not for orthogonal vectors.
-  bool long_runs = false;
+  // If not 0, sm90 float64 GEMMs add so many terms in a row on the tensor cores, in place of 16: a
+  // power of two. Complex128 tiles then add all in a row. That is faster, but not enough for
+  // orthogonal vectors.
+  int run_terms = 0;
 };
 
 // The side of the squares that a thread or part of a warp multiplies: 4, 8, 16 or 32.

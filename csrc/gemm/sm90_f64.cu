@@ -62,20 +62,20 @@ template <bool kLongRuns, class AnyRing>
 FL_DEVICE void multiply(const GemmProblem& problem, const Sm90Task<double>& task, AnyRing& ring,
                         unsigned& slab) {
   // A long sum is parked every so many slabs.
-  constexpr int kParkedSteps = kLongRuns ? 16 : 64;
+  const unsigned run = kLongRuns ? problem.run_terms / kTileK : 64;
   const int group = threadIdx.x / kTileThreads, quarter = warp_index() % 4;
   double sums[4][4][4] = {}, totals[64];
   const LongSums long_sums(totals);
   prefetch_addend(problem, task);
 #pragma unroll 1
   for (unsigned step = 0; int(step * kTileK) < task.size_k; ++step, ++slab) {
-    if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums[0][0], step == kParkedSteps);
+    if (step > 0 && !(step & (run - 1))) long_sums.park(sums[0][0], step == run);
     const unsigned slot = slab % kStages;
     ring.filled[slot].await(slab / kStages);
     add_slab<kLongRuns>(sums, ring.a[slot][group], ring.b[slot][quarter / 2]);
     ring.emptied[slot].arrive();
   }
-  if (task.size_k > kParkedSteps * kTileK) long_sums.collect(sums[0][0]);
+  if (task.size_k > int(run * kTileK)) long_sums.collect(sums[0][0]);
 
   const Epilogue<double> epilogue(problem, task.index, task.row + group * kTile + lane_index() / 4,
                                   task.column + quarter * 32 + lane_index() % 4 * 2);
@@ -114,8 +114,7 @@ gemm_sm90_f64_kernel(GemmProblem problem, int count) {
 void gemm_sm90_f64(const GemmProblem& problem, Stream stream) {
   with_layouts(problem.a, problem.b, [&](auto a, auto b) {
     constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-    // Only X Xᴴ asks for long runs.
-    launch_sm90<double>(problem.long_runs ? gemm_sm90_f64_kernel<kA, kB, kA == kB>
+    launch_sm90<double>(problem.run_terms ? gemm_sm90_f64_kernel<kA, kB, true>
                                           : gemm_sm90_f64_kernel<kA, kB, false>,
                         sizeof(Ring<kA, kB>), problem, stream);
   });

@@ -21,15 +21,30 @@ struct GemmTask {
   int size_k;
   bool needed;
 
+  // Tiles of equal work that fill a triangle are folded into a rectangle: a short row of them
+  // continues a long one.
+  FL_HOST_DEVICE static bool is_folded(const GemmProblem& problem) {
+    return !Epilogue<T>::writes_above(problem) && problem.rows == problem.columns &&
+           problem.a_part == Part::kFull && problem.b_part == Part::kFull;
+  }
+
+  FL_HOST_DEVICE static Position extent(const GemmProblem& problem) {
+    const int down = ceil_div(problem.rows, kSide), across = ceil_div(problem.columns, kSide);
+    return is_folded(problem) ? Position{(down + 1) / 2, down | 1} : Position{down, across};
+  }
+
   FL_HOST_DEVICE static int64_t count(const GemmProblem& problem) {
-    return problem.batch * problem.split_k * ceil_div(problem.rows, kSide) *
-           ceil_div(problem.columns, kSide);
+    return problem.batch * problem.split_k * extent(problem).row * extent(problem).column;
   }
 
   FL_DEVICE GemmTask(const GemmProblem& problem, unsigned number) {
-    const int down = ceil_div(problem.rows, kSide), across = ceil_div(problem.columns, kSide);
+    const auto [down, across] = extent(problem);
     slot = number / (down * across);
-    const Position tile = banded_position(number - slot * down * across, down, across);
+    Position tile = banded_position(number - slot * down * across, down, across);
+    if (is_folded(problem)) {
+      tile.row += across / 2;
+      if (tile.column > tile.row) tile = {across - 2 - tile.row, across - 1 - tile.column};
+    }
     row = tile.row * kSide;
     column = tile.column * kSide;
     index = slot;

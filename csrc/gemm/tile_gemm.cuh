@@ -255,10 +255,15 @@ class TileGemm {
         }
 #pragma unroll
         for (int i = 0; i < 2 * kParts; ++i)
-          add_fragment_products(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
+          add_fragment_products<kSums>(sum_[i / 2][i % 2][n], a[i % 2], b[i / 2]);
       }
     }
   }
 };
+
+// For eliminations and substitutions, which keep nothing orthogonal.
+template <class T, bool kRowMajorA, bool kColumnMajorB>
+using SerialTileGemm =
+    TileGemm<T, kRowMajorA, kColumnMajorB, kIsSingle<T> ? 1024 : 256, Sums::kSerial>;
 
 }  // namespace fl

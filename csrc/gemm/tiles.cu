@@ -11,7 +11,8 @@ template <class T, bool kRowMajorA, bool kColumnMajorB, Sums kSums, class Stored
 FL_DEVICE void multiply_tile(const GemmProblem& problem, unsigned number) {
   const GemmTask<T, kTile> task(problem, number);
   if (!task.needed) return;
-  TileGemm<T, kRowMajorA, kColumnMajorB, 1024, kSums, Stored> product;
+  TileGemm<T, kRowMajorA, kColumnMajorB, kSums == Sums::kSerial ? 256 : 1024, kSums, Stored>
+      product;
   product.skip_upper_quarter(problem.result != Result::kFull && task.row == task.column);
   product.accumulate(
       task.template a<Stored>(problem), task.template b<Stored>(problem), problem.rows - task.row,
@@ -24,18 +25,20 @@ FL_DEVICE void multiply_tile(const GemmProblem& problem, unsigned number) {
   epilogue.store(task.slot, each);
 }
 
-template <class T, bool kRowMajorA, bool kColumnMajorB, class Stored>
+template <class T, bool kRowMajorA, bool kColumnMajorB, Sums kSums, class Stored>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
 gemm_tile_kernel(GemmProblem problem) {
-  multiply_tile<T, kRowMajorA, kColumnMajorB, Sums::kTruncated, Stored>(problem, blockIdx.x);
+  multiply_tile<T, kRowMajorA, kColumnMajorB, kSums, Stored>(problem, blockIdx.x);
 }
 
 template <class T, bool kRowMajorA, bool kColumnMajorB, class Stored = T>
 void launch_tiles(const GemmProblem& problem, Stream stream) {
   using Product = TileGemm<T, kRowMajorA, kColumnMajorB, 1024, Sums::kTruncated, Stored>;
-  launch(gemm_tile_kernel<T, kRowMajorA, kColumnMajorB, Stored>,
-         {GemmTask<T, kTile>::count(problem), kTileThreads, Product::kSharedBytes}, stream,
-         problem);
+  constexpr Sums kLong = sizeof(Stored) == 16 ? Sums::kSerial : Sums::kTruncated;
+  launch(
+      problem.run_terms ? gemm_tile_kernel<T, kRowMajorA, kColumnMajorB, kLong, Stored>
+                        : gemm_tile_kernel<T, kRowMajorA, kColumnMajorB, Sums::kTruncated, Stored>,
+      {GemmTask<T, kTile>::count(problem), kTileThreads, Product::kSharedBytes}, stream, problem);
 }
 
 // It mostly has nothing to do, so a block takes a run of tiles of one matrix.

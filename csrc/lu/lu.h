@@ -51,16 +51,6 @@ void lu_block(const SmallLu& problem, LuBlocks plan, Stream stream);
 // panels. Python queues the steps below, with triangular solves and GEMMs between them.
 constexpr int kPanelColumns = 32, kPanelRowBytes = 256;
 
-struct TiledCopy {
-  Dtype dtype;
-  int64_t batch;
-  int rows, columns;
-  Matrices source, target;
-  int target_columns;
-};
-
-void copy_tiles(const TiledCopy& problem, Stream stream);
-
 // Factors the rows and columns from `first` on, up to a panel's width, and swaps whole rows.
 struct LuPanel {
   Dtype dtype;

@@ -1,70 +1,12 @@
-// The passes around a large LU: copies between layouts, permutations, unpacking, and determinants.
-// See LAPACK's lacpy and laswp, and LINPACK's gedi.
+// The passes around a large LU: permutations, unpacking, and determinants.
+// See LAPACK's laswp, and LINPACK's gedi.
+#include "core/square.cuh"
 #include "lu/pivot.cuh"
 
 namespace fl {
 namespace {
 
-constexpr int kThreads = 256, kEach = kWarp * kWarp / kThreads;
-
-// A block's 32×32 entries, of which the lanes run along a matrix's memory.
-struct Square {
-  int64_t index;
-  int row, column;
-
-  static int64_t count(int rows, int columns) {
-    return int64_t(ceil_div(rows, kWarp)) * ceil_div(columns, kWarp);
-  }
-
-  FL_DEVICE Square(int rows, int columns) {
-    const unsigned down = ceil_div(rows, kWarp), across = ceil_div(columns, kWarp);
-    index = blockIdx.x / across / down;
-    row = blockIdx.x / across % down * kWarp;
-    column = blockIdx.x % across * kWarp;
-  }
-
-  // Calls visit(k, i, j) for the thread's entry k, in the square's own coordinates.
-  template <class Visit>
-  FL_DEVICE static void along(bool row_major, Visit visit) {
-#pragma unroll
-    for (int k = 0; k < kEach; ++k) {
-      const int slow = warp_index() + k * (kThreads / kWarp);
-      visit(k, row_major ? slow : lane_index(), row_major ? lane_index() : slow);
-    }
-  }
-
-  // Calls store(i, j, load(i, j)), each in the order that suits it.
-  template <class T, class Load, class Store>
-  FL_DEVICE void move(bool from_rows, bool to_rows, Load load, Store store) const {
-    T x[kEach];
-    along(from_rows, [&](int k, int i, int j) { x[k] = load(row + i, column + j); });
-    if (from_rows != to_rows) {
-      const auto tile = shared_memory<T[kWarp + 1]>();
-      along(from_rows, [&](int k, int i, int j) { tile[i][j] = x[k]; });
-      sync_block();
-      along(to_rows, [&](int k, int i, int j) { x[k] = tile[i][j]; });
-    }
-    along(to_rows, [&](int k, int i, int j) { store(row + i, column + j, x[k]); });
-  }
-};
-
-template <class T>
-Launch over_squares(int64_t batch, int rows, int columns) {
-  return {batch * Square::count(rows, columns), kThreads, kWarp * (kWarp + 1) * sizeof(T)};
-}
-
-template <class T>
-FL_KERNEL(kThreads, 1)
-copy_tiles_kernel(TiledCopy problem) {
-  const Square square(problem.rows, problem.target_columns);
-  const Matrix<T> source(problem.source, square.index), target(problem.target, square.index);
-  square.move<T>(
-      source.row_major(), target.row_major(),
-      [&](int i, int j) { return source.load(i, j, i < problem.rows && j < problem.columns); },
-      [&](int i, int j, T x) {
-        target.store(i, j, x, i < problem.rows && j < problem.target_columns);
-      });
-}
+constexpr int kThreads = Square::kThreads;
 
 // Each thread follows its row back through all swaps, which is quicker than making them in turn.
 // So many warps share a matrix.
@@ -148,14 +90,6 @@ lu_determinants_kernel(LuFactors problem, Determinants out) {
 }
 
 }  // namespace
-
-void copy_tiles(const TiledCopy& problem, Stream stream) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    launch(copy_tiles_kernel<T>,
-           over_squares<T>(problem.batch, problem.rows, problem.target_columns), stream, problem);
-  });
-}
 
 void row_order(const RowOrder& problem, Stream stream) {
   const int warps = ceil_div(problem.rows, kWarp);

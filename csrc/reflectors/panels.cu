@@ -4,7 +4,6 @@
 // A panel's product is I - V T Vᴴ, where T follows from Vᴴ V: Schreiber and Van Loan, "A
 // storage-efficient WY representation for products of Householder transformations", 1989.
 #include "core/group_phase.cuh"
-#include "gemm/gemm.h"
 #include "gemm/tile_gemm.cuh"
 #include "reflectors/reflectors.h"
 
@@ -112,25 +111,6 @@ void pass_over_columns(const Reflectors& q, const Reflected& c, int last, Stream
   });
 }
 
-void product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena arena,
-             Stream stream) {
-  const auto tiles = [&](int side) {
-    const int down = ceil_div(problem.rows, side);
-    return q.batch * (problem.result == Result::kFull ? down * ceil_div(problem.columns, side)
-                                                      : triangle_size(down));
-  };
-  const auto most = [&](bool sm90) {
-    return greater<int>(1, problem.size_k / (plan.least_share + sm90 * plan.least_share / 2));
-  };
-  const bool sm90 = plan.sm90 && lesser(problem.rows, problem.columns) > kTile &&
-                    2 * tiles(2 * kTile) * most(true) >= plan.blocks;
-  const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
-  problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most(sm90)));
-  problem.skip = q.skip;
-  problem.blocks = problem.result == Result::kFull ? plan.blocks : 0;
-  (sm90 ? gemm_sm90 : gemm_tiles)(problem, arena, stream);
-}
-
 // In one launch, unless the panels are so long and few that they need split-K.
 template <class T>
 void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan, Arena arena,
@@ -148,6 +128,25 @@ void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan,
 
 }  // namespace
 
+void panel_product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena arena,
+                   Stream stream) {
+  const auto tiles = [&](int side) {
+    const int down = ceil_div(problem.rows, side);
+    return q.batch * (problem.result == Result::kFull ? down * ceil_div(problem.columns, side)
+                                                      : triangle_size(down));
+  };
+  const auto most = [&](bool sm90) {
+    return greater<int>(1, problem.size_k / (plan.least_share + sm90 * plan.least_share / 2));
+  };
+  const bool sm90 = plan.sm90 && lesser(problem.rows, problem.columns) > kTile &&
+                    2 * tiles(2 * kTile) * most(true) >= plan.blocks;
+  const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
+  problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most(sm90)));
+  problem.skip = q.skip;
+  problem.blocks = problem.a_part == Part::kFull ? plan.blocks : 0;
+  (sm90 ? gemm_sm90 : gemm_tiles)(problem, arena, stream);
+}
+
 // It is the lower triangle of the adjoint.
 void form_panel_gram(const Reflectors& q, const Matrices& grams, int first, Reflecting plan,
                      Arena arena, Stream stream) {
@@ -159,7 +158,7 @@ void form_panel_gram(const Reflectors& q, const Matrices& grams, int first, Refl
     problem.a_part = Part::kUpper;
     problem.b_part = Part::kLower;
     problem.result = Result::kLowerOnly;
-    product(q, problem, plan, arena, stream);
+    panel_product(q, problem, plan, arena, stream);
   });
 }
 
@@ -190,7 +189,7 @@ void reflect_by_panel(const Reflectors& q, const Matrices& factors, int first, b
                       Stream stream) {
   const int width = lesser(plan.width, q.count - first), rows = height - first;
   const auto multiply = [&](const GemmProblem& problem) {
-    product(q, problem, plan, arena, stream);
+    panel_product(q, problem, plan, arena, stream);
   };
   with_scalar(q.dtype, [&](auto scalar) {
     using T = decltype(scalar);

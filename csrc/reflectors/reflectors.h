@@ -1,7 +1,7 @@
 // Products Q = H(0) H(1) ··· of Householder reflectors H(k) = I - tau v vᴴ, stored as in LAPACK.
 #pragma once
 
-#include "core/arena.h"
+#include "gemm/gemm.h"
 
 namespace fl {
 
@@ -58,6 +58,10 @@ struct Reflecting {
 void reflect_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Stream stream);
 void reflect_tensor_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Arena arena,
                            Stream stream);
+
+// Picks the tiles and the split of K for a product that skips what the reflectors skip.
+void panel_product(const Reflectors& q, GemmProblem problem, Reflecting plan, Arena arena,
+                   Stream stream);
 
 // A panel's product is I - V T Vᴴ, with an upper triangular T. Each matrix has room for all panels'
 // T, row-major and one below the other.

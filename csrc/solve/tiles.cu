@@ -46,6 +46,7 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
   const int n = problem.n, tiles = ceil_div(n, kTile), across = ceil_div(problem.nrhs, kTile);
   const Task task(problem, across, counters ? draw_ticket(counters) : blockIdx.x);
   const int index = task.index, step = task.step;
+  if (problem.skip && problem.skip[index]) return;
   const bool upper = problem.upper;
   const int row = (upper ? tiles - 1 - step : task.skipped + step) * kTile,
             rows = lesser(kTile, n - row);
@@ -55,7 +56,7 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
   const Matrix<T> x = Matrix<T>(problem.x, index).from(0, column);
   int* finished = counters + kTicketCounters + index * across + task.strip;
 
-  TileGemm<T, kRowMajorTriangle, kColumnMajorX> sum;
+  SerialTileGemm<T, kRowMajorTriangle, kColumnMajorX> sum;
   if (problem.b.data) {
     sum.subtract(b, rows, columns);
   } else if (step == 0) {

@@ -7,6 +7,8 @@
 
 namespace fl {
 
+enum Grading { kNone, kRowsOnly, kColumns };
+
 // The largest magnitude in a small line of a scaled matrix, or 0 for any other. Lines count the
 // columns first. By a warp, which stops at the first large entry.
 template <class T>

@@ -47,8 +47,8 @@ void polar_thread(const PolarProblem& problem, Stream stream);  // Up to 4×4.
 // What the eigensolver and QR have found for B, the scaled one of A and Aᴴ that is not wide. `u`
 // and `vh` hold the columns of U and V, yet without their signs.
 struct SvdParts {
-  const int* largest;  // The leading bits of A's largest magnitude.
-  void* eigenvalues;   // Dense: -s, or with `squares` -s² in double precision.
+  int* largest;       // The leading bits of A's largest magnitude.
+  void* eigenvalues;  // Dense: -s, or with `squares` -s² in double precision.
   bool squares;
   int* solved;           // The eigensolver's info.
   const void* triangle;  // R of B times its right vectors. Dense and square.
@@ -69,6 +69,18 @@ struct Turning {
 
 void turn_graded_rows(const Turning& problem, Stream stream);
 void swap_turned_bases(const Turning& problem, Stream stream);
+
+// For a small B that is not yet scaled, this takes the place of the eigensolver and of svd_graded.
+// It fills the parts but for the triangle, and turns B itself.
+struct JacobiSvd {
+  Dtype dtype;
+  int64_t batch;
+  int rows, columns;  // Up to 32, or 16 in complex128.
+  Matrices b, x, v;   // X = B V, in some scale. Without V, only the values are found.
+  int* grading;
+};
+
+void svd_lanes(const JacobiSvd& problem, const SvdParts& parts, Stream stream);
 
 // Makes the columns of X = B V orthogonal to their own rounding, for the matrices that are graded
 // and have small values. Updates X, V and the eigenvalues. Without V, X is B, and is only read.

@@ -7,8 +7,6 @@ namespace {
 
 constexpr int kThreads = 256, kLinesEach = 4;
 
-enum Grading { kNone, kRowsOnly, kColumns };
-
 template <class T>
 FL_KERNEL(kThreads, 1)
 find_grading_kernel(Turning problem, int warps) {

@@ -65,6 +65,9 @@ struct Streaming {
   int shared_bytes;  // The most that a block may use.
 };
 
+// Fills `status`. Matrices that are `done`, if that is given, count as zero.
+void survey(const Matrices& a, const Tridiagonal& t, const int* done, Stream stream);
+
 // Fills `graded`, `scales` and `order`. Returns the lower triangles of the graded matrices in that
 // order. With `surveyed`, the status tells which matrices are diagonal.
 Matrices sort_graded(const Matrices& a, const Tridiagonal& t, bool surveyed, void* room,

@@ -97,13 +97,6 @@ Launch over_squares(const Tridiagonal& t) {
   return {t.batch * Square::count(t.n), kThreads, kWarp * (kWarp + 1) * sizeof(T)};
 }
 
-void survey(const Matrices& a, const Tridiagonal& t, const int* done, Stream stream) {
-  clear_async(t.status, t.batch * sizeof(Status), stream);
-  with_scalar(t.dtype, [&](auto scalar) {
-    launch(survey_kernel<decltype(scalar)>, over_squares<decltype(scalar)>(t), stream, a, t, done);
-  });
-}
-
 void copy_scaled(const Reduction& reduction, Stream stream) {
   with_scalar(reduction.t.dtype, [&](auto scalar) {
     using T = decltype(scalar);
@@ -112,6 +105,13 @@ void copy_scaled(const Reduction& reduction, Stream stream) {
 }
 
 }  // namespace
+
+void survey(const Matrices& a, const Tridiagonal& t, const int* done, Stream stream) {
+  clear_async(t.status, t.batch * sizeof(Status), stream);
+  with_scalar(t.dtype, [&](auto scalar) {
+    launch(survey_kernel<decltype(scalar)>, over_squares<decltype(scalar)>(t), stream, a, t, done);
+  });
+}
 
 StageShape stage_shape(Dtype dtype, const ReductionStage& stage) {
   StageShape found;

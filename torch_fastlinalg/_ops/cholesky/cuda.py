@@ -25,13 +25,13 @@ def factor(
     info: View,
     upper: bool = False,
     with_lo_lo: bool = False,
-    **retries: Any,
+    **options: Any,
 ) -> None:
     with r.scope():
         A, L = r.flat(A.mH if upper else A), r.flat(L.mH if upper else L)
         batch, n, _ = A.shape
         plan = plan_cholesky(A.dtype, batch, n, r.gpu, with_lo_lo)
-        r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, factor=L, info=info.address, **retries)
+        r.launch(plan, dtype=A.dtype, batch=batch, n=n, a=A, factor=L, info=info.address, **options)
 
 
 def cholesky(r: CudaRecorder, results: list[View], A: View, upper: bool, **_: object) -> None:

@@ -64,18 +64,18 @@ def _join_inverses(r: CudaRecorder, L: View, M: View, half: int) -> None:
     gemm(r, block(M, 1, 1), inner, block(M, 1, 0), a_part=Part.LOWER, factor=-1)
 
 
-def invert_triangle(r: CudaRecorder, L: View, M: View) -> None:
+def invert_triangle(r: CudaRecorder, L: View, M: View, skip: int | None = None) -> None:
     """The lower triangle of M = L⁻¹. The rest of M is left undefined."""
     with r.scope():
         L, M = r.flat(L), r.flat(M)
-        size = inverse_leaf(*L.shape[:2])
+        size = L.shape[-1] if skip else inverse_leaf(*L.shape[:2])
         whole = size >= L.shape[-1]
         leaves = (
             [(L, M)] if whole else zip(*(_diagonal_blocks(X, size) for X in (L, M)), strict=True)
         )
         for T, X in leaves:
             batch, n, _ = T.shape
-            r.launch(TILES, dtype=T.dtype, batch=batch, n=n, nrhs=n, triangle=T, x=X)
+            r.launch(TILES, dtype=T.dtype, batch=batch, n=n, nrhs=n, triangle=T, x=X, skip=skip)
         while size < L.shape[-1]:
             for T, X in zip(*(_diagonal_blocks(X, 2 * size) for X in (L, M)), strict=True):
                 if T.shape[-1] > size:

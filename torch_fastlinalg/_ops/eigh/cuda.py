@@ -16,14 +16,22 @@ from .cuda_plan import plan_eigh
 
 
 def decompose(
-    r: CudaRecorder, A: View, w: View, V: View | None, info: View, first: int = 0, slack: float = 0
+    r: CudaRecorder,
+    A: View,
+    w: View,
+    V: View | None,
+    info: View,
+    first: int = 0,
+    slack: float = 0,
+    seldom: bool = False,
 ) -> None:
     """Fills the dense w and V with the eigenpairs from the given one on. `slack` is Subspace's."""
     with r.scope():
         A = r.flat(A)
         (batch, n, _), count = A.shape, w.shape[-1]
         wanted = range(first, first + count)
-        plan = plan_eigh(A.dtype, batch, n, r.target, V is not None, wanted)
+        width = cuda_subspace.block_width(batch, n, wanted)
+        plan = plan_eigh(A.dtype, batch, n, r.target, V is not None, wanted, seldom or width > 0)
         if count < n and "wanted" not in plan.settings:
             values = r.temporary(contiguous((*w.shape[:-1], n), w.dtype))
             vectors = V and r.matrices((*V.shape[:-1], n), V.dtype)
@@ -33,7 +41,7 @@ def decompose(
                     r.copy(whole.narrow(-1, first, count), part)
             return
         sizes = [("values", w, count), ("vectors", V, n * count), ("info", info, 1)]
-        if width := cuda_subspace.block_width(batch, n, wanted):
+        if width:
             done = r.temporary(contiguous([batch], torch.int32))
             sizes.append(("done", done, 1))
             with r.scope():

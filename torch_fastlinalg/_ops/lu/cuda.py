@@ -96,7 +96,10 @@ def _factor_copy(r: CudaRecorder, A: View, pivots: View, info: View, strict: boo
                 substitute(r, _block(LU, done, done), upper, upper, unit=True)
             if below := range(done.stop, rows):
                 out = rest.narrow(1, below.start, len(below)).mT
-                gemm(r, upper.mT, _block(LU, below, done).mT, out, factor=-1, addend=out)
+                # Complex tiles lose by long runs on a short sum.
+                run = 1024 * (len(done) >= 512 or not LU.dtype.is_complex)
+                lower = _block(LU, below, done)
+                gemm(r, upper.mT, lower.mT, out, factor=-1, addend=out, run_terms=run)
 
     shared = {}
     with r.scope():

@@ -13,6 +13,8 @@ from ..._tensors import contiguous
 from ..shared.cuda_failures import failure_flags
 from .cuda_plan import plan_gemm
 
+_RUN_TERMS = 1024  # At n = 8192 in float64, 256 take 11% longer.
+
 
 class Part(IntEnum):
     FULL = 0
@@ -52,14 +54,17 @@ def _planned(
         "columns": columns,
         "size_k": size_k,
     }
-    if not any(name in options for name in ("a_part", "b_part", "result")):
+    has_zero_tiles = options.get("result") in (Output.LOWER, Output.STRICTLY_LOWER)
+    if not (has_zero_tiles or "a_part" in options or "b_part" in options):
         fields["blocks"] = r.gpu.multiprocessors
     return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
 
 
 def wide_gram(r: CudaRecorder, X: View, out: View, **options: Any) -> None:
-    """The lower triangle of Xᴴ X in double precision, for a dense X in single."""
-    options["result"] = Output.LOWER_ONLY
+    """The lower triangle of Xᴴ X in double precision, for a dense X."""
+    options.setdefault("result", Output.LOWER_ONLY)
+    if X.dtype is out.dtype:
+        return gemm(r, X.mH, X, out, **options)
     with r.scope():
         plan, fields = _planned(r, X.mH, X, out, options)
         if plan.kernel == "gemm_tiles":
@@ -74,14 +79,14 @@ def _gemm_of_any(r: CudaRecorder, a: View, b: View, out: View) -> None:
     with r.scope():
         plan, fields = _planned(r, a, b, out, {})
         if plan.kernel == "gemm_small" or out.dtype.is_complex:
-            return r.launch(plan, **fields)
+            return r.launch(plan, **fields, run_terms=_RUN_TERMS)
         alike = None
         if out.dtype is torch.float32 and not r.gpu.is_consumer:
             mixed, alike = (
                 r.temporary(contiguous([fields["batch"]], torch.int32)).address for _ in "ab"
             )
             r.launch("gemm_of_like_signs", **fields, **plan.settings, mixed=mixed, alike=alike)
-        r.launch(plan, **fields, skip=alike)
+        r.launch(plan, **fields, skip=alike, run_terms=_RUN_TERMS)
         r.launch("mend_extremes", **fields)
 
 

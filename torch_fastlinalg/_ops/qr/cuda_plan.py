@@ -1,5 +1,6 @@
 """Plans for QR."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from ..shared.cuda_reflectors import LANE_BYTES, Reflecting, panels, plan_reflec
 # Microseconds: a panel's step, a group's exchange, and the launches that apply a panel; then a
 # block's pass over a million bytes of its slab, and the GPU's over as many of the other columns.
 _STEP, _EXCHANGE, _UPDATE, _SLAB_PASS, _TRAILING_PASS = 1.0, 1.2, 40.0, 10.0, 2.0
-_PANEL_SCRATCH, _GRAM_WIDTH = 12288, 64
+_PANEL_SCRATCH, _GRAM_WIDTH, _GRAM_SHARE = 12288, 64, 64
 
 
 class _Paneling(NamedTuple):
@@ -21,22 +22,25 @@ class _Paneling(NamedTuple):
     group_size: int
 
 
+def _costed(
+    dtype: torch.dtype, batch: int, rows: int, columns: int, width: int, gpu: Gpu
+) -> _Paneling:
+    sms, size = gpu.multiprocessors, rows * width * dtype.itemsize
+    needed = ceil_div(size, gpu.shared_bytes - _PANEL_SCRATCH)
+    group_size = min(sms, max(needed, min(sms // batch, size // 2**15)))
+    slab = size / group_size / 1e6 * (1 if needed <= sms else 8)
+    step = _STEP + _EXCHANGE * (group_size > 1) + _SLAB_PASS * slab
+    update = _UPDATE + _TRAILING_PASS * batch * rows * columns * dtype.itemsize / 2e6
+    steps = ceil_div(batch, sms // group_size) * min(rows, columns)
+    return _Paneling(steps * step + (columns - 1) // width * update, width, group_size)
+
+
 def _paneling(
     dtype: torch.dtype, batch: int, rows: int, columns: int, widest: int, gpu: Gpu
 ) -> _Paneling:
     """Wide panels pass over the other columns less often, but need more blocks to hold them."""
     sms, count = gpu.multiprocessors, min(rows, columns)
-
-    def costed(width: int) -> _Paneling:
-        size = rows * width * dtype.itemsize
-        needed = ceil_div(size, gpu.shared_bytes - _PANEL_SCRATCH)
-        group_size = min(sms, max(needed, min(sms // batch, size // 2**15)))
-        slab = size / group_size / 1e6 * (1 if needed <= sms else 8)
-        step = _STEP + _EXCHANGE * (group_size > 1) + _SLAB_PASS * slab
-        update = _UPDATE + _TRAILING_PASS * batch * rows * columns * dtype.itemsize / 2e6
-        total = ceil_div(batch, sms // group_size) * count * step + (columns - 1) // width * update
-        return _Paneling(total, width, group_size)
-
+    costed = partial(_costed, dtype, batch, rows, columns, gpu=gpu)
     widths = [w for w in (4, 8, 16, 32, 64, 128) if w <= widest and w < max(2 * count, 8)]
     # Behind a Gram panel, narrower ones mostly cost launches that have nothing to do.
     on_chip = rows * widest * dtype.itemsize <= sms * (gpu.shared_bytes - _PANEL_SCRATCH)
@@ -49,7 +53,7 @@ def _strip_rows(dtype: torch.dtype) -> int:
 
 def _gram_share(dtype: torch.dtype, rows: int, columns: int, gpu: Gpu) -> int:
     """0 where panels do not try their Gram matrix. Shares of 128 are 2% slower at 4096x1024."""
-    return 0 if gpu.is_consumer or min(rows, columns) < 16 else 64
+    return 0 if gpu.is_consumer or min(rows, columns) < 16 else _GRAM_SHARE
 
 
 def _last_rows(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:
@@ -96,6 +100,24 @@ def _plan_left_looking(
     return Plan("native", "qr_large", algorithm, settings=settings)
 
 
+def _plan_panels(
+    dtype: torch.dtype, rows: int, width: int, group_size: int, share: int, gpu: Gpu
+) -> dict[str, Any]:
+    return {
+        "panels": panels(dtype, rows, gpu)._replace(width=width)._asdict(),
+        "gram_share": share,
+        "group_size": group_size,
+        "groups": gpu.multiprocessors // group_size,
+        "shared_bytes": gpu.shared_bytes,
+    }
+
+
+def plan_gram_panels(dtype: torch.dtype, batch: int, rows: int, gpu: Gpu) -> dict[str, Any]:
+    """For a caller that applies the reflectors itself."""
+    group_size = _costed(dtype, batch, rows, _GRAM_WIDTH, _GRAM_WIDTH, gpu).group_size
+    return _plan_panels(dtype, rows, _GRAM_WIDTH, group_size, _GRAM_SHARE, gpu)
+
+
 def plan_qr(
     dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
 ) -> Plan:
@@ -114,15 +136,9 @@ def plan_qr(
         widest = _GRAM_WIDTH if share else 128
         _, width, group_size = _paneling(dtype, batch, rows, columns, widest, gpu)
         paneled = min(rows, columns, round_up(rows - last, widest if share else width))
-        settings = {
-            "panel_columns": paneled,
-            "panels": panels(dtype, rows, gpu)._replace(width=width)._asdict(),
-            "gram_share": share,
-            "outer_width": share and _outer_width(dtype, batch, rows, columns),
-            "group_size": group_size,
-            "groups": gpu.multiprocessors // group_size,
-            "shared_bytes": gpu.shared_bytes,
-        }
+        settings = _plan_panels(dtype, rows, width, group_size, share, gpu)
+        settings["panel_columns"] = paneled
+        settings["outer_width"] = share and _outer_width(dtype, batch, rows, columns)
         method = "by CholeskyQR, or else " * (share > 0)
         steps.append(f"{paneled} columns {method}in panels of {width}, each in {group_size} blocks")
     if paneled < min(rows, columns):

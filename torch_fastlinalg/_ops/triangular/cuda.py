@@ -15,7 +15,9 @@ MOST_FOLDED_NRHS = 2**30
 def _launch(r: CudaRecorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
     batch, n, nrhs = X.shape
     shape = {"batch": batch, "n": n, "nrhs": nrhs}
-    r.launch(plan_solve(batch, n, nrhs), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options)
+    r.launch(
+        plan_solve(X.dtype, batch, n, nrhs), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options
+    )
 
 
 def substitute(r: CudaRecorder, T: View, B: View, X: View, **options: bool) -> None:

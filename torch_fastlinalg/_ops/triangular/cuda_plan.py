@@ -1,23 +1,32 @@
 """Plans for the triangular solves."""
 
 import torch
-from torch import Tensor
 
 from ..._runtime.plan import SMALL, Plan
 
 TILES = Plan("native", "solve_tiles", "64x64 tiles in dependency order")
-FEW_VECTORS = 16
 
 
-def plan_solve(batch: int, n: int, nrhs: int) -> Plan:
+def _suits_groups(dtype: torch.dtype, batch: int, n: int, nrhs: int) -> bool:
+    """Their chain is a third of the tiles', but they have no tensor cores. One always wins.
+
+    In float64 they gain 1.2 times at 1x4096 with 256 vectors, and lose as much at 8x512.
+    """
+    most = 2.5e6 if dtype is torch.float32 else 1.25e6
+    return nrhs <= min(8, 64 // dtype.itemsize) or batch * nrhs * (n + 512) <= most
+
+
+def plan_solve(dtype: torch.dtype, batch: int, n: int, nrhs: int) -> Plan:
     if n <= 4:
         return Plan("native", "solve_thread", "in registers, a thread per right-hand side")
     if n <= SMALL:
         return Plan("native", "solve_warp", "in shared memory, part of a warp per matrix")
     # Each vector reads the triangle for itself, but has half the latency of a tile.
-    if nrhs <= 3 or batch * nrhs <= FEW_VECTORS:
-        algorithm = "64 unknowns at a time in dependency order, streaming the triangle"
+    algorithm = "64 unknowns at a time in dependency order, streaming the triangle"
+    if nrhs <= 3 or batch * nrhs <= 16:
         return Plan("native", "solve_vectors", algorithm)
+    if _suits_groups(dtype, batch, n, nrhs):
+        return Plan("native", "solve_vector_groups", f"{algorithm} for groups of vectors")
     return TILES
 
 
@@ -29,11 +38,3 @@ def is_worth_gathering(n: int, nrhs: int) -> bool:
 def is_thin(n: int, nrhs: int) -> bool:
     """Whether a factor's gradient is cheaper from products with the solution than with itself."""
     return n > SMALL and 2 * nrhs < n
-
-
-def loses_to_torch(T: Tensor, B: Tensor) -> bool:
-    """One matrix's narrow chain of tiles reaches 0.4 to 0.9 times its speed. complex128 ties."""
-    n = T.shape[-1] if T.dim() else 0
-    if n <= 128 or T.numel() != n * n:
-        return False
-    return FEW_VECTORS < B.numel() // n <= (8192 if T.dtype is torch.complex128 else 64)
