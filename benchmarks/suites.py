@@ -81,15 +81,13 @@ SUITES["jitter"] = [
 ]
 SUITES["foreach"] = [Row("foreach_eigh_gpt2", "float32", 1, 1024, "random")]
 SUITES["more"] = [
-    Row("polar", "float32", 2**20, 3, "gaussian"),
     Row("qr_refresh", "float32", 8, 768, "gaussian", eager=True),
     Row("eigh", "complex128", 16, 512, "random"),
-    *(Row("qr", dtype, 1, 1024, "gaussian") for dtype in ("complex64", "complex128")),
-    *(Row("svd", dtype, 1, 512, "gaussian") for dtype in ("complex64", "complex128")),
-    Row("svd", "float64", 1, 4096, "gaussian"),
+    Row("qr", "complex64", 1, 1024, "gaussian"),
+    Row("svd", "complex64", 1, 512, "gaussian"),
     *(
         Row("cholesky", dtype, 1, n, "wishart")
-        for dtype, sizes in (("complex64", (512, 4096)), ("complex128", (4096, 8192)))
+        for dtype, sizes in (("complex64", (512, 4096)), ("complex128", (8192,)))
         for n in sizes
     ),
     *(
