@@ -83,9 +83,9 @@ def test_each_kind_of_reduction_stage(native, kind, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
-@pytest.mark.parametrize("n", [64, 65, 66, 129, 200, 1030])
+@pytest.mark.parametrize("n", [64, 65, 66, 193, 200, 750])
 def test_two_stages(native, n, dtype):
-    """Up to three positions that chase bulges, of which the last may have one row."""
+    """Up to four positions that chase bulges, of which the last may have one row."""
     if n > 200 and native != "cuda":
         pytest.skip("slow to emulate")
     A = every_family(n, dtype, native)

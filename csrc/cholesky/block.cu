@@ -37,7 +37,7 @@ void cholesky_block(const CholeskyProblem& problem, Stream stream) {
     if constexpr (sizeof(T) == 4) {
       with_size<48, 64, 96, 128, 144>(problem.n, run);
     } else {
-      with_size<48, 64, 96, kIsSingle<T> ? 128 : 96>(problem.n, run);
+      with_size<48, 64, 96, sizeof(T) == 8 ? 128 : 96>(problem.n, run);
     }
   });
 }

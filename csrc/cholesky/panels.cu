@@ -44,7 +44,7 @@ void subtract(const CholeskyProblem& problem, const SplitFp16& split_fp16, Colum
                      -1,
                      minuend.from<double>(right.first, right.first)};
   update.result = Result::kLowerOnly;
-  update.run_terms = 1024;
+  update.run_terms = 256;
   update.skip = problem.skip;
   gemm_sm90(update, arena, stream);
 }

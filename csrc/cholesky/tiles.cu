@@ -20,7 +20,8 @@
 // plainly, and in single precision the first of them has no jitter.
 //
 // Panels are slower for batches: 1.7 ms at 640×512, against 1.2. Split fp16 sums of 32 terms are 3
-// to 7% faster than those of 16, but miss a log determinant's tolerance by up to 3 times.
+// to 7% faster than those of 16, but miss a log determinant's tolerance by up to 3 times. In
+// double precision, serial sums are up to 20% faster, but miss the residual's by up to 3.5 times.
 #include "cholesky/diagonal.cuh"
 #include "cholesky/handover.cuh"
 #include "core/dataflow.cuh"
@@ -61,10 +62,9 @@ struct Task {
   static constexpr bool kOverlaps = kOverlap, kSplitFp16 = kOperands == Operands::kSplitFp16,
                         kRowMajor = kOperands == Operands::kRowMajor,
                         kRetries = kOperands == Operands::kRetried;
-  using Product =
-      std::conditional_t<kSplitFp16, SplitFp16Tile<kOverlap ? 5 : 3>,
-                         std::conditional_t<kRetries, TileGemm<T, false, false, 1024, Sums::kPlain>,
-                                            SerialTileGemm<T, kRowMajor, kRowMajor>>>;
+  using Product = std::conditional_t<
+      kSplitFp16, SplitFp16Tile<kOverlap ? 5 : 3>,
+      TileGemm<T, kRowMajor, kRowMajor, 1024, kRetries ? Sums::kPlain : Sums::kTruncated>>;
   // The columns that one signal stands for.
   static constexpr int kPart = !kOverlap ? kTile : sizeof(T) == 4 ? 32 : 16;
   int index, i, j;

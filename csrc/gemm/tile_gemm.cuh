@@ -261,9 +261,4 @@ class TileGemm {
   }
 };
 
-// For eliminations and substitutions, which keep nothing orthogonal.
-template <class T, bool kRowMajorA, bool kColumnMajorB>
-using SerialTileGemm =
-    TileGemm<T, kRowMajorA, kColumnMajorB, kIsSingle<T> ? 1024 : 256, Sums::kSerial>;
-
 }  // namespace fl

@@ -56,7 +56,7 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
   const Matrix<T> x = Matrix<T>(problem.x, index).from(0, column);
   int* finished = counters + kTicketCounters + index * across + task.strip;
 
-  SerialTileGemm<T, kRowMajorTriangle, kColumnMajorX> sum;
+  TileGemm<T, kRowMajorTriangle, kColumnMajorX> sum;
   if (problem.b.data) {
     sum.subtract(b, rows, columns);
   } else if (step == 0) {

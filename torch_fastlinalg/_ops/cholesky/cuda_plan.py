@@ -65,8 +65,8 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, with_lo_lo: bo
 
 
 def _block_limit(dtype: torch.dtype) -> int:
-    """In float64, 256x128 takes 57 µs in blocks and 52 in tiles; in complex64, 61 and 73."""
-    return {torch.float32: 144, torch.complex64: 128}.get(dtype, 96)
+    """In complex128, one 128x128 takes 71 µs in a block and 59 in tiles."""
+    return {4: 144, 8: 128, 16: 96}[dtype.itemsize]
 
 
 def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, with_lo_lo: bool) -> Plan:

@@ -55,6 +55,7 @@ def _prefers_two_stages(dtype: torch.dtype, batch: int, n: int, columns: int) ->
     """They spare passes over memory, but each vector meets twice as many reflectors.
 
     In float32 they tie at 8x2048 for values alone, and at 24x3072 and 1x6144 with all vectors.
+    On equal entries their blocks of 64 reflectors cost up to 60 eps, too much below n = 200.
     """
     row, share = n * dtype.itemsize, columns / n
     return row >= 6000 + 10_000 * share and batch * n * row >= (120 + 120 * share) * 1e6
