@@ -160,7 +160,7 @@ h100 polar 256x128: eigenproblem of the Gram matrix in double precision; then 12
 consumer svdvals 256x128: eigenproblem of the Hermitian dilation; then Householder reduction from 256 in one block, from 192 in one block, from 64 in one block; bisection
 h100 cholesky_pivoted 1x16384: left-looking, a thread per row, in 64 blocks per matrix
 h100 inv 1000000x3: in registers, a thread per matrix
-h100 lu_factor 1x4096: blocked, down to panels of 32 in 16 blocks; then 64x64 products; then 64x64 tiles in dependency order; then 128x128 products; then 32x32 squares in registers""",
+h100 lu_factor 1x4096: blocked, down to panels of 32 in 16 blocks; then 64x64 products; then 64x64 tiles in dependency order; then 128x128 products; then 64 unknowns at a time in dependency order, streaming the triangle for groups of vectors; then 32x32 squares in registers""",
     )
 
 
