@@ -33,6 +33,12 @@ def test_tiles(native, dtype):
         check(n, dtype, native)
 
 
+def test_tiles_keep_their_sums_short(native):
+    """On the CPU, torch's residual is too large to show what would miss on a GPU."""
+    A = families.make("brownian", 2, 400, torch.float64, native)
+    assert tolerances.cholesky_residual(A, fl.cholesky(A)).max() <= 4 * torch.finfo(A.dtype).eps
+
+
 @pytest.mark.parametrize("overlap", [False, True])
 @pytest.mark.parametrize(
     ("dtype", "split_fp16"),

@@ -187,6 +187,7 @@ def test_what_torch_does_faster_goes_to_torch(native, launches):
     A = torch.eye(260, dtype=torch.complex128, device=native)
     with fl.override_torch():
         L = torch.linalg.qr(A).R.abs().to(A)
+        assert_same(torch.cholesky_solve(wide := A.repeat(1, 8), L), wide)
         assert not launches
         assert_same(torch.cholesky_solve(A[:, :1], L), A[:, :1])
         assert len(launches) == 1

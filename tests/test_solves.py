@@ -9,6 +9,7 @@ import torch
 from support import DTYPES, assert_same, layouts, name, poison
 
 import torch_fastlinalg as fl
+from torch_fastlinalg._ops.triangular import cuda_plan
 from torch_fastlinalg.bench import families, tolerances
 
 # (n, systems): each thread and warp kernel, then vectors, groups of them and tiles.
@@ -58,6 +59,16 @@ def test_cholesky_solve(native, n, nrhs, dtype):
 @pytest.mark.parametrize("nrhs", [1, 200])
 def test_large_systems(cuda, family, nrhs):
     check_cholesky_solve(*problem(2050, nrhs, torch.float32, cuda, family))
+
+
+@pytest.mark.parametrize("in_groups", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_long_sums_of_equal_terms(native, dtype, in_groups):
+    L = torch.linalg.cholesky(families.make("brownian", 1, 1000, dtype, native))
+    for B in (constant := torch.full_like(L[..., :17], 1.7), L @ constant):
+        with forced_plans.replanned(cuda_plan, _suits_groups=lambda *_: in_groups):
+            found = [x.solve_triangular(L, B, upper=False) for x in (fl, torch.linalg)]
+        assert tolerances.solve(L, B, *found) <= 1
 
 
 @pytest.mark.parametrize("n", [3, 20, 70])

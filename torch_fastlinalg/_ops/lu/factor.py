@@ -37,6 +37,7 @@ from ..._tensors import (
 )
 from ..matmul.op import matmul
 from ..shared.failures import has_numbers, masked, or_identity, unchecked
+from ..triangular.cuda_plan import HUGE, loses_to_torch
 from ..triangular.op import solve_triangular
 from . import cpu, cuda, reference
 from .cuda_plan import panel_width
@@ -205,11 +206,11 @@ class LuDerivative(Derivative):
 
 
 def is_left_to_torch(A: Tensor) -> bool:
-    """One column at a time is no match for it."""
+    """One column at a time is no match for it, and a huge complex128 LU only ties."""
     if A.dim() < 2 or (rows := A.shape[-2]) <= 1024:
         return False
-    gpu = gpu_of(A)
-    return not gpu or panel_width(A.dtype, rows, gpu) == 1
+    gpu, ties = gpu_of(A), rows > HUGE and A.dtype is torch.complex128
+    return not gpu or panel_width(A.dtype, rows, gpu) == 1 or ties
 
 
 def _factor_for_torch(wait: bool, A: Tensor, pivot: bool = True, check_errors: bool = False) -> Any:
@@ -233,7 +234,7 @@ def _solve_for_torch(
 ) -> Tensor | None:
     """torch lets no pivots broadcast, and wants them contiguous."""
     usual = pivots.shape == LU.shape[:-1] and pivots.is_contiguous()
-    return _lu_solve(LU, pivots, B, left, adjoint) if usual else None
+    return _lu_solve(LU, pivots, B, left, adjoint) if usual and not loses_to_torch(LU, B) else None
 
 
 _factor = partial(
