@@ -27,6 +27,8 @@ gemm_small_kernel(GemmProblem problem, int down, int across, int steps) {
     index = slot / problem.split_k;
     split = slot - index * problem.split_k;
   }
+  const bool active = group.active && !(problem.skip && problem.skip[index]);
+  if (problem.skip && !ballot(active)) return;
   const int rows = problem.rows - row, columns = problem.columns - column;
   const Matrix<T> a = Matrix<T>(problem.a, index).from(row, 0);
   const Matrix<T> b = Matrix<T>(problem.b, index).from(0, column).transposed();
@@ -45,7 +47,6 @@ gemm_small_kernel(GemmProblem problem, int down, int across, int steps) {
     sum = group.times(right, size_k, sum);
   }
 
-  const bool active = group.active && !(problem.skip && problem.skip[index]);
   const Epilogue<T> epilogue(problem, index, row + group.lane(), column, active);
   const auto each = [&](auto visit) {
     group.for_each(sum, [&](int j, int i, T& entry) { visit(i - group.lane(), j, entry); });

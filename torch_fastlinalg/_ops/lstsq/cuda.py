@@ -119,12 +119,18 @@ def _solve_triangle(r: CudaRecorder, p: Problem, R: View, C: View, Y: View, wide
     triangle = R.mH if wide else R
     with r.scope():
         svd.decompose(r, triangle, U, S, V.mT, solved, False, skip=needless.address)
-    r.copy(U, U, scales=_reciprocals(r, p, S, solved, full))
-    if Y.numel():
-        substitute(r, triangle, C, Y, upper=not wide)
-        inner = r.matrices(Y.shape, Y.dtype)
-        gemm(r, U.mH, C, inner, skip=full.address)
-        gemm(r, V.mT.mH, inner, Y, skip=full.address)
+    reciprocals = _reciprocals(r, p, S, solved, full)
+    if not Y.numel():
+        return
+    substitute(r, triangle, C, Y, upper=not wide)
+    narrow = 2 * Y.shape[-1] < n  # The smaller of U and Uᴴ C gets the reciprocals.
+    inner = _zeros(r, Y.shape, Y.dtype) if narrow else r.matrices(Y.shape, Y.dtype)
+    if not narrow:
+        r.copy(U, U, scales=reciprocals)
+    gemm(r, U.mH, C, inner, skip=full.address)
+    if narrow:
+        r.copy(inner, inner, scales=reciprocals.mT)
+    gemm(r, V.mT.mH, inner, Y, skip=full.address)
 
 
 def _identities(r: CudaRecorder, like: View) -> View:
