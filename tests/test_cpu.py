@@ -78,6 +78,17 @@ def test_each_shape_and_layout_reaches_the_lanes_whole(vector_bytes, dtype):
             assert torch.equal(fl.matmul(view, identity), A), (rows, columns, view.stride())
 
 
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+def test_a_few_products_have_the_bits_of_many(vector_bytes, dtype):
+    assert "columns" in fl.explain("matmul", torch.empty(2, 8, 8, dtype=dtype)).algorithm
+    for rows, size_k, columns in itertools.product((3, 8, 17, 32), repeat=3):
+        A, B = (torch.randn(19, *s, dtype=dtype) for s in ((rows, size_k), (size_k, columns)))
+        expected = fl.matmul(A, B)[:2]
+        torch.testing.assert_close(expected, (A @ B)[:2])
+        for X, Y in zip(layouts(A[:2]), layouts(B[:2]), strict=True):
+            assert torch.equal(fl.matmul(X, Y), expected), (rows, size_k, columns)
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_equal_entries_in_lanes(dtype):
     for family in families.EQUAL_ENTRIES:

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._runtime import torch_private
-from torch_fastlinalg._runtime.registry import runners
+from torch_fastlinalg._runtime.registry import forget_plans, runners
 
 PUBLIC = sorted(op for op in runners if not op.startswith("_"))
 
@@ -54,6 +54,7 @@ def test_the_dispatcher_gives_the_fast_paths_bits(device, call, n):
     with_gradient(call, *given)  # A first call may still take the dispatcher.
     expected = with_gradient(call, *given)
     with mock.patch.object(torch_private, "has_fast_path", False):
+        forget_plans()
         found = with_gradient(call, *given)
     assert_same(found[:-1], expected[:-1])
     # Formulas skip their masks only where the fast path says that values can be read.

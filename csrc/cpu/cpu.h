@@ -48,6 +48,10 @@ void congruence_range(const FactorCongruence& problem, Range range);  // Not the
 template <int kBytes>
 void gemm_range(const PlainGemm& problem, Range range);
 
+// Real, and no larger than those in lanes. The scratch holds a square of that side.
+template <int kBytes>
+void gemm_columns_range(const PlainGemm& problem, Range range);
+
 // The rest serve any n. This one's scratch holds kUpdatePanel columns, and the vectors.
 constexpr int kUpdatePanel = 16;
 

@@ -96,6 +96,14 @@ void gemm_in_lanes(const PlainGemm& problem, Vectorising plan, Stream stream) {
            [&](auto bytes, Range range) { gemm_range<bytes>(problem, range); });
 }
 
+void gemm_by_columns(const PlainGemm& problem, Vectorising plan, Stream stream) {
+  const int side = greater(greater(problem.rows, problem.columns), problem.size_k);
+  const bool real = problem.dtype == Dtype::kFloat32 || problem.dtype == Dtype::kFloat64;
+  require(real && side <= kLargestInLanes, "the matrices must be small and real");
+  in_chunks(problem.batch, kLargestInLanes * kLargestInLanes * size_of(problem.dtype), plan, stream,
+            [&](auto bytes, Range range) { gemm_columns_range<bytes>(problem, range); });
+}
+
 void update_by_columns(const UpdateProblem& problem, Vectorising plan, Stream stream) {
   const int64_t entries = (int64_t(kUpdatePanel) + greater(problem.vectors, 1)) * problem.n;
   in_chunks(problem.batch, entries * size_of(problem.dtype), plan, stream,
@@ -144,6 +152,7 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(solve_in_lanes);
   FL_LAUNCHER(congruence_in_lanes);
   FL_LAUNCHER(gemm_in_lanes);
+  FL_LAUNCHER(gemm_by_columns);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);
   FL_LAUNCHER(cholesky_by_lapack);

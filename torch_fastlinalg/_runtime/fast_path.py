@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .replay import Runner
-from .torch_private import is_below_autograd, is_plain, is_profiled
+from .replay import Run, Runner, is_freed
+from .torch_private import guard_of, is_below_autograd, is_plain, is_watched
 
 
 def _records(tensors: tuple[Tensor | None, ...]) -> bool:
@@ -21,30 +21,49 @@ def _records(tensors: tuple[Tensor | None, ...]) -> bool:
     return False
 
 
+def _suits_a_guard(x: Tensor | None) -> bool:
+    """Only on the CPU is the host's time all of a small call's."""
+    return x is not None and x.is_cpu and not x.requires_grad
+
+
 def caller(
     runner: Runner, record: Callable[..., Any] | None, dispatch: Callable[..., Any]
 ) -> Callable[..., Any]:
     """A function of all of the op's arguments.
 
     The first call with each combination of types goes through the dispatcher, which checks them.
+    A signature that comes twice in a row gets a guard, which knows it again in a fifth of the time.
     """
-    runs, signature = runner.runs, runner.signature
+    runs, repeated, signature = runner.runs, runner.repeated, runner.signature
     count, formula = runner.op.tensors, runner.op.declaration.formula
     accepted: set[tuple[type, ...]] = set()
+    previous: Run | None = None
 
     def call(*arguments: Any) -> Any:
-        tensors = arguments[:count]
-        if is_dynamo_compiling() or not is_plain(tensors) or is_profiled():
+        nonlocal previous
+        if is_dynamo_compiling():
+            return dispatch(*arguments)
+        tensors, types, guarded = arguments[:count], (*map(type, arguments),), None
+        if known := repeated.get(types):
+            guard, options, guarded = known
+            same = guard(*tensors) and arguments[count:] == options
+            if same and not (is_watched() or any(map(is_freed, tensors))):
+                return guarded(*arguments)
+        if not is_plain(tensors) or is_watched():
             return dispatch(*arguments)
         records = _records(tensors)
         if records and not record and formula:
             return formula(*arguments)
-        types = (*map(type, arguments),)
         if types not in accepted:
             results = dispatch(*arguments)
             accepted.add(types)
             return results
-        run = runs.get(signature(arguments, count)) or runner
+        if not (run := runs.get(signature(arguments, count))):
+            run = runner
+        elif records or run is not previous or run is guarded:
+            previous = run
+        elif all(map(_suits_a_guard, tensors)) and (new := guard_of(tensors)):
+            repeated[types] = new, arguments[count:], run
         return record(run, *arguments) if records and record else run(*arguments)
 
     return call

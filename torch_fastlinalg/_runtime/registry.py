@@ -20,6 +20,7 @@ runners: dict[str, Runner] = {}
 def forget_plans() -> None:
     for runner in runners.values():
         runner.runs.clear()
+        runner.repeated.clear()
 
 
 def _is_wrapped(x: Any) -> bool:

@@ -46,7 +46,7 @@ _MOST_SIGNATURES = 2048
 wants_stock_kernels = ContextVar("wants_stock_kernels", default=False)
 
 
-def _is_freed(x: Tensor) -> bool:
+def is_freed(x: Tensor) -> bool:
     """Whether its storage has no memory, as FSDP leaves it, or as an empty tensor's."""
     return x.data_ptr() <= x.storage_offset() * x.itemsize
 
@@ -54,7 +54,7 @@ def _is_freed(x: Tensor) -> bool:
 def _signature(arguments: tuple[Any, ...], tensors: int) -> Hashable:
     key = arguments[tensors:]
     for x in arguments[:tensors]:
-        key += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device, _is_freed(x))
+        key += (None,) if x is None else (x.shape, x.stride(), x.dtype, x.device, is_freed(x))
     return key
 
 
@@ -82,6 +82,8 @@ class Runner:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.runs: dict[Hashable, Run] = {}
+        # The fast path's: for each combination of types, a guard, its options and their run.
+        self.repeated: dict[Hashable, tuple[Callable[..., bool], tuple[Any, ...], Run]] = {}
         self._varying = {
             op.names.index(name): test for name, test in op.declaration.varying.items()
         }
@@ -135,7 +137,7 @@ class Runner:
         operands = [
             pair for pair in zip(arguments, op.operands, strict=False) if pair[0] is not None
         ]
-        if any(x.numel() and _is_freed(x) for x, _ in operands):
+        if any(x.numel() and is_freed(x) for x, _ in operands):
             raise argument_error(op.name, "a tensor has elements, but its data is not allocated")
         if any(kind.floating and WORKING_DTYPES[x.dtype] is not x.dtype for x, kind in operands):
             return self._on_promoted

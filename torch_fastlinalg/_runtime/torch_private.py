@@ -153,10 +153,23 @@ def is_plain(tensors: tuple[Any, ...]) -> bool:
     return not (keys & _OTHER_KEYS or forward_ad._current_level >= 0 or _has_function_mode())
 
 
-def is_profiled() -> bool:
-    """Only for the fast path, like the next one."""
-    return profiler._is_profiler_enabled
+def is_watched() -> bool:
+    """By what has no dispatch key. Only for the fast path, like the next two."""
+    return profiler._is_profiler_enabled or forward_ad._current_level >= 0 or _has_function_mode()
 
 
 def is_below_autograd() -> bool:
     return _is_excluded(DispatchKey.AutogradFunctionality)
+
+
+_TensorGuards = _optional("_C._dynamo.guards.TensorGuards")
+
+
+def guard_of(tensors: tuple[Any, ...]) -> Callable[..., bool] | None:
+    """Dynamo's test for tensors like these, in layout and in the dispatch keys that are in force.
+
+    Below autograd, those of lazy views may be out of force, and so hidden from it.
+    """
+    if not _TensorGuards or is_below_autograd():
+        return None
+    return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check

@@ -1,4 +1,4 @@
-"""The product on the CPU: a matrix in each lane of a vector up to 32×32, and BLAS above."""
+"""The product on the CPU: our own kernels up to 32×32, and BLAS above."""
 
 import math
 from typing import Any
@@ -17,7 +17,7 @@ _MKLDNN: Any = torch.backends.mkldnn
 
 
 def _suits_lanes(rows: int, columns: int, size_k: int) -> bool:
-    """At 16×16×16 they have 0.9 of BLAS's speed, and at 32×32×32 under half."""
+    """At 16×16×16 they have 0.9 of batched BLAS's speed, and at 32×32×32 under half."""
     return max(rows, columns, size_k) <= SMALL and rows * columns * size_k <= 16**3
 
 
@@ -32,11 +32,15 @@ def supports(A: Tensor, B: Tensor) -> bool:
 
 def matmul(r: CpuRecorder, results: list[View], A: View, B: View) -> None:
     a, b, out = (r.flat(distinct(x).over(results[0].batch)) for x in (B.mT, A.mT, results[0].mT))
-    operands = {"size_k": a.shape[-1], "a": a, "b": b, "out": out.address}
-    if _suits_lanes(out.shape[1], out.shape[2], a.shape[-1]):
-        r.in_lanes("gemm", "sums of products", 3, out.shape[1:], **out.as_problem(), **operands)
+    batch, *sides = *out.shape, a.shape[-1]
+    problem = {**out.as_problem(), "size_k": sides[2], "a": a, "b": b, "out": out.address}
+    real_and_small = not out.dtype.is_complex and max(sides) <= SMALL
+    if real_and_small and (4 * batch) ** 3 <= math.prod(sides):  # Most lanes would be idle.
+        r.by_columns("gemm", "sums of products", sides[:2], sides[2], **problem)
+    elif real_and_small or _suits_lanes(*sides):
+        r.in_lanes("gemm", "sums of products", 3, sides[:2], **problem)
     else:
-        r.by_lapack("gemm", "gemm", out.shape[1:], **out.as_problem(), **operands)
+        r.by_lapack("gemm", "gemm", sides[:2], **problem)
 
 
 def _gemm(A: Tensor, B: Tensor) -> Tensor:
