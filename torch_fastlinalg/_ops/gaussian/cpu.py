@@ -11,8 +11,8 @@ from ..cholesky_inverse.cuda import Middle
 
 
 def supports_backward(L: Tensor, Z: Tensor, gq: Tensor | None, for_A: bool, **_: object) -> bool:
-    """The formula is quicker for a batch that fills the lanes."""
-    few = math.prod(L.shape[:-2]) <= 16 or not fits_lanes(L=L)
+    """The formula uses the lanes, but its calls cost as much as 250 small matrices here."""
+    few = math.prod(L.shape[:-2]) <= 256 or not fits_lanes(L=L)
     return few and for_A and gq is not None and L.shape[:-2] == Z.shape[:-2]
 
 

@@ -46,8 +46,8 @@ def cholesky_solve(r: CpuRecorder, results: list[View], B: View, L: View, upper:
 
 
 def supports_backward(A: Tensor, X: Tensor, unitriangular: bool, as_torch: bool, **_: Any) -> bool:
-    """The formula is quicker for a batch that fills the lanes."""
-    few = math.prod(X.shape[:-2]) <= 16 or not fits_lanes(A=A, X=X)
+    """The formula uses the lanes, but its calls cost as much as 500 small matrices here."""
+    few = math.prod(X.shape[:-2]) <= 512 or not fits_lanes(A=A, X=X)
     return few and A.shape[:-2] == X.shape[:-2] and not (unitriangular or as_torch)
 
 
