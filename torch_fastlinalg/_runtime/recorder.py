@@ -169,10 +169,18 @@ class CpuRecorder(Recorder):
         grain = round_up(_GRAIN_WORK // (cost * math.prod(shape) * (min(shape) + 16)) + 1, 16)
         self._launch(f"{kernel}_in_lanes", f"{method}, a matrix in each lane of", grain, fields)
 
-    def by_lapack(self, kernel: str, routine: str, shape: Sequence[int], /, **fields: Any) -> None:
-        """Small matrices share out the threads. For larger ones, LAPACK does."""
+    def by_lapack(
+        self,
+        kernel: str,
+        routine: str,
+        shape: Sequence[int],
+        threaded_from: int = 200,
+        /,
+        **fields: Any,
+    ) -> None:
+        """Small matrices share out the threads. From about that size, LAPACK does."""
         work = math.prod(shape) * (min(shape) + 16)
-        grain = _GRAIN_WORK // (4 * work) + 1 if work < 4 * _GRAIN_WORK else fields["batch"]
+        grain = _GRAIN_WORK // (4 * work) + 1 if work < threaded_from**3 else fields["batch"]
         settings = {"vector_bytes": self.target.vector_bytes, "grain": grain}
         plan = Plan(
             "native",

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from ..._runtime.declaration import fits_lanes
+from ..._runtime.plan import SMALL
 from ..._runtime.recorder import CpuRecorder
 from ..._runtime.view import View
 
@@ -13,9 +14,10 @@ from ..._runtime.view import View
 def _launch(r: CpuRecorder, A: View, **fields: Any) -> None:
     A = r.flat(A)
     shape = A.shape[1], max(A.shape[2], fields["solve"]["nrhs"] if "solve" in fields else 0)
-    r.in_lanes_or_by_lapack(
-        "lu", "right-looking", "getrf", 4, shape, **A.as_problem(), a=A, **fields
-    )
+    fields |= {**A.as_problem(), "a": A}
+    if max(shape) > SMALL:  # getrf gains little from threads of its own until it is large.
+        return r.by_lapack("lu", "getrf", shape, 1000, **fields)
+    r.in_lanes_or_by_lapack("lu", "right-looking", "getrf", 4, shape, **fields)
 
 
 def _system(r: CpuRecorder, B: View, X: View, left: bool, adjoint: bool) -> dict[str, Any]:
