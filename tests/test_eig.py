@@ -160,8 +160,8 @@ def projector(A):
     return (V * (w.real < 2).unsqueeze(-2)) @ fl.inv_ex(V).inverse
 
 
-def square(A):
-    w, V, _ = fl.eig_ex(A)
+def square(A, dtype=None):
+    w, V = (x.to(dtype or x.dtype) for x in fl.eig_ex(A)[:2])
     return (V * (w * w).unsqueeze(-2)) @ fl.inv_ex(V).inverse
 
 
@@ -200,6 +200,41 @@ def test_the_roots_of_a_graded_polynomial_have_gradients(native):
     # The roots' product is the last coefficient.
     torch.testing.assert_close(exact[:, -1] * A[:, 0, -1], torch.ones_like(exact[:, 0]))
     assert ((found - exact) * A[:, 0]).abs().max() < 0.01
+
+
+def far_from_normal(kind, dtype):
+    G = torch.randn(200, 12, 12, dtype=torch.float64)
+    Q, close = torch.linalg.qr(G.flip(0)).Q, G[:, :3, :3].triu()
+    close.diagonal(0, 1, 2).mul_(torch.finfo(dtype).eps ** (torch.rand(200, 1) / 2))
+    kinds = {"triangle": G.triu(), "hidden": Q @ G.triu() @ Q.mT, "close": close}
+    return (companions(200, 8) if kind == "companion" else kinds[kind]).to(dtype)
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [(kind, torch.float32) for kind in ("triangle", "hidden", "close", "companion")]
+    + [("close", torch.float64)],
+    ids=str,
+)
+def test_gradients_far_from_normal_are_right_or_nan(device, kind, dtype):
+    A, tolerance = far_from_normal(kind, dtype), torch.finfo(dtype).eps ** (1 / 3)
+    ours = {"cubes": lambda A: fl.eigvals(A) ** 3}
+    exact = {"cubes": lambda A: (A @ A @ A).diagonal(0, 1, 2)}
+    if kind == "close":
+        ours["exp"] = lambda A: fl.eigvals(A).exp()
+        exact["exp"] = lambda A: A.matrix_exp().diagonal(0, 1, 2)
+    if kind != "companion" and dtype is torch.float32:
+        # V's cotangent is right only if its inverse has more digits to lose.
+        ours["vectors"], exact["vectors"] = lambda A: square(A, torch.complex128), lambda A: A @ A
+    for loss, function in ours.items():
+        expected = gradient_of(exact[loss], A.double())
+        errors = (gradient_of(function, A.to(device)).cpu() - expected).abs().amax((1, 2))
+        errors /= expected.abs().amax((1, 2))
+        assert not (errors > 4 * tolerance).any(), loss
+        if loss == "cubes":
+            stock = gradient_of(lambda A: torch.linalg.eigvals(A) ** 3, A) - expected
+            good = stock.abs().amax((1, 2)) < tolerance / 100 * expected.abs().amax((1, 2))
+            assert errors[good].isfinite().float().mean() > 0.95
 
 
 def test_units_change_no_gradient(device):

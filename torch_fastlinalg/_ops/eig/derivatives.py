@@ -11,61 +11,25 @@ import torch
 from torch import Tensor
 
 from ..._runtime.autograd import Derivative, save
-from ..._tensors import diagonal, identity_like, value_rounding
-from ..lu.op import inv_ex, solve_ex
+from ..._tensors import diagonal, identity_like
+from ..lu.op import solve_ex
 from ..matmul.op import matmul
 from ..shared import ties
 from ..shared.constant import constant
-from ..shared.failures import masked, or_distinct, or_identity, succeeded
+from ..shared.failures import masked
+from .eigenbasis import Eigenbasis, anywhere, largest
+from .gradient_error import is_accurate
 
 
 def _nan_where(condition: Tensor, like: Tensor) -> Tensor:
     return torch.where(condition, math.nan, 0).to(like.real.dtype)
 
 
-def _anywhere(condition: Tensor) -> Tensor:
-    return condition.any((-2, -1), keepdim=True)
-
-
 def _along_the_sphere(V: Tensor, change: Tensor) -> Tensor:
     return change - V * (V.conj() * change).real.sum(-2, keepdim=True)
 
 
-class _Eigenbasis:
-    """What both modes need to know of the eigenpairs, with the identity for a failed matrix."""
-
-    def __init__(self, A: Tensor, w: Tensor, V: Tensor) -> None:
-        self.ok = ok = succeeded(V)
-        w, self.V = or_distinct(w.unsqueeze(-2), ok), or_identity(V, ok)
-        self.gaps, self.apart = w - w.mT, identity_like(self.V.real) == 0
-        eps, self.rounding = torch.finfo(w.dtype).eps, value_rounding(w.shape[-1], w.dtype)
-        right, left = self.V.detach().abs(), inv_ex(self.V.detach()).inverse.abs()
-
-        # Each value's condition number, in a form that does not see the units of the rows.
-        condition = (left * right.mT).sum(-1, keepdim=True)
-        self.dependent = _anywhere(~(condition < eps**-0.5))
-        # A product by the inverse would lose twice as many digits as a solve by this.
-        self.invertible = or_identity(self.V, ~self.dependent)
-
-        # How far a relative change of A's entries moves each eigenvalue, and then each pair.
-        sizes = masked(A.detach(), ok).abs().to(right.dtype)
-        reach = (left.mT * matmul(sizes, right)).sum(-2, keepdim=True)
-        reach, gaps = reach + reach.mT, self.gaps.detach().abs()
-        norm = w.detach().abs().amax(-1, keepdim=True)
-        self.tied = self.apart & (gaps <= self.rounding * reach.maximum(norm))
-        self.unresolved = self.apart & (gaps <= 2 * eps * reach)
-        cosines = matmul(self.V.detach().mH, self.V.detach()).abs()
-        self.defective = self.tied & (cosines >= 1 - self.rounding)
-
-    def is_quiet(self, numerator: Tensor, size: Tensor) -> Tensor:
-        return constant(numerator).abs() <= ties.QUIET * self.rounding * size
-
-    def quotients(self, X: Tensor, gaps: Tensor, dropped: Tensor) -> Tensor:
-        among = self.apart & ~dropped
-        return X.where(among, 0) / gaps.where(among, 1)
-
-
-def _rotation(basis: _Eigenbasis, gw: Tensor, gV: Tensor) -> Tensor:
+def _rotation(basis: Eigenbasis, gw: Tensor, gV: Tensor) -> Tensor:
     """A tie adds nothing if the loss reads only its subspace, or only its values alike."""
     V, rates = basis.V, constant(gw)
     gV = _along_the_sphere(V, gV + ties.phase_cotangent(V, ties.phase_derivative(V, gV)))
@@ -92,30 +56,31 @@ class EigDerivative(Derivative):
         if gw is None and gV is None:
             return (None,)
         A, w, V = ctx.saved_tensors
-        basis = _Eigenbasis(A, w, V)
+        basis = Eigenbasis(A, w, V)
         gw = masked((torch.zeros_like(w) if gw is None else gw).unsqueeze(-2), basis.ok)
-        read, exact = gw != 0, basis.unresolved.any(-2, keepdim=True)
-        weighed = constant(gw).abs() > basis.rounding * constant(gw).abs().amax(-1, keepdim=True)
-        middle = (gw + ties.kink(gw, exact)) * identity_like(V)
+        exact = basis.unresolved.any(-2, keepdim=True)
+        middle, read = (gw + ties.kink(gw, exact)) * identity_like(V), gw != 0
+        of_vectors: tuple[Tensor, ...] = ()
         if gV is not None:
             gV = masked(gV, basis.ok)
-            turned = (gV != 0).any(-2, keepdim=True)
-            read, weighed = read | turned, weighed | turned
-            middle = middle + _rotation(basis, gw, gV)
-        gradient = solve_ex(basis.invertible.mH, matmul(middle, basis.V.mH)).result
-        lost = _anywhere((read & basis.dependent) | (weighed & basis.defective))
+            rotation, turned = _rotation(basis, gw, gV), (gV != 0).any(-2, keepdim=True)
+            middle = middle + rotation + _nan_where(turned & basis.defective(), V)
+            read, of_vectors = read | turned, (gV, rotation)
+        B = matmul(middle, basis.V.mH)
+        gradient = solve_ex(basis.invertible.mH, B).result
+        lost = anywhere(read) & ~is_accurate(basis, gradient, B, gw, *of_vectors)
         gradient = gradient + _nan_where(lost, V)
         return (gradient if A.is_complex() else gradient.real,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Any:
         """Nothing tells what the loss will read of a tie, so its vectors get NaN."""
-        basis = _Eigenbasis(*saved)
+        basis = Eigenbasis(*saved)
         V = basis.V
         E = solve_ex(basis.invertible, matmul(masked(dA, basis.ok).to(V.dtype), V)).result
-        still = basis.is_quiet(E, constant(E).abs().amax((-2, -1), keepdim=True))
+        still = basis.is_quiet(E, largest(constant(E)))
         rotation = basis.quotients(E, basis.gaps, basis.unresolved)
         dV = _along_the_sphere(V, matmul(V, rotation + _nan_where(basis.unresolved & ~still, V)))
         dV = dV + V * ties.phase_tangent(V, dV)
-        lost = _nan_where(basis.dependent | basis.defective.any(-2, keepdim=True), V)
+        lost = _nan_where(basis.defective() | anywhere(~(basis.condition < basis.eps**-0.5)), V)
         return diagonal(E) + lost.squeeze(-2), dV + lost, *[None] * ctx.extra_outputs
