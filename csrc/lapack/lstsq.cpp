@@ -32,7 +32,7 @@ class Lstsq {
         n_(lesser(problem.rows, problem.columns)),
         noise_(m_ * kEpsilon<W> / 4.0),
         qr_(m_, n_),
-        svd_(problem.rows, problem.columns, 'S') {}
+        svd_(m_, n_, 'S') {}
 
   // Single precision declines small matrices, and those whose rank its rounding could decide.
   bool run(int64_t index) {
@@ -154,10 +154,10 @@ class Lstsq {
     store(y, index, [&](int i) { return wide_ ? 0 : -exponents[i]; });
   }
 
-  // Returns `info`.
+  // Returns `info`. Of a wide matrix that lacks rank, gesdd's vectors can lose a digit more.
   int truncate(const Matrix<T>& a, int64_t index, int allowed, int& rank) {
     const int rows = problem_.rows, columns = problem_.columns, nrhs = problem_.nrhs;
-    load(a, svd_.input(), rows, columns);
+    load(wide_ ? a.adjoint() : a, svd_.input(), m_, n_);
     const int exponent = normalize(svd_.input().data, int64_t(m_) * n_);
     if (const int info = svd_.run()) return info;
     const R *values = svd_.values(),
@@ -166,15 +166,17 @@ class Lstsq {
     while (rank < allowed && values[rank] > limit) ++rank;
     const Matrix<W> y = right_hand_sides(index, [](int) { return 0; });
     const Matrix<W> inner = inner_.matrix(n_, nrhs);
+    const Matrix<W> uh = wide_ ? svd_.vh() : svd_.u().adjoint();
+    const Matrix<W> v = wide_ ? svd_.u() : svd_.vh().adjoint();
     if (problem_.b.data) {
-      gemm(svd_.u().adjoint(), y, rank, nrhs, rows, inner, operands_);
+      gemm(uh, y, rank, nrhs, rows, inner, operands_);
     } else {
-      copy(svd_.u().adjoint(), inner, rank, nrhs);
+      copy(uh, inner, rank, nrhs);
     }
     for (int j = 0; j < nrhs; ++j) {
       for (int i = 0; i < rank; ++i) inner.store(i, j, inner.load(i, j) * (1 / values[i]));
     }
-    gemm(svd_.vh().adjoint(), inner, columns, nrhs, rank, y, operands_);
+    gemm(v, inner, columns, nrhs, rank, y, operands_);
     store(y, index, [&](int) { return -exponent; });
     return kSolved;
   }
