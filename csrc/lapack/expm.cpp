@@ -26,7 +26,7 @@ class Expm {
     copy(a.transposed(), matrix(first), n, n);
     const R most = largest(first, entries_);
     if (!is_finite(most)) return fill(matrix(out), n, n, not_a_number<T>());
-    normalize(first, entries_);
+    normalize(first, entries_, most);
     multiply(first, first, second, 0), multiply(first, second, third, 0);
     const Squarings<R> squarings(most, norm(second), norm(third));
     const R factor = squarings.factor, square = factor * factor, cube = factor * square;

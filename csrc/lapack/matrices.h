@@ -68,10 +68,15 @@ bool all_finite(const T* entries, int64_t count) {
 
 // Scales them to near 1, and returns the power of two that undoes it.
 template <class T>
-int normalize(T* entries, int64_t count) {
-  const Scaling<Real<T>> scaling(largest(entries, count));
+int normalize(T* entries, int64_t count, Real<T> most) {
+  const Scaling<Real<T>> scaling(most);
   for (int64_t i = 0; i < count; ++i) entries[i] = entries[i] * scaling.down;
   return exponent_of(scaling.up);
+}
+
+template <class T>
+int normalize(T* entries, int64_t count) {
+  return normalize(entries, count, largest(entries, count));
 }
 
 template <class T>
