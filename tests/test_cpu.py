@@ -90,6 +90,23 @@ def test_a_few_products_have_the_bits_of_many(vector_bytes, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("downdate", [False, True])
+def test_updates_in_lanes_agree_with_those_by_columns(vector_bytes, downdate, dtype):
+    L, V = torch.eye(33, dtype=dtype).repeat(300, 1, 1), torch.zeros(300, 33, 2, dtype=dtype)
+    L[:, :5, :5] += torch.randn(300, 5, 5, dtype=dtype).tril() / 4
+    V[:, :5] = torch.randn(300, 5, 2, dtype=dtype) / 8
+    L[:20, 2], V[10:30, 2] = 0, 0
+    for i, bad in enumerate([torch.nan, torch.inf] * 25):
+        L[100 + i, i // 10, i // 2 % 5] = V[200 + i, i // 10, i // 2 % 2] = bad
+    scales = torch.tensor([1, 1e-30, 1e30]).repeat(100)[:, None, None]
+    L, V = L * scales, V * scales
+    small, info = fl.cholesky_update(L[:, :5, :5], V[:, :5], downdate=downdate)
+    large, expected = fl.cholesky_update(L, V, downdate=downdate)
+    assert_same(info, expected)
+    torch.testing.assert_close(small / scales, large[:, :5, :5] / scales, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_equal_entries_in_lanes(dtype):
     for family in families.EQUAL_ENTRIES:
         A = families.make(family, 100, 32, dtype) * (1 + torch.rand(100, 1, 1))

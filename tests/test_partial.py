@@ -82,8 +82,9 @@ def test_updates_and_downdates(device, upper, dtype):
             assert tolerances.cholesky_update(L, V, updated.mH if upper else updated, sign) <= 1
 
 
-def test_an_update_broadcasts_and_takes_any_layout(device):
-    L, V = factor_and_vectors(2, 35, 2, torch.complex64, device)
+@pytest.mark.parametrize("n", [7, 35])
+def test_an_update_broadcasts_and_takes_any_layout(device, n):
+    L, V = factor_and_vectors(2, n, 2, torch.complex64, device)
     expected = fl.cholesky_update(L, V)
     for views in zip(layouts(L), layouts(V), strict=True):
         assert_same(fl.cholesky_update(*views), expected)

@@ -14,15 +14,21 @@ struct Givens {
   T a, b;
   R c;  // 1 / |a|, for a downdate.
 
-  // Moves v onto the pivot, which becomes NaN if that is impossible.
+  // Moves v onto the pivot, which becomes NaN if that is impossible, or in the CPU's lanes if both
+  // are zero.
   FL_DEVICE static Givens annihilating(T& pivot, T v) {
     const Scaling<R> scaling(fmax(magnitude(pivot), magnitude(v)));
     const T l = pivot * scaling.down;
     v = v * (kDown ? -scaling.down : scaling.down);
     R square = squared(l) + (kDown ? -squared(v) : squared(v));
     if (kDown && !kIsComplex<T>) square = real(l + v) * real(l - v);
-    if (!kDown && square == 0) return {1, 0, 1};
-    const R inverse = square > 0 ? inverse_sqrt(square) : kNan<R>;
+    R inverse;
+    if constexpr (std::is_floating_point_v<R>) {
+      if (!kDown && square == 0) return {1, 0, 1};
+      inverse = square > 0 ? inverse_sqrt(square) : kNan<R>;
+    } else {
+      inverse = inverse_sqrt(square);
+    }
     const R rough = square * inverse, length = fma(fma(-rough, rough, square), inverse / 2, rough);
     const Divisor<R> by{inverse, inverse * fma(-length, inverse, R(1))};
     pivot = length * scaling.up;

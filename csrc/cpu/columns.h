@@ -45,25 +45,12 @@ void renormalize(V* vector, int n) {
   for (int i = 0; i < n; ++i) vector[i] = vector[i] - vector[i] * (excess * Element<V>(0.5));
 }
 
-template <class S>
-struct LanesScaling {
-  Lanes<S> down = 0, up = 0;
-  typename Lanes<S>::Mask finite;
-
-  FL_DEVICE explicit LanesScaling(Lanes<S> largest) : finite(is_finite(largest)) {
-    for (int lane = 0; lane < largest.kCount; ++lane) {
-      const Scaling<S> scaling(largest.at[lane]);
-      down.at[lane] = scaling.down, up.at[lane] = scaling.up;
-    }
-  }
-};
-
 // Brings the largest entry near 1.
 template <class V>
-LanesScaling<Element<V>> normalize(V* entries, int count) {
+Scaling<Real<V>> normalize(V* entries, int count) {
   Real<V> largest = 0;
   for (int i = 0; i < count; ++i) largest = fmax(largest, magnitude(entries[i]));
-  const LanesScaling<Element<V>> scaling(largest);
+  const Scaling<Real<V>> scaling(largest);
   for (int i = 0; i < count; ++i) entries[i] = entries[i] * scaling.down;
   return scaling;
 }

@@ -47,6 +47,8 @@ template <int kBytes>
 void congruence_range(const FactorCongruence& problem, Range range);  // Not the Gaussian's.
 template <int kBytes>
 void gemm_range(const PlainGemm& problem, Range range);
+template <int kBytes>
+void update_range(const UpdateProblem& problem, Range range);
 
 // Real, and no larger than those in lanes. The scratch holds a square of that side.
 template <int kBytes>
@@ -56,7 +58,7 @@ void gemm_columns_range(const PlainGemm& problem, Range range);
 constexpr int kUpdatePanel = 16;
 
 template <int kBytes>
-void update_range(const UpdateProblem& problem, Range range);
+void update_columns_range(const UpdateProblem& problem, Range range);
 
 // The scratch holds a column.
 template <int kBytes>

@@ -59,7 +59,7 @@ class Eigensystems {
     group_.template load<Entries::kHermitian>(problem_.a, n_, n_, a_);
     R largest = 0;
     for_lower([&](V x) { largest = fmax(largest, magnitude(x)); });
-    const LanesScaling<S> scaling(largest);
+    const Scaling<R> scaling(largest);
     up_ = scaling.up, info_ = select(scaling.finite, R(kSolved), R(kNotFinite));
     for_lower([&](V& x) { x = select(scaling.finite, x * scaling.down, V(0)); });
   }

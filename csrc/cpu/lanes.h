@@ -150,4 +150,18 @@ struct ElementOf<Lanes<S>> {
   using type = S;
 };
 
+template <class S>
+struct Scaling<Lanes<S>> {
+  Lanes<S> down, up;
+  typename Lanes<S>::Mask finite;
+
+  FL_DEVICE explicit Scaling(Lanes<S> largest) : finite(is_finite(largest)) {
+    using Bits = typename Lanes<S>::Bits;
+    using Vector = typename Lanes<S>::Vector;
+    const Lanes<S> clamped = fmin(fmax(largest, kSmallestNormal<S>), 1 / kSmallestNormal<S>);
+    up = Vector(Bits(clamped.at) & Bits(Lanes<S>(kInfinity<S>).at));
+    down = Vector(Bits(Lanes<S>(2 / kSmallestNormal<S>).at) - Bits(up.at));
+  }
+};
+
 }  // namespace fl

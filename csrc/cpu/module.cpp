@@ -96,6 +96,11 @@ void gemm_in_lanes(const PlainGemm& problem, Vectorising plan, Stream stream) {
            [&](auto bytes, Range range) { gemm_range<bytes>(problem, range); });
 }
 
+void update_in_lanes(const UpdateProblem& problem, Vectorising plan, Stream stream) {
+  in_lanes(problem.batch, problem.n, plan, stream,
+           [&](auto bytes, Range range) { update_range<bytes>(problem, range); });
+}
+
 void gemm_by_columns(const PlainGemm& problem, Vectorising plan, Stream stream) {
   const int side = greater(greater(problem.rows, problem.columns), problem.size_k);
   const bool real = problem.dtype == Dtype::kFloat32 || problem.dtype == Dtype::kFloat64;
@@ -107,7 +112,7 @@ void gemm_by_columns(const PlainGemm& problem, Vectorising plan, Stream stream) 
 void update_by_columns(const UpdateProblem& problem, Vectorising plan, Stream stream) {
   const int64_t entries = (int64_t(kUpdatePanel) + greater(problem.vectors, 1)) * problem.n;
   in_chunks(problem.batch, entries * size_of(problem.dtype), plan, stream,
-            [&](auto bytes, Range range) { update_range<bytes>(problem, range); });
+            [&](auto bytes, Range range) { update_columns_range<bytes>(problem, range); });
 }
 
 void pivoted_by_columns(const PivotedProblem& problem, Vectorising plan, Stream stream) {
@@ -152,6 +157,7 @@ PYBIND11_MODULE(_fastlinalg_cpu, module) {
   FL_LAUNCHER(solve_in_lanes);
   FL_LAUNCHER(congruence_in_lanes);
   FL_LAUNCHER(gemm_in_lanes);
+  FL_LAUNCHER(update_in_lanes);
   FL_LAUNCHER(gemm_by_columns);
   FL_LAUNCHER(update_by_columns);
   FL_LAUNCHER(pivoted_by_columns);

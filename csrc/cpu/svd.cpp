@@ -31,7 +31,7 @@ class SingularSystems {
         left_(scratch + m_ * m_),
         right_(scratch + 2 * m_ * m_) {
     group.load(wide_ ? problem.a.adjoint() : problem.a, m_, n_, b_);
-    const LanesScaling<S> scaling = normalize(b_, m_ * n_);
+    const Scaling<R> scaling = normalize(b_, m_ * n_);
     for (int i = 0; i < m_ * n_; ++i) b_[i] = select(scaling.finite, b_[i] * R(kJacobiLift), V(0));
     for (int i = 0; i < n_ * n_ && vectors_; ++i) right_[i] = V(i % (n_ + 1) == 0);
     const bool few = problem.batch <= lesser(m_ / 8, R::kCount / 2);

@@ -1,71 +1,48 @@
-// The factor of L Lᴴ ± V Vᴴ at any n, a matrix at a time. The vector registers run down a column.
-// See LINPACK's chud and chdd.
-//
-// Columns pass through a dense panel, so that a row-major factor is read in whole cache lines.
+// The factor of L Lᴴ ± V Vᴴ, with a matrix in each lane. See LINPACK's chud and chdd.
 #include "cholesky/givens.cuh"
-#include "core/matrix.cuh"
-#include "cpu/cpu.h"
+#include "cpu/group.h"
 
 namespace fl {
 namespace {
 
-// Calls visit(i, j) for the lower triangle's entries in some columns, in the order of its memory.
-template <class T, class Visit>
-FL_DEVICE void for_lower(Matrix<T> a, int n, int first, int end, Visit visit) {
-  if (a.row_major()) {
-    for (int i = first; i < n; ++i) {
-      for (int j = first; j < lesser(end, i + 1); ++j) visit(i, j);
-    }
-  } else {
-    for (int j = first; j < end; ++j) {
-      for (int i = j; i < n; ++i) visit(i, j);
-    }
+// Entry (i, j) is l[j n + i].
+template <class V, bool kDown>
+void rotate(V* l, V* v, int n) {
+  for (int j = 0; j < n; ++j, l += n) {
+    const auto nothing = fmax(magnitude(l[j]), magnitude(v[j])) <= (kDown ? -1 : 0);
+    V pivot = select(nothing, V(1), l[j]);
+    const auto givens = Givens<V, kDown>::annihilating(pivot, v[j]);
+    l[j] = select(nothing, l[j], pivot);
+    for (int i = j + 1; i < n; ++i) givens.apply(l[i], v[i]);
   }
 }
 
-// Returns info.
-template <class T, bool kDown>
-int update(const UpdateProblem& problem, int64_t index, T* panel) {
-  const int n = problem.n, count = greater(problem.vectors, 1);
-  const Matrix<T> l(problem.l, index), out(problem.factor, index), given(problem.v, index);
-  T* const vectors = panel + kUpdatePanel * n;
-  for (int64_t p = 0; p < count; ++p) {
-    for (int i = 0; i < n; ++i) vectors[p * n + i] = given.load(i, p, problem.vectors);
+template <class T>
+void update_group(const UpdateProblem& problem, Group<T> group, Across<T>* l) {
+  using V = Across<T>;
+  const int n = problem.n;
+  V* const v = l + n * n;
+  group.template load<Entries::kLower>(problem.l, n, n, l);
+  for (int p = 0; p < problem.vectors; ++p) {
+    group.load(problem.v.from<T>(0, p), n, 1, v);
+    problem.downdate ? rotate<V, true>(l, v, n) : rotate<V, false>(l, v, n);
   }
-  for (int first = 0; first < n; first += kUpdatePanel) {
-    const int end = lesser(first + kUpdatePanel, n);
-    const auto column = [=](int j) { return panel + (j - first) * n; };
-    for_lower(l, n, first, end, [=](int i, int j) { column(j)[i] = l.load(i, j); });
-    for (int64_t p = 0; p < count; ++p) {
-      for (int j = first; j < end; ++j) {
-        T* __restrict x = column(j), * __restrict v = vectors + p * n;
-        const auto givens = Givens<T, kDown>::annihilating(x[j], v[j]);
-        for (int i = j + 1; i < n; ++i) givens.apply(x[i], v[i]);
-      }
-    }
-    for (int j = first; j < end; ++j) {
-      if (!is_finite(real(column(j)[j]))) return j + 1;
-    }
-    for_lower(out, n, first, end, [=](int i, int j) { out.store(i, j, column(j)[i]); });
+  Real<V> info = 0;
+  for (int j = n - 1; j >= 0; --j) info = select(is_finite(real(l[j * n + j])), info, j + 1);
+  for (int j = 0; j < n; ++j) {
+    for (int i = 0; i < n; ++i)
+      l[j * n + i] = select(info == 0, i < j ? V(0) : l[j * n + i], in_all(not_a_number<T>()));
   }
-  return 0;
+  group.store(l, n, n, problem.factor);
+  for (int lane = 0; lane < group.count; ++lane) problem.info[group.first + lane] = info.at[lane];
 }
 
 }  // namespace
 
 template <>
 void update_range<FL_VECTOR_BYTES>(const UpdateProblem& problem, Range range) {
-  with_scalar(problem.dtype, [&](auto scalar) {
-    using T = decltype(scalar);
-    const int64_t entries = int64_t(problem.n) * problem.n;
-    for (int64_t index = range.first; index < range.end; ++index) {
-      T* out = Matrix<T>(problem.factor, index).data;
-      std::memset(static_cast<void*>(out), 0, entries * sizeof(T));
-      const auto run = problem.downdate ? update<T, true> : update<T, false>;
-      if (!(problem.info[index] = run(problem, index, static_cast<T*>(range.scratch)))) continue;
-      for (int64_t i = 0; i < entries; ++i) out[i] = not_a_number<T>();
-    }
-  });
+  in_groups(problem.dtype, range,
+            [&](auto group, auto* scratch) { update_group(problem, group, scratch); });
 }
 
 }  // namespace fl
