@@ -30,7 +30,7 @@ class Eigenbasis:
         self.eps, self.rounding = torch.finfo(w.dtype).eps, value_rounding(w.shape[-1], w.dtype)
         self.tolerance = self.eps ** (1 / 3)  # The relative error from which a gradient is NaN.
         self.inverse = inv_ex(self.V.detach()).inverse
-        right, left = self.V.detach().abs(), self.inverse.abs()
+        self.right_sizes, self.left_sizes = right, left = self.V.detach().abs(), self.inverse.abs()
 
         # Each value's condition number, in a form that does not see the units of the rows.
         self.condition = (left * right.mT).sum(-1, keepdim=True)
@@ -40,9 +40,9 @@ class Eigenbasis:
 
         # How far a relative change of A's entries moves each eigenvalue, and then each pair.
         reach = (left.mT * matmul(self.A.abs().to(right.dtype), right)).sum(-2, keepdim=True)
-        reach, gaps = reach + reach.mT, self.gaps.detach().abs()
-        self.tied = self.apart & (gaps <= self.rounding * reach.maximum(largest(self.w)))
-        self.unresolved = self.apart & (gaps <= 2 * self.eps * reach)
+        reach, self.distances = reach + reach.mT, self.gaps.detach().abs()
+        self.tied = self.apart & (self.distances <= self.rounding * reach.maximum(largest(self.w)))
+        self.unresolved = self.apart & (self.distances <= 2 * self.eps * reach)
 
     def defective(self) -> Tensor:
         """The values that are tied with another whose vector is parallel."""

@@ -22,7 +22,7 @@ def _of_solve(basis: Eigenbasis, B: Tensor, X: Tensor) -> Tensor:
     """A step of iterative refinement, and what B's rounding can do."""
     system = basis.invertible.detach().mH
     step = solve_ex(system, matmul(system, X) - B).result
-    return largest(step) + basis.eps * largest(matmul(basis.inverse.abs().mT, B.abs()))
+    return largest(step) + basis.eps * largest(matmul(basis.left_sizes.mT, B.abs()))
 
 
 def _of_values(basis: Eigenbasis, residual: Tensor, gw: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def _of_values(basis: Eigenbasis, residual: Tensor, gw: Tensor) -> Tensor:
     The slope to the nearest value that is read stands for the loss's second derivative.
     """
     V, gaps, rises = basis.V.detach(), basis.gaps.detach(), (gw - gw.mT).conj()
-    distances = gaps.abs().where((gaps != 0) & (gw != 0) & (gw.mT != 0), math.inf)
+    distances = basis.distances.where((gaps != 0) & (gw != 0) & (gw.mT != 0), math.inf)
     nearest = distances.isfinite() & (distances == distances.amin(-1, keepdim=True))
     along = basis.quotients(diagonal(residual).unsqueeze(-1), gaps, ~nearest) * rises
     along = along.sum(-1, keepdim=True) / nearest.sum(-1, keepdim=True).clamp(min=1)
@@ -41,10 +41,10 @@ def _of_values(basis: Eigenbasis, residual: Tensor, gw: Tensor) -> Tensor:
 
 def _of_vectors(basis: Eigenbasis, residual: Tensor, gV: Tensor, rotation: Tensor) -> Tensor:
     """From the rounding of the rotation's numerators, and the errors of its gaps."""
-    right, shifts = basis.V.detach().abs(), diagonal(residual).unsqueeze(-1)
+    right, shifts = basis.right_sizes, diagonal(residual).unsqueeze(-1)
     noise = basis.eps * matmul(right.mT, gV.abs()) + (rotation * (shifts - shifts.mT)).abs()
-    noise = basis.quotients(noise, basis.gaps.detach().abs(), basis.tied & (rotation == 0))
-    return largest(matmul(matmul(basis.inverse.abs().mT, noise), right.mT))
+    noise = basis.quotients(noise, basis.distances, basis.tied & (rotation == 0))
+    return largest(matmul(matmul(basis.left_sizes.mT, noise), right.mT))
 
 
 def is_accurate(
@@ -55,6 +55,6 @@ def is_accurate(
     error = _of_values(basis, residual, constant(gw))
     if of_vectors:
         error = error + _of_vectors(basis, residual, *map(constant, of_vectors))
-    error = error.where(largest(basis.inverse) > _NEARLY_NORMAL, 0)
+    error = error.where(largest(basis.left_sizes) > _NEARLY_NORMAL, 0)
     error = error + _of_solve(basis, constant(B), gradient)
     return ~basis.dependent & (error <= basis.tolerance * largest(gradient))
