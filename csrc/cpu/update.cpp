@@ -9,6 +9,7 @@ namespace {
 template <class V, bool kDown>
 void rotate(V* l, V* v, int n) {
   for (int j = 0; j < n; ++j, l += n) {
+    // Two zeros need no rotation in an update. A downdate must fail on them.
     const auto nothing = fmax(magnitude(l[j]), magnitude(v[j])) <= (kDown ? -1 : 0);
     V pivot = select(nothing, V(1), l[j]);
     const auto givens = Givens<V, kDown>::annihilating(pivot, v[j]);
