@@ -153,10 +153,10 @@ void reflect_chased(const BandReduction& band, const Matrices& z, int columns, A
     const int strips = ceil_div(columns, Window<R>::kColumns), pitch = strips * Window<R>::kColumns;
     const int64_t entries = int64_t(t.n) * pitch, tasks = t.batch * strips * band.positions();
     const Matrices copy{arena.take<R>(t.batch * entries), entries, pitch, 1, false};
-    copy_tiles({t.dtype, t.batch, t.n, columns, z, copy, pitch}, stream);
+    copy_tiles({t.dtype, t.batch, t.n, columns, z, copy, pitch, t.skip}, stream);
     launch(reflect_chased_kernel<R>, {tasks, kWarp, 2 * sizeof(typename Window<R>::Chunk)}, stream,
            band, copy, strips, take_counters(true, tasks, arena, stream));
-    copy_tiles({t.dtype, t.batch, t.n, columns, copy, z, columns}, stream);
+    copy_tiles({t.dtype, t.batch, t.n, columns, copy, z, columns, t.skip}, stream);
   });
 }
 

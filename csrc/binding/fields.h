@@ -72,7 +72,7 @@ FL_FIELDS(Determinants, values, signs, logarithms)
 FL_FIELDS(LuSolve, nrhs, b, x, adjoint, scale)
 FL_FIELDS(SmallLu, dtype, batch, rows, columns, a, known_pivots, factors, pivots, info, strict,
           solve, determinants)
-FL_FIELDS(TiledCopy, dtype, batch, rows, columns, source, target, target_columns)
+FL_FIELDS(TiledCopy, dtype, batch, rows, columns, source, target, target_columns, skip)
 FL_FIELDS(LuPanel, dtype, batch, rows, columns, a, first, solved_to, pivots, info, strict)
 FL_FIELDS(LuBlocks, threads, strip, copies)
 FL_FIELDS(PanelGroups, threads, rows_each, group_size, groups, slots, clustered)

@@ -35,6 +35,7 @@ struct TiledCopy {
   int rows, columns;
   Matrices source, target;
   int target_columns;
+  const int* skip;  // Optional. Matrices with a nonzero entry here are neither read nor written.
 };
 
 void copy_tiles(const TiledCopy& problem, Stream stream);

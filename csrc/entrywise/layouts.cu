@@ -9,6 +9,7 @@ template <class T>
 FL_KERNEL(Square::kThreads, 1)
 copy_tiles_kernel(TiledCopy problem) {
   const Square square(problem.rows, problem.target_columns);
+  if (problem.skip && problem.skip[square.index]) return;
   const Matrix<T> source(problem.source, square.index), target(problem.target, square.index);
   square.move<T>(
       source.row_major(), target.row_major(),
