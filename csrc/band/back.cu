@@ -1,6 +1,5 @@
-// Multiplies eigenvectors by the second stage's reflectors, one by one and in registers. Blocks of
-// them would need twice the arithmetic, which tensor cores do not repay in full precision. See
-// Haidar et al., "A novel hybrid CPU-GPU generalized eigensolver", 2014, for the order.
+// Multiplies float64 eigenvectors by the second stage's reflectors, one by one and in registers.
+// See Haidar et al., "A novel hybrid CPU-GPU generalized eigensolver", 2014, for the order.
 //
 // A warp applies one position's reflectors to a strip of columns, from the last sweep to the first.
 // Each begins one row above the one before, so the warp's rows slide up the strip: one enters and
@@ -148,16 +147,15 @@ reflect_chased_kernel(BandReduction band, Matrices z, int strips, int* counters)
 void reflect_chased(const BandReduction& band, const Matrices& z, int columns, Arena arena,
                     Stream stream) {
   const Tridiagonal& t = band.t;
-  with_real(t.dtype, [&](auto real) {
-    using R = decltype(real);
-    const int strips = ceil_div(columns, Window<R>::kColumns), pitch = strips * Window<R>::kColumns;
-    const int64_t entries = int64_t(t.n) * pitch, tasks = t.batch * strips * band.positions();
-    const Matrices copy{arena.take<R>(t.batch * entries), entries, pitch, 1, false};
-    copy_tiles({t.dtype, t.batch, t.n, columns, z, copy, pitch, t.skip}, stream);
-    launch(reflect_chased_kernel<R>, {tasks, kWarp, 2 * sizeof(typename Window<R>::Chunk)}, stream,
-           band, copy, strips, take_counters(true, tasks, arena, stream));
-    copy_tiles({t.dtype, t.batch, t.n, columns, copy, z, columns, t.skip}, stream);
-  });
+  if (t.dtype == Dtype::kFloat32) return reflect_chased_split_fp16(band, z, columns, arena, stream);
+  using R = double;
+  const int strips = ceil_div(columns, Window<R>::kColumns), pitch = strips * Window<R>::kColumns;
+  const int64_t entries = int64_t(t.n) * pitch, tasks = t.batch * strips * band.positions();
+  const Matrices copy{arena.take<R>(t.batch * entries), entries, pitch, 1, false};
+  copy_tiles({t.dtype, t.batch, t.n, columns, z, copy, pitch, t.skip}, stream);
+  launch(reflect_chased_kernel<R>, {tasks, kWarp, 2 * sizeof(typename Window<R>::Chunk)}, stream,
+         band, copy, strips, take_counters(true, tasks, arena, stream));
+  copy_tiles({t.dtype, t.batch, t.n, columns, copy, z, columns, t.skip}, stream);
 }
 
 }  // namespace fl

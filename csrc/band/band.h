@@ -72,5 +72,8 @@ void chase_bulges(const BandReduction& band, int blocks, Arena arena, Stream str
 // Multiplies the `columns` of Z by the second stage's reflectors.
 void reflect_chased(const BandReduction& band, const Matrices& z, int columns, Arena arena,
                     Stream stream);
+// What that does in float32, for columns of length 1.
+void reflect_chased_split_fp16(const BandReduction& band, const Matrices& z, int columns,
+                               Arena arena, Stream stream);
 
 }  // namespace fl

@@ -41,7 +41,7 @@ FL_FIELDS(Columns, first, width)
 FL_FIELDS(Streaming, blocks, shared_bytes)
 FL_FIELDS(ReductionStage, size, threads, side, groups, shared_bytes, clustered)
 FL_FIELDS(Merging, leaf, root_lanes, unstored_to, sm90_from, blocks)
-FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps)
+FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps, narrow_from)
 FL_FIELDS(Subspace, dtype, batch, n, width, wanted, matrix, diagonal, block, image, ritz, state,
           weights, scale, idle, slack)
 FL_FIELDS(HermitianCopy, dtype, batch, n, a, out, negated)
@@ -94,9 +94,10 @@ FL_FIELDS(LstsqProblem, dtype, batch, rows, columns, a, hermitian, nrhs, chunk, 
 FL_FIELDS(RankBounds, dtype, batch, n, triangle, threshold, bounds, info)
 FL_FIELDS(RankVerdict, dtype, batch, n, sums, tests, given, info, full, needless)
 FL_FIELDS(Truncation, dtype, batch, n, values, solved, full, cut, given, reciprocals, rank, info)
-FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice, skip)
+FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice, skip,
+          skip_stride)
 FL_FIELDS(GemmProblem, dtype, batch, rows, columns, size_k, a, b, out, factor, addend, skip, a_part,
-          b_part, result, scale, failure_flag, diagonal, split_k, blocks, run_terms)
+          b_part, result, scale, failure_flag, diagonal, split_k, blocks, run_terms, skip_stride)
 FL_FIELDS(Signs, mixed, alike)
 FL_FIELDS(Squares, side)
 FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, cotangent, columns, scale,
@@ -116,7 +117,7 @@ FL_FIELDS(CopyProblem, dtype, dimensions, sizes, source, target, scales, failure
           conjugate, restores)
 FL_FIELDS(ScaleProblem, dtype, batch, rows, columns, source, target, target_rows, largest,
           by_column, skip)
-FL_FIELDS(ConvertProblem, singles, doubles, count, widens)
+FL_FIELDS(ConvertProblem, singles, doubles, count, widens, skip, each)
 FL_FIELDS(Bytes, data, count)
 FL_FIELDS(MirrorProblem, dtype, batch, n, out, diagonal)
 FL_FIELDS(SumsProblem, dtype, batch, rows, columns, source, sums, logarithms)

@@ -23,6 +23,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(solve_tiles);
   FL_LAUNCHER(lu_thread);
   FL_LAUNCHER(lu_lanes);
+  FL_LAUNCHER(lu_warp);
   FL_LAUNCHER(lu_block);
   FL_LAUNCHER(lu_panel);
   FL_LAUNCHER(lu_column);

@@ -9,6 +9,7 @@ namespace {
 template <class T, int P, int R>
 FL_KERNEL(P* P, sizeof(T) == 16 ? 1 : 512 / (P * P))
 cholesky_block_kernel(CholeskyProblem problem) {
+  if (problem.skip && problem.skip[blockIdx.x]) return;
   const int n = problem.n;
   const Matrix<T> a(problem.a, blockIdx.x);
   CyclicCholesky<T, P, R> matrix;

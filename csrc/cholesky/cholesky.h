@@ -25,7 +25,8 @@ struct CholeskyProblem {
   Matrices factor;  // Dense, in either order.
   int* info;
   Jitter jitter;
-  // Optional. Matrices with a non-zero entry and an `info` of 0 need no result. Tiles skip those.
+  // Optional. Matrices with a non-zero entry and an `info` of 0 need no result. Blocks and tiles
+  // skip those.
   const int* skip = nullptr;
 };
 

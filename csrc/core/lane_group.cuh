@@ -129,6 +129,10 @@ class LaneGroup {
   FL_DEVICE RegisterTile times(RegisterTile x, int size_k, RegisterTile sum = {}) {
     if constexpr (kLanes == 1) {
       for_each(x, [&](int k, int j, T factor) { add_column(sum.at[j], k, N, factor); });
+    } else if constexpr (std::is_same_v<T, double> && N == kWarp) {
+      put_rows(x);
+      multiply_scratch(size_k);
+      for_each(sum, [&](int i, int j, T& entry) { entry += storage().scratch[i][j]; });
     } else {
       put_rows(x);
 #pragma unroll 2
@@ -263,6 +267,40 @@ class LaneGroup {
       for (int p = 0; p < kPack; ++p) x.at[e / N][e % N + p] = conj_if(conjugate, pack.at[p]);
     }
     return x;
+  }
+
+  // scratch = left · scratch on tensor cores, which read shared memory a third as often. Their
+  // inner index is shuffled against bank conflicts.
+  FL_DEVICE void multiply_scratch(int size_k) {
+    const int g = lane() / 4, t = lane() % 4;
+    const auto& left = storage().left;
+    auto& scratch = storage().scratch;
+    sync();
+#pragma unroll 1
+    for (int column = 0; column < N; column += 16) {
+      double sums[2][2][4] = {};
+#pragma unroll 1
+      for (int k = 2 * t; k - 2 * t < size_k; k += 8) {
+#pragma unroll
+        for (int e = 0; e < 4; ++e) {
+          const int i = e / 2 * 16 + g, j = column + e % 2 * 8 + g;
+          const auto at = [&](const auto& x, int h, int place) {
+            return k + h < size_k ? x[k + h][place] : 0.0;
+          };
+          mma(sums[e / 2][e % 2],
+              {at(left, 0, i), at(left, 0, i + 8), at(left, 1, i), at(left, 1, i + 8)},
+              {at(scratch, 0, j), at(scratch, 1, j)});
+        }
+      }
+      sync();
+#pragma unroll
+      for (int e = 0; e < 8; ++e) {
+        const double* pair = sums[e / 4][e / 2 % 2] + e % 2 * 2;
+        store_pack(scratch[e / 4 * 16 + e % 2 * 8 + g] + column + e / 2 % 2 * 8 + 2 * t,
+                   Pack<double>{{pair[0], pair[1]}});
+      }
+    }
+    sync();
   }
 
   // Adds a multiple of the first `rows` entries of the left matrix's column k.

@@ -101,12 +101,15 @@ FL_DEVICE void mma(double (&c)[4], const double (&a)[8], const double (&b)[4]) {
 #endif
 #define FL_4(c, i) "+f"(c[i]), "+f"(c[i + 1]), "+f"(c[i + 2]), "+f"(c[i + 3])
 #define FL_16(c, i) FL_4(c, i), FL_4(c, i + 4), FL_4(c, i + 8), FL_4(c, i + 12)
-#define FL_64(c) FL_16(c, 0), FL_16(c, 16), FL_16(c, 32), FL_16(c, 48)
-#define FL_64_OPERANDS                                                                     \
-  "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
-  "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "  \
-  "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "  \
-  "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
+#define FL_32(c) FL_16(c, 0), FL_16(c, 16)
+#define FL_64(c) FL_32(c), FL_16(c, 32), FL_16(c, 48)
+#define FL_32_OPERANDS                                                                    \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, " \
+  "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define FL_64_OPERANDS                                                            \
+  "{" FL_32_OPERANDS                                                              \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, " \
+  "%47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
 
 FL_DEVICE uint64_t operand_descriptor(const void* first, uint64_t square_bytes, uint64_t swizzle) {
   constexpr uint64_t kEightRows = 1024 >> 4;
@@ -137,6 +140,10 @@ FL_DEVICE void begin_products(float (&c)[64]) {
   FL_WARPGROUP_ASM("wgmma.fence.sync.aligned;" : FL_64(c)::"memory");
 }
 
+FL_DEVICE void begin_products(float (&c)[32]) {
+  FL_WARPGROUP_ASM("wgmma.fence.sync.aligned;" : FL_32(c)::"memory");
+}
+
 // Starts C (64×128) = A (64×16) B (128×16)ᵀ, added to C if `add`; the sum truncates. An operand
 // lies in shared memory in squares of 8×8: two in a row for eight rows, and the next two 1024 bytes
 // on. Warp w holds rows from 16 w, as 16 of mma's C.
@@ -160,6 +167,16 @@ FL_DEVICE void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b
       "l"(operand_descriptor(b)), "r"(int(add)));
 }
 
+// The same with 64 columns.
+FL_DEVICE void warpgroup_mma(float (&c)[32], const float (&a)[4], const float* b, bool add) {
+  FL_WARPGROUP_ASM(
+      "{.reg .pred add; setp.ne.s32 add, %37, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n64k8.f32.tf32.tf32 {" FL_32_OPERANDS
+      "}, {%32, %33, %34, %35}, %36, add, 1, 1;}" : FL_32(c) : "r"(__float_as_uint(a[0])),
+      "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])), "r"(__float_as_uint(a[3])),
+      "l"(operand_descriptor(b)), "r"(int(add)));
+}
+
 // Lets products that start after the next barrier see this thread's stores to shared memory.
 FL_DEVICE void publish_to_products() {
   FL_WARPGROUP_ASM("fence.proxy.async.shared::cta;" :: : "memory");
@@ -173,8 +190,14 @@ FL_DEVICE void await_products(float (&c)[64]) {
   FL_WARPGROUP_ASM("wgmma.wait_group.sync.aligned 0;" : FL_64(c)::"memory");
 }
 
+FL_DEVICE void await_products(float (&c)[32]) {
+  FL_WARPGROUP_ASM("wgmma.wait_group.sync.aligned 0;" : FL_32(c)::"memory");
+}
+
 #undef FL_64_OPERANDS
+#undef FL_32_OPERANDS
 #undef FL_64
+#undef FL_32
 #undef FL_16
 #undef FL_4
 #undef FL_WARPGROUP_ASM

@@ -31,7 +31,7 @@ struct Refinement {
     const int n = t.n;
     const Matrix<float> a(problem.a, task.index);
     const double down = scaling(task).down;
-    auto& slab = task.shared().slabs[0];
+    auto& slab = task.shared().gram;
 #pragma unroll 1
     for (int i = thread_index(); i < round_up(n, kThreads); i += kThreads) {
       double sums[kWidth] = {};

@@ -60,6 +60,8 @@ struct ConvertProblem {
   double* doubles;
   int64_t count;
   bool widens;
+  const int* skip;  // Optional. Runs of `each` numbers with a non-zero entry are left alone.
+  int64_t each;
 };
 
 void convert(const ConvertProblem& problem, Stream stream);

@@ -104,17 +104,19 @@ FL_KERNEL(kThreads, 4)
 convert_kernel(ConvertProblem problem) {
   const int64_t first = int64_t(blockIdx.x) * 4 * kThreads + thread_index();
   double x[4];
+  bool wanted[4];
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const int64_t i = first + k * kThreads;
-    x[k] = problem.widens ? load_global(problem.singles + i, i < problem.count)
-                          : load_global(problem.doubles + i, i < problem.count);
+    wanted[k] = i < problem.count && !(problem.skip && problem.skip[i / problem.each]);
+    x[k] = problem.widens ? load_global(problem.singles + i, wanted[k])
+                          : load_global(problem.doubles + i, wanted[k]);
   }
 #pragma unroll
   for (int k = 0; k < 4; ++k) {
     const int64_t i = first + k * kThreads;
-    store_global(problem.doubles + i, x[k], problem.widens && i < problem.count);
-    store_global(problem.singles + i, float(x[k]), !problem.widens && i < problem.count);
+    store_global(problem.doubles + i, x[k], problem.widens && wanted[k]);
+    store_global(problem.singles + i, float(x[k]), !problem.widens && wanted[k]);
   }
 }
 

@@ -59,6 +59,47 @@ class Epilogue {
     }
   }
 
+  // Does both steps with half of the accesses, if it can. The sums are 2×2 squares, row by row,
+  // that lie 8 columns apart.
+  template <int kCount>
+  FL_DEVICE bool finish_in_pairs(int64_t slot, T (&sums)[kCount]) const {
+    struct alignas(2 * sizeof(T)) Pair {
+      T first, second;
+    };
+    constexpr int kWidth = 2 * kCount - 6;
+    const bool plain = problem_.result == Result::kFull || slack_ >= kWidth;
+    const Matrix<T> whole(problem_.out, slot), addends(problem_.addend, index_);
+    if (!plain || rows_ < 2 || columns_ < kWidth || problem_.failure_flag.data ||
+        problem_.scale.data || !whole.has_packed_columns() ||
+        (addends.data && !addends.has_packed_columns()))
+      return false;
+    const Matrix<T> out = whole.from(row_, column_), addend = addends.from(row_, column_);
+    const auto pair = [](const Matrix<T>& x, int i, int j) {
+      return reinterpret_cast<Pair*>(x.address(i, j));
+    };
+    const Real<T> factor = problem_.factor;
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) sums[e] *= factor;
+    if (addends.data) {
+#pragma unroll
+      for (int e = 0; e < kCount / 2; ++e) {
+        const Pair x = load_global(pair(addend, 0, e / 2 * 8 + e % 2), true);
+        sums[e / 2 * 4 + e % 2] += x.first, sums[e / 2 * 4 + e % 2 + 2] += x.second;
+      }
+    }
+#pragma unroll
+    for (int e = 0; e < kCount / 2; ++e) {
+      const T* x = sums + e / 2 * 4 + e % 2;
+      store_global(pair(out, 0, e / 2 * 8 + e % 2), {x[0], x[2]}, true);
+    }
+    if (problem_.result != Result::kHermitian) return true;
+    const Matrix<T> mirror = whole.from(column_, row_);
+#pragma unroll
+    for (int e = 0; e < kCount; e += 2)
+      store_global(pair(mirror, e / 4 * 8, e / 2 % 2), {sums[e], sums[e + 1]}, true);
+    return true;
+  }
+
   FL_HOST_DEVICE static bool writes_above(const GemmProblem& problem) {
     return problem.result != Result::kLowerOnly && problem.result != Result::kHermitian;
   }

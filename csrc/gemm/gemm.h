@@ -5,6 +5,8 @@
 // Every launcher serves every problem; they differ in the shapes at which they are fast.
 #pragma once
 
+#include <utility>
+
 #include "core/arena.h"
 
 namespace fl {
@@ -40,10 +42,13 @@ struct GemmProblem {
   int split_k = 1;
   // If not 0, so many blocks may share out the tiles. That suits tiles of equal work.
   int blocks = 0;
-  // If not 0, sm90 float64 GEMMs add so many terms in a row on the tensor cores, in place of 16: a
-  // power of two. Complex128 tiles then add all in a row. That is faster, but not enough for
+  // If not 0, wide sm90 float64 tiles add so many terms in a row on the tensor cores, in place of
+  // 16: a power of two. Complex128 tiles then add all in a row. That is faster, but not enough for
   // orthogonal vectors.
   int run_terms = 0;
+  int skip_stride = 1;
+
+  FL_HOST_DEVICE bool skips(int64_t index) const { return skip && skip[index * skip_stride]; }
 };
 
 // The side of the squares that a thread or part of a warp multiplies: 4, 8, 16 or 32.
@@ -85,12 +90,27 @@ void with_split_k(const GemmProblem& problem, Arena arena, Stream stream, Multip
 void gemm_sm90_3xtf32(const GemmProblem& problem, Stream stream);
 void gemm_sm90_f64(const GemmProblem& problem, Stream stream);
 
-// For real types, on Hopper.
+// The same real and full product, as Bᵀ Aᵀ.
+inline GemmProblem transposed(GemmProblem problem) {
+  const auto mirrored = [](Part part) {
+    return part == Part::kFull ? part : part == Part::kLower ? Part::kUpper : Part::kLower;
+  };
+  std::swap(problem.rows, problem.columns);
+  std::swap(problem.a, problem.b);
+  problem.a_part = mirrored(std::exchange(problem.b_part, mirrored(problem.a_part)));
+  for (Matrices* x : {&problem.a, &problem.b, &problem.out, &problem.addend})
+    std::swap(x->row_stride, x->column_stride);
+  return problem;
+}
+
+// For real types, on Hopper. Its narrow tiles have few columns, so few rows are turned into those.
 inline void gemm_sm90(const GemmProblem& whole, Arena arena, Stream stream) {
   const bool single = whole.dtype == Dtype::kFloat32;
   require(single || whole.dtype == Dtype::kFloat64, "sm90 GEMMs are for real types");
+  const bool turns = whole.rows <= lesser(64, whole.columns - 1) && whole.result == Result::kFull &&
+                     !whole.diagonal;
   with_split_k(whole, arena, stream, [&](const GemmProblem& problem) {
-    (single ? gemm_sm90_3xtf32 : gemm_sm90_f64)(problem, stream);
+    (single ? gemm_sm90_3xtf32 : gemm_sm90_f64)(turns ? transposed(problem) : problem, stream);
   });
 }
 

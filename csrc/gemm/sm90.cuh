@@ -1,6 +1,7 @@
 // What the sm90 GEMMs share. A block takes 128×128 tiles in turn. Its last warpgroup supplies
 // the operands through rings in shared memory, and the other two multiply 64 rows each. While they
-// store a tile, the supplier is already at the next one.
+// store a tile, the supplier is already at the next one. A result of up to 64 columns has narrow
+// tiles, with one slab of B across in place of two.
 #pragma once
 
 #include "gemm/long_sum.cuh"
@@ -24,17 +25,18 @@ struct Source {
   int outers, size_k;
   Band band;
 
-  FL_DEVICE void fetch(Target (&slabs)[2], int step) const {
+  template <int kCount>
+  FL_DEVICE void fetch(Target (&slabs)[kCount], int step) const {
     const int k = step * kTileK;
     const bool aligned = Target::is_aligned(matrix);
-    if (aligned && outers >= kSm90Side && k + kTileK <= size_k &&
-        band.from(0, k).covers(kSm90Side, kTileK)) {
-      slabs[0].fetch_whole(matrix.from(0, k));
-      slabs[1].fetch_whole(matrix.from(kTile, k));
+    if (aligned && outers >= kCount * kTile && k + kTileK <= size_k &&
+        band.from(0, k).covers(kCount * kTile, kTileK)) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) slabs[i].fetch_whole(matrix.from(i * kTile, k));
       return;
     }
 #pragma unroll 1
-    for (int i = 0; i < kSm90Side; i += kTile) {
+    for (int i = 0; i < kCount * kTile; i += kTile) {
       slabs[i / kTile].fetch(matrix.from(i, k), aligned, outers - i, size_k - k, band.from(i, k));
     }
   }
@@ -73,6 +75,14 @@ FL_DEVICE void prefetch_addend(const GemmProblem& problem, const Sm90Task<R>& ta
   for (int i = 0; i < kTile; i += 128 / sizeof(R)) {
     if (row + i < problem.rows) prefetch(addend.address(row + i, column));
   }
+}
+
+// Calls body(a, b, across) with the layouts of with_layouts, and the slabs of B in a tile.
+template <class Body>
+void with_sm90_tiles(const GemmProblem& problem, Body body) {
+  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+    with_size<1, 2>(1 + (problem.columns > kTile), [&](auto across) { body(a, b, across); });
+  });
 }
 
 // The kernel's second argument is the number of tiles.

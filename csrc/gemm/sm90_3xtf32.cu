@@ -13,26 +13,28 @@ namespace {
 
 constexpr int kAlignment = 1024;
 constexpr int kTileK = Slab<float, true>::kTileK, kParkedSteps = 32;
-// The copies run two slabs ahead of the split, and that up to two ahead of the products.
-constexpr int kAhead = 2, kStages = 3, kStagesOfA = 4;
 constexpr int kSupplierRegisters = 72, kMultiplierRegisters = 216;
 static_assert(kSupplierRegisters + 2 * kMultiplierRegisters <= 3 * (65536 / kSm90Threads / 8 * 8));
 
 // A slab of B in the layout that warpgroup_mma reads.
+template <int kAcross>
 struct SplitSlab {
-  float high[kSm90Side][kTileK], low[kSm90Side][kTileK];
+  float high[kAcross * kTile][kTileK], low[kAcross * kTile][kTileK];
 };
 
-template <bool kRowMajorA, bool kColumnMajorB>
+template <bool kRowMajorA, bool kColumnMajorB, int kAcross>
 struct Rings {
-  SplitSlab split[kStages];
+  // The copies run so many slabs ahead of the split, and that up to as many ahead of the products.
+  static constexpr int kAhead = kAcross == 1 ? 3 : 2, kStages = kAhead + 1, kStagesOfA = 2 * kAhead;
+  SplitSlab<kAcross> split[kStages];
   Slab<float, kRowMajorA> a[kStagesOfA][2];
-  Slab<float, kColumnMajorB> b[kStages][2];
+  Slab<float, kColumnMajorB> b[kStages][kAcross];
   Mailbox copied, filled[kStages], emptied[kStages], turns[2];
 };
 
-template <bool kColumnMajor>
-FL_DEVICE void split_columns(const Slab<float, kColumnMajor>& slab, SplitSlab& out, int first) {
+template <bool kColumnMajor, int kAcross>
+FL_DEVICE void split_columns(const Slab<float, kColumnMajor>& slab, SplitSlab<kAcross>& out,
+                             int first) {
   const int column = threadIdx.x % kTile, half = threadIdx.x / kTile % 2;
   Pack<float> pieces[4];
 #pragma unroll
@@ -51,21 +53,27 @@ FL_DEVICE void split_columns(const Slab<float, kColumnMajor>& slab, SplitSlab& o
   }
 }
 
+// A lane's two rows are neighbours, so that they can be stored together. The upper half of a warp
+// has them in reverse, against bank conflicts.
+FL_DEVICE int first_own_row() { return warp_index() % 4 * 16 + lane_index() / 4 * 2; }
+FL_DEVICE bool has_reversed_rows() { return lane_index() >= kWarp / 2; }
+
 struct SplitRows {
   Fragment<float, 4> at[kTileK / 8];
 
   template <bool kRowMajor>
   FL_DEVICE explicit SplitRows(const Slab<float, kRowMajor>& slab) {
-    const int row = warp_index() % 4 * 16 + lane_index() / 4, k = lane_index() % 4;
+    const int row = first_own_row() + has_reversed_rows(), k = lane_index() % 4;
 #pragma unroll
     for (int e = 0; e < kTileK / 2; ++e) {
-      at[e / 4].set(e % 4, slab(row + e % 2 * 8, k + e / 2 * 4));
+      at[e / 4].set(e % 4, slab(row ^ e % 2, k + e / 2 * 4));
       settle(at[e / 4].high[e % 4]);
       settle(at[e / 4].low[e % 4]);
     }
   }
 
-  FL_DEVICE void start_products(float (&part)[64], const SplitSlab& b) {
+  template <int kAcross>
+  FL_DEVICE void start_products(float (&part)[32 * kAcross], const SplitSlab<kAcross>& b) {
     begin_products(part);
 #pragma unroll
     for (int s = 0; s < kTileK / 8; ++s) {
@@ -81,22 +89,24 @@ struct SplitRows {
 using Task = Sm90Task<float>;
 
 // The slabs of all of the block's tiles are numbered through.
-template <bool kRowMajorA, bool kColumnMajorB>
+template <bool kRowMajorA, bool kColumnMajorB, int kAcross>
 FL_DEVICE void supply(const GemmProblem& problem, int count,
-                      Rings<kRowMajorA, kColumnMajorB>& rings) {
+                      Rings<kRowMajorA, kColumnMajorB, kAcross>& rings) {
+  using Own = Rings<kRowMajorA, kColumnMajorB, kAcross>;
+  constexpr int kAhead = Own::kAhead, kStages = Own::kStages, kStagesOfA = Own::kStagesOfA;
   unsigned next = 0;  // To be fetched.
   const auto split_earlier = [&] {
     if (const unsigned slab = next - kAhead, slot = slab % kStages; int(slab) >= 0) {
       await_copies<kAhead - 1>();
       rings.copied.arrive();
       rings.copied.await(slab);
-      split_columns(rings.b[slot][0], rings.split[slot], 0);
-      split_columns(rings.b[slot][1], rings.split[slot], kTile);
+#pragma unroll
+      for (int i = 0; i < kAcross; ++i)
+        split_columns(rings.b[slot][i], rings.split[slot], i * kTile);
       publish_to_products();
       rings.filled[slot].arrive();
     }
     // This frees the slot of A that is filled next, and that of the next split.
-    static_assert(kStagesOfA - kAhead == kStages - 1 && kAhead < kStages);
     if (const unsigned done = next - kStagesOfA; int(done) >= 0) {
       rings.emptied[done % kStages].await(done / kStages);
     }
@@ -116,47 +126,53 @@ FL_DEVICE void supply(const GemmProblem& problem, int count,
   }
 }
 
-template <class AnyRings>
+template <int kAcross, class AnyRings>
 FL_DEVICE void multiply(const GemmProblem& problem, const Task& task, AnyRings& rings,
                         unsigned& slab) {
+  constexpr int kStages = AnyRings::kStages, kCount = 32 * kAcross;
   const int group = threadIdx.x / kTileThreads;
-  float sums[64] = {}, part[64] = {}, totals[64];
+  float sums[kCount] = {}, part[kCount] = {}, totals[kCount];
   const LongSums long_sums(totals);
   prefetch_addend(problem, task);
 #pragma unroll 1
   for (unsigned step = 0; int(step * kTileK) < task.size_k; ++step, ++slab) {
     if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
     rings.filled[slab % kStages].await(slab / kStages);
-    SplitRows rows(rings.a[slab % kStagesOfA][group]);
+    SplitRows rows(rings.a[slab % AnyRings::kStagesOfA][group]);
     rings.turns[group].await(slab);
     rows.start_products(part, rings.split[slab % kStages]);
     rings.turns[1 - group].arrive();
     await_products(part);
     rings.emptied[slab % kStages].arrive();
 #pragma unroll
-    for (int e = 0; e < 64; ++e) sums[e] += part[e];
+    for (int e = 0; e < kCount; ++e) sums[e] += part[e];
   }
   if (task.size_k > kParkedSteps * kTileK) long_sums.collect(sums);
 
-  const Epilogue<float> epilogue(problem, task.index,
-                                 task.row + warp_index() * 16 + lane_index() / 4,
+#pragma unroll
+  for (int e = 0; e < kCount; ++e) part[e] = sums[e];
+#pragma unroll
+  for (int e = 0; e < kCount; ++e) sums[e] = has_reversed_rows() ? part[e ^ 2] : part[e];
+  const Epilogue<float> epilogue(problem, task.index, task.row + group * kTile + first_own_row(),
                                  task.column + lane_index() % 4 * 2);
+  if (epilogue.finish_in_pairs(task.slot, sums)) return;
   const auto each = [&](auto visit) {
 #pragma unroll
-    for (int e = 0; e < 64; ++e) visit(e / 2 % 2 * 8, e / 4 * 8 + e % 2, sums[e]);
+    for (int e = 0; e < kCount; ++e) visit(e / 2 % 2, e / 4 * 8 + e % 2, sums[e]);
   };
   epilogue.complete(each);
   epilogue.store(task.slot, each);
 }
 
-template <bool kRowMajorA, bool kColumnMajorB>
+template <bool kRowMajorA, bool kColumnMajorB, int kAcross>
 FL_KERNEL(kSm90Threads, 1)
 gemm_sm90_3xtf32_kernel(GemmProblem problem, int count) {
-  auto& rings = *aligned_shared_memory<Rings<kRowMajorA, kColumnMajorB>, kAlignment>();
-  if (const int i = thread_index(); i < kStages) {
+  using Own = Rings<kRowMajorA, kColumnMajorB, kAcross>;
+  auto& rings = *aligned_shared_memory<Own, kAlignment>();
+  if (const int i = thread_index(); i < Own::kStages) {
     rings.filled[i].open(kTileThreads);
     rings.emptied[i].open(2 * kTileThreads);
-    (i < 2 ? rings.turns[i] : rings.copied).open(kTileThreads);
+    if (i <= 2) (i < 2 ? rings.turns[i] : rings.copied).open(kTileThreads);
   }
   sync_block();
   if (thread_index() >= 2 * kTileThreads) {
@@ -167,17 +183,18 @@ gemm_sm90_3xtf32_kernel(GemmProblem problem, int count) {
     if (thread_index() >= kTileThreads) rings.turns[0].arrive();
     unsigned slab = 0;
     for_each_task<float>(problem, count,
-                         [&](const Task& task) { multiply(problem, task, rings, slab); });
+                         [&](const Task& task) { multiply<kAcross>(problem, task, rings, slab); });
   }
 }
 
 }  // namespace
 
 void gemm_sm90_3xtf32(const GemmProblem& problem, Stream stream) {
-  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+  with_sm90_tiles(problem, [&](auto a, auto b, auto across) {
     constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-    launch_sm90<float>(gemm_sm90_3xtf32_kernel<kA, kB>, sizeof(Rings<kA, kB>) + kAlignment, problem,
-                       stream);
+    constexpr int kAcross = decltype(across)::value;
+    launch_sm90<float>(gemm_sm90_3xtf32_kernel<kA, kB, kAcross>,
+                       sizeof(Rings<kA, kB, kAcross>) + kAlignment, problem, stream);
   });
 }
 

@@ -27,7 +27,7 @@ gemm_small_kernel(GemmProblem problem, int down, int across, int steps) {
     index = slot / problem.split_k;
     split = slot - index * problem.split_k;
   }
-  const bool active = group.active && !(problem.skip && problem.skip[index]);
+  const bool active = group.active && !problem.skips(index);
   if (problem.skip && !ballot(active)) return;
   const int rows = problem.rows - row, columns = problem.columns - column;
   const Matrix<T> a = Matrix<T>(problem.a, index).from(row, 0);

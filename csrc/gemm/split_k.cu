@@ -15,7 +15,7 @@ add_parts_kernel(GemmProblem problem, const T* all_parts, int sharers) {
   const int64_t wanted = int64_t(blockIdx.x) * across + thread_index() % across;
   const int64_t index = lesser(wanted / entries, problem.batch - 1), entry = wanted % entries;
   const int row = entry % problem.rows, column = entry / problem.rows;
-  const bool active = wanted < problem.batch * entries && !(problem.skip && problem.skip[index]);
+  const bool active = wanted < problem.batch * entries && !problem.skips(index);
   const bool computed = active && (problem.result == Result::kFull || column <= row);
 
   const T* parts = all_parts + (index * problem.split_k + sharer) * entries + entry;
@@ -42,7 +42,7 @@ FL_KERNEL(kThreads, 2)
 add_few_parts_kernel(GemmProblem problem, const T* all_parts) {
   const int down = ceil_div(problem.rows, kRows), across = ceil_div(problem.columns, kColumns);
   const int index = blockIdx.x / (down * across), tile = blockIdx.x % (down * across);
-  if (problem.skip && problem.skip[index]) return;
+  if (problem.skips(index)) return;
   const int row = tile % down * kRows + thread_index() % kRows;
   const int column = tile / down * kColumns + thread_index() / kRows * kEach;
   const int last =

@@ -62,8 +62,7 @@ struct GemmTask {
     if (problem.b_part == Part::kUpper) end = lesser<int64_t>(end, column + kSide);
     const bool above = problem.result != Result::kFull && row < column;
     size_k = above ? 0 : greater<int64_t>(end - first, 0);
-    needed =
-        !(above && !Epilogue<T>::writes_above(problem)) && !(problem.skip && problem.skip[index]);
+    needed = !(above && !Epilogue<T>::writes_above(problem)) && !problem.skips(index);
   }
 
   // The operands from the tile's first row or column on, and from the first inner index.

@@ -2,9 +2,9 @@
 // See Demmel and Veselić, "Jacobi's method is more accurate than QR", 1992.
 //
 // A step pairs all blocks of 16 columns. For each pair it forms a Gram matrix, runs two-sided
-// Jacobi on that, and applies the rotations to X and V. The Gram matrix is Xᴴ X for the SVD of
-// X Vᴴ, and Vᴴ X for its eigenproblem. All of it is one launch of tasks (dataflow.cuh), which ends
-// at once if the list is empty.
+// Jacobi on that, and applies the rotations to X and V, in double on tensor cores. The Gram matrix
+// is Xᴴ X for the SVD of X Vᴴ, and Vᴴ X for its eigenproblem. All of it is one launch of tasks
+// (dataflow.cuh), which ends at once if the list is empty.
 #pragma once
 
 #include "core/dataflow.cuh"
@@ -74,18 +74,35 @@ FL_DEVICE Position round_robin(int count, int round, int k) {
   return {lesser(a, b), greater(a, b)};
 }
 
+// platform.cuh's mma in double precision, for any scalar type.
+template <class T>
+FL_DEVICE void add_wide_product(Wide<T> (&c)[4], const T (&a)[4], const Wide<T> (&b)[2]) {
+  double sums[2][4], left[2][4];
+#pragma unroll
+  for (int e = 0; e < 4; ++e) {
+    sums[0][e] = real(c[e]), sums[1][e] = imag(c[e]);
+    left[0][e] = real(a[e]), left[1][e] = imag(a[e]);
+  }
+  mma(sums[0], left[0], {real(b[0]), real(b[1])});
+  if constexpr (kIsComplex<T>) {
+    mma(sums[0], left[1], {-imag(b[0]), -imag(b[1])});
+    mma(sums[1], left[0], {imag(b[0]), imag(b[1])});
+    mma(sums[1], left[1], {real(b[0]), real(b[1])});
+  }
+#pragma unroll
+  for (int e = 0; e < 4; ++e) c[e] = from_parts<Wide<T>>(sums[0][e], sums[1][e]);
+}
+
 template <class T, Sides kSides>
 class Task {
   using W = Wide<T>;
 
  public:
   static constexpr bool kTwoSided = kSides == Sides::kTwo;
-  static constexpr int kSlabs = 1 + kTwoSided, kSlabRows = 64 / kSlabs;
 
   struct Storage {
     int ticket;
     W gram[kWidth][kWidth + 1], product[kWidth][kWidth + 1];  // [row][column]
-    W slabs[kSlabs][kWidth][kSlabRows + 1];                   // Of X, and then of V.
     double floors[kWidth];
     Rotation<W> rotations[kHalf];
     int ranks[kWidth];
@@ -164,44 +181,47 @@ class Task {
     }
   }
 
+  // Half of the warps have each 16 rows of it, and share out the stack's rows. A lane reads a run
+  // of those.
   FL_DEVICE void form_gram() const {
-    constexpr int kEach = kWidth * kSlabRows / kThreads;
-    const int end = cut(work_.rows, chunk + 1), row = thread_index() % kSlabRows;
-    const auto across = [](int e) {
-      return thread_index() / kSlabRows + e * (kThreads / kSlabRows);
-    };
-    T next[kSlabs][kEach];
-    const auto fetch = [&](int first) {
-#pragma unroll
-      for (int e = 0; e < kSlabs * kEach; ++e) {
-        const int i = first + row, j = column(across(e % kEach));
-        next[e / kEach][e % kEach] =
-            stack().load(e / kEach * work_.rows + i, j, i < end && j < work_.columns);
-      }
-    };
-    W sums[4] = {};
-    fetch(cut(work_.rows, chunk));
+    constexpr int kSteps = kIsComplex<T> ? 1 : 2, kSharers = kThreads / kWarp / 2;
+    const int g = lane_index() / 4, t = lane_index() % 4, top = warp_index() / kSharers * kHalf;
+    const int end = cut(work_.rows, chunk + 1), sharer = warp_index() % kSharers;
+    W sums[4][4] = {};
 #pragma unroll 1
-    for (int first = cut(work_.rows, chunk); first < end; first += kSlabRows) {
-      sync_block();
+    for (int first = cut(work_.rows, chunk) + sharer * 8 * kSteps; first < end;
+         first += kSharers * 8 * kSteps) {
+      T left[2][2 * kSteps], right[4][2 * kSteps];
 #pragma unroll
-      for (int e = 0; e < kSlabs * kEach; ++e) {
-        shared().slabs[e / kEach][across(e % kEach)][row] =
-            converted<W>(next[e / kEach][e % kEach]);
+      for (int e = 0; e < 8 * kSteps; ++e) {
+        const int k = e / 4, n = e % 4, i = first + t * 2 * kSteps + k;
+        const auto read = [&](int below, int c) {
+          return stack().load(below + i, column(c), i < end && column(c) < work_.columns);
+        };
+        right[n][k] = read(0, 8 * n + g);
+        if (n < 2) left[n][k] = conj(read(kTwoSided * work_.rows, top + 8 * n + g));
+      }
+#pragma unroll
+      for (int n = 0; n < 4; ++n) {
+        W part[4] = {};
+#pragma unroll
+        for (int k = 0; k < 2 * kSteps; k += 2) {
+          add_wide_product<T>(part, {left[0][k], left[1][k], left[0][k + 1], left[1][k + 1]},
+                              {converted<W>(right[n][k]), converted<W>(right[n][k + 1])});
+        }
+#pragma unroll
+        for (int e = 0; e < 4; ++e) sums[n][e] = sums[n][e] + part[e];
+      }
+    }
+#pragma unroll 1
+    for (int turn = 0; turn < kSharers; ++turn) {
+#pragma unroll
+      for (int e = 0; e < 16 && turn == sharer; ++e) {
+        W& entry = shared().gram[top + g + e / 2 % 2 * 8][e / 4 * 8 + 2 * t + e % 2];
+        entry = turn ? entry + sums[e / 4][e % 4] : sums[e / 4][e % 4];
       }
       sync_block();
-      fetch(first + kSlabRows);
-      W parts[4] = {};
-#pragma unroll 4
-      for (int i = 0; i < lesser(kSlabRows, end - first); ++i) {
-        for_own_gram([&](int k, int a, int b) {
-          parts[k] = add_product(parts[k], conj(shared().slabs[kSlabs - 1][a][i]),
-                                 shared().slabs[0][b][i]);
-        });
-      }
-      for_own_gram([&](int k, int, int) { sums[k] = sums[k] + parts[k]; });
     }
-    for_own_gram([&](int k, int a, int b) { shared().gram[a][b] = sums[k]; });
   }
 
   FL_DEVICE void exchange_gram(bool sends) const {
@@ -306,31 +326,35 @@ class Task {
     sync_block();
   }
 
-  // A thread for each row.
+  // A warp for each 16 rows. The inner index is shuffled against bank conflicts.
   FL_DEVICE void apply() const {
-    constexpr int kRun = 4;
-    const int end = cut(work_.height, chunk + 1);
+    const int g = lane_index() / 4, t = lane_index() % 4, end = cut(work_.height, chunk + 1);
+    const auto inner = [&](int step) { return step / 2 * kHalf + 4 * t + step % 2 * 2; };
 #pragma unroll 1
-    for (int i = cut(work_.height, chunk) + thread_index(); i < end; i += kThreads) {
-      const Matrix<T> row = stack().from(i, 0);
-      T x[kWidth];
+    for (int top = cut(work_.height, chunk) + warp_index() * 16; top < end;
+         top += kThreads / kWarp * 16) {
+      const Matrix<T> rows = stack().from(top + g, 0);
+      const auto holds = [&](int i, int j) { return top + g + i < end && j < work_.columns; };
+      T x[4][4];
 #pragma unroll
-      for (int c = 0; c < kWidth; ++c) x[c] = row.load(0, column(c), column(c) < work_.columns);
-#pragma unroll 1
-      for (int first = 0; first < kWidth; first += kRun) {
-        W sums[kRun] = {};
-        int sources[kRun];
+      for (int e = 0; e < 16; ++e) {
+        const int i = e % 2 * 8, j = column(inner(e / 4) + e / 2 % 2);
+        x[e / 4][e % 4] = rows.load(i, j, holds(i, j));
+      }
+#pragma unroll 2
+      for (int first = 0; first < kWidth; first += 8) {
+        const int source = shared().ranks[first + g];
+        W sums[4] = {};
 #pragma unroll
-        for (int k = 0; k < kRun; ++k) sources[k] = shared().ranks[first + k];
-#pragma unroll
-        for (int e = 0; e < kWidth * kRun; ++e) {
-          sums[e % kRun] = add_product(sums[e % kRun], converted<W>(x[e / kRun]),
-                                       shared().product[e / kRun][sources[e % kRun]]);
+        for (int step = 0; step < 4; ++step) {
+          const auto& product = shared().product;
+          add_wide_product<T>(sums, x[step],
+                              {product[inner(step)][source], product[inner(step) + 1][source]});
         }
 #pragma unroll
-        for (int k = 0; k < kRun; ++k) {
-          const int j = column(first + k);
-          row.store(0, j, converted<T>(sums[k]), j < work_.columns);
+        for (int e = 0; e < 4; ++e) {
+          const int i = e / 2 * 8, j = column(first + 2 * t + e % 2);
+          rows.store(i, j, converted<T>(sums[e]), holds(i, j));
         }
       }
     }

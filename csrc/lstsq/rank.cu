@@ -27,6 +27,19 @@ FL_DEVICE Length<Real<T>> length_of(const Matrix<T>& triangle, int j) {
   return {magnitude(sqrt(sum)), exponent_of(scaling.up)};
 }
 
+// Of ‖R‖₂, in the unit of ‖R‖_F. That of a tall matrix is nearly diagonal, and then far below it.
+template <class T, class R>
+FL_DEVICE R norm_bound(const Matrix<T>& triangle, int n, Length<R> whole, R* scratch) {
+  R largest = 0, sum = 0;
+  for (int j = thread_index(); j < n; j += block_threads()) {
+    const R square = squared(triangle.load(j, j) * shifted(R(1), -whole.exponent));
+    largest = fmax(largest, square), sum += square;
+  }
+  largest = block_max(largest, scratch), sum = block_sum(sum, scratch + kWarp);
+  const R above = squared(whole.mantissa) * (1 + n * kEpsilon<R>)-sum;
+  return fmin(whole.mantissa, sqrt(largest) + sqrt(above));
+}
+
 // A block for each matrix.
 template <class T>
 FL_KERNEL(4 * kThreads, 1)
@@ -47,6 +60,7 @@ bound_ranks_kernel(RankBounds problem) {
   whole = {sqrt(block_sum(lane_index() == 0 ? share : 0, scratch + kWarp)), exponent};
   if (thread_index() == 0)
     problem.info[blockIdx.x] = is_finite(whole.mantissa) ? kSolved : kNotFinite;
+  whole.mantissa = norm_bound(triangle, problem.n, whole, scratch + 2 * kWarp);
   each_column(problem.n, [&](int j) {
     const R bound = bound_of(problem.threshold, length_of(triangle, j), whole, 0);
     const bool singular = magnitude(triangle.load(j, j)) == 0;
@@ -108,7 +122,7 @@ void bound_ranks(const RankBounds& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     using T = decltype(scalar);
     const int threads = problem.n > 2 * kWarp ? 4 * kThreads : kThreads;
-    launch(bound_ranks_kernel<T>, {problem.batch, threads, 2 * kWarp * sizeof(Real<T>)}, stream,
+    launch(bound_ranks_kernel<T>, {problem.batch, threads, 4 * kWarp * sizeof(Real<T>)}, stream,
            problem);
   });
 }

@@ -33,6 +33,10 @@ struct Offers {
     keys[warp_index()] = {size, place * kWarp + warp_index()};
   }
 
+  FL_DEVICE Offer<T> only() const {
+    return {rows[0].at, int(unsigned(keys[0].place_and_warp) / kWarp), rows[0].divider};
+  }
+
   FL_DEVICE Offer<T> best(int warps) const {
     const Key key = keys[lesser(lane_index(), warps - 1)];
     const unsigned found = first_largest<kWarp>(key.size, key.place_and_warp);

@@ -38,6 +38,7 @@ struct SmallLu {
 
 void lu_thread(const SmallLu& problem, Stream stream);  // Square, up to 4×4, or 8×8 in float32.
 void lu_lanes(const SmallLu& problem, Stream stream);   // Up to 32×32.
+void lu_warp(const SmallLu& problem, Stream stream);    // Up to 64×64, in float32.
 
 // So many blocks each factor a copy of a matrix, and share out its strips of right-hand sides.
 struct LuBlocks {

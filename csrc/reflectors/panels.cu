@@ -138,8 +138,11 @@ void panel_product(const Reflectors& q, GemmProblem problem, Reflecting plan, Ar
   const auto most = [&](bool sm90) {
     return greater<int>(1, problem.size_k / (plan.least_share + sm90 * plan.least_share / 2));
   };
-  const bool sm90 = plan.sm90 && lesser(problem.rows, problem.columns) > kTile &&
-                    2 * tiles(2 * kTile) * most(true) >= plan.blocks;
+  const bool narrow = lesser(problem.rows, problem.columns) <= kTile;
+  const bool sm90 = plan.sm90 && greater(problem.rows, problem.columns) > kTile &&
+                    (narrow ? plan.narrow_from && problem.size_k >= plan.narrow_from &&
+                                  4 * tiles(2 * kTile) * most(true) >= 3 * plan.blocks
+                            : 2 * tiles(2 * kTile) * most(true) >= plan.blocks);
   const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
   problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most(sm90)));
   problem.skip = q.skip;

@@ -53,6 +53,7 @@ struct Reflecting {
   // If not 0, so many warps hold a strip while panels pass on tensor cores: 2 to 8, with up to 128
   // rows each. That is for float32 columns of length 1.
   int warps;
+  int narrow_from = 0;  // If not 0, the least K of a product with narrow sm90 tiles.
 };
 
 void reflect_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Stream stream);

@@ -13,6 +13,7 @@ struct SolveProblem {
   Matrices triangle, b, x;
   bool upper, unit, twice;    // `twice` needs a lower triangle.
   const int* skip = nullptr;  // Optional. Tiles leave the matrices with a non-zero entry alone.
+  int skip_stride = 1;
 };
 
 void solve_thread(const SolveProblem& problem, Stream stream);  // n ≤ 4

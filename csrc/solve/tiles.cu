@@ -46,7 +46,7 @@ solve_tile_kernel(SolveProblem problem, int* counters) {
   const int n = problem.n, tiles = ceil_div(n, kTile), across = ceil_div(problem.nrhs, kTile);
   const Task task(problem, across, counters ? draw_ticket(counters) : blockIdx.x);
   const int index = task.index, step = task.step;
-  if (problem.skip && problem.skip[index]) return;
+  if (problem.skip && problem.skip[index * problem.skip_stride]) return;
   const bool upper = problem.upper;
   const int row = (upper ? tiles - 1 - step : task.skipped + step) * kTile,
             rows = lesser(kTile, n - row);

@@ -66,9 +66,13 @@ void shrink_registers() {}
 template <int>
 void grow_registers() {}
 inline void settle(float&) {}
-inline void begin_products(float (&)[64]) {}
+template <int kCount>
+void begin_products(float (&)[kCount]) {}
 inline void commit_products() {}
-inline void await_products(float (&)[64]) { sync_warp(); }
+template <int kCount>
+void await_products(float (&)[kCount]) {
+  sync_warp();
+}
 
 inline void publish_to_products() {}
 
@@ -77,21 +81,23 @@ inline double swizzled_entry(const float* first, int row, int k) {
   return tensor_operand(*reinterpret_cast<const float*>(address ^ (address >> 3 & 0x70)));
 }
 
-template <int kTerms>
-void add_outer_products(float (&c)[64], const float (&rows)[2][kTerms],
-                        const float (&columns)[32][kTerms], bool add) {
-  for (int e = 0; e < 64; ++e) {
+template <int kCount, int kTerms>
+void add_outer_products(float (&c)[kCount], const float (&rows)[2][kTerms],
+                        const float (&columns)[kCount / 2][kTerms], bool add) {
+  for (int e = 0; e < kCount; ++e) {
     c[e] = tensor_sum(add ? c[e] : 0, rows[e / 2 % 2], columns[e / 4 * 2 + e % 2]);
   }
 }
 
-inline void warpgroup_mma(float (&c)[64], const float (&a)[4], const float* b, bool add) {
+template <int kCount>
+void warpgroup_mma(float (&c)[kCount], const float (&a)[4], const float* b, bool add) {
   const Gathered<std::array<float, 4>> lanes({a[0], a[1], a[2], a[3]});
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  float rows[2][8], columns[32][8];
+  float rows[2][8], columns[kCount / 2][8];
   for (int k = 0; k < 8; ++k) {
     for (int i = 0; i < 2; ++i) rows[i][k] = tensor_operand(lanes[4 * g + k % 4][i + k / 4 * 2]);
-    for (int j = 0; j < 32; ++j) columns[j][k] = swizzled_entry(b, j / 2 * 8 + 2 * t + j % 2, k);
+    for (int j = 0; j < kCount / 2; ++j)
+      columns[j][k] = swizzled_entry(b, j / 2 * 8 + 2 * t + j % 2, k);
   }
   add_outer_products(c, rows, columns, add);
 }

@@ -22,8 +22,7 @@ def _records(tensors: tuple[Tensor | None, ...]) -> bool:
 
 
 def _suits_a_guard(x: Tensor | None) -> bool:
-    """Only on the CPU is the host's time all of a small call's."""
-    return x is not None and x.is_cpu and not x.requires_grad
+    return x is not None and not x.requires_grad
 
 
 def caller(

@@ -115,13 +115,20 @@ class CudaRecorder(Recorder):
     def clear(self, dense: View) -> None:
         self.launch("clear", data=dense.address, count=dense.numel() * dense.dtype.itemsize)
 
-    def convert(self, source: View, target: View) -> None:
-        """Between single and double precision, for dense arrays in the same order."""
+    def convert(self, source: View, target: View, skip: int | None = None) -> None:
+        """Between single and double precision, for dense batches in the same order."""
         widens = source.dtype.itemsize < target.dtype.itemsize
         singles, doubles = (source, target) if widens else (target, source)
         places = {"singles": singles.address, "doubles": doubles.address}
         count = singles.numel() * singles.dtype.itemsize // 4
-        self.launch("convert", **places, count=count, widens=widens)
+        self.launch(
+            "convert",
+            **places,
+            count=count,
+            widens=widens,
+            skip=skip,
+            each=count // singles.shape[0],
+        )
 
     def copy(
         self,

@@ -170,6 +170,9 @@ def guard_of(tensors: tuple[Any, ...]) -> Callable[..., bool] | None:
 
     Below autograd, those of lazy views may be out of force, and so hidden from it.
     """
-    if not _TensorGuards or is_below_autograd():
+    if not _TensorGuards or _is_excluded(_CONJUGATE):
         return None
-    return _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    check = _TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+    if not is_below_autograd():
+        return check
+    return lambda *given: check(*given) and not _is_excluded(_CONJUGATE)

@@ -11,6 +11,7 @@ from ..shared.cuda_failures import failure_flags
 from ..triangular.cuda import factor_gradient
 from ..triangular.cuda_plan import TILES
 
+SKIP_FROM = 2048
 SMALL_CONGRUENCE = Plan("native", "congruence_by_factor", "two substitutions in registers")
 
 
@@ -52,7 +53,7 @@ def _diagonal_blocks(M: View, size: int) -> list[View]:
     return views + [M.narrow(1, n - rest, rest).narrow(2, n - rest, rest)] * (rest > 0)
 
 
-def _join_inverses(r: CudaRecorder, L: View, M: View, half: int) -> None:
+def _join_inverses(r: CudaRecorder, L: View, M: View, half: int, skip: int | None) -> None:
     """M₂₁ = -M₂₂ (L₂₁ M₁₁). The block above the diagonal holds the product in brackets."""
     parts = (0, half), (half, L.shape[-1] - half)
 
@@ -60,26 +61,29 @@ def _join_inverses(r: CudaRecorder, L: View, M: View, half: int) -> None:
         return X.narrow(1, *parts[i]).narrow(2, *parts[j])
 
     inner = block(M, 0, 1).mT
-    gemm(r, block(L, 1, 0), block(M, 0, 0), inner, b_part=Part.LOWER)
-    gemm(r, block(M, 1, 1), inner, block(M, 1, 0), a_part=Part.LOWER, factor=-1)
+    flags = {"skip": skip, "skip_stride": 0}
+    gemm(r, block(L, 1, 0), block(M, 0, 0), inner, b_part=Part.LOWER, **flags)
+    gemm(r, block(M, 1, 1), inner, block(M, 1, 0), a_part=Part.LOWER, factor=-1, **flags)
 
 
 def invert_triangle(r: CudaRecorder, L: View, M: View, skip: int | None = None) -> None:
     """The lower triangle of M = L⁻¹. The rest of M is left undefined."""
     with r.scope():
         L, M = r.flat(L), r.flat(M)
-        size = L.shape[-1] if skip else inverse_leaf(*L.shape[:2])
+        batch, n, _ = L.shape
+        # The blocks of a lone matrix can share its flag, but their launches cost an idle one more.
+        size = n if skip and (batch > 1 or n < SKIP_FROM) else inverse_leaf(batch, n)
         whole = size >= L.shape[-1]
         leaves = (
             [(L, M)] if whole else zip(*(_diagonal_blocks(X, size) for X in (L, M)), strict=True)
         )
         for T, X in leaves:
-            batch, n, _ = T.shape
-            r.launch(TILES, dtype=T.dtype, batch=batch, n=n, nrhs=n, triangle=T, x=X, skip=skip)
+            shape = {"dtype": T.dtype, "batch": T.shape[0], "n": T.shape[1], "nrhs": T.shape[1]}
+            r.launch(TILES, **shape, triangle=T, x=X, skip=skip, skip_stride=whole)
         while size < L.shape[-1]:
             for T, X in zip(*(_diagonal_blocks(X, 2 * size) for X in (L, M)), strict=True):
                 if T.shape[-1] > size:
-                    _join_inverses(r, T, X, size)
+                    _join_inverses(r, T, X, size, skip)
             size *= 2
 
 

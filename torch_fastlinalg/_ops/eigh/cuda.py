@@ -23,15 +23,18 @@ def decompose(
     info: View,
     first: int = 0,
     slack: float = 0,
-    seldom: bool = False,
+    skip: int | None = None,
 ) -> None:
-    """Fills the dense w and V with the eigenpairs from the given one on. `slack` is Subspace's."""
+    """Fills the dense w and V with the eigenpairs from the given one on. `slack` is Subspace's.
+
+    Matrices to `skip` hold zeros, and may get no results. It is not for a few pairs.
+    """
     with r.scope():
         A = r.flat(A)
         (batch, n, _), count = A.shape, w.shape[-1]
         wanted = range(first, first + count)
         width = cuda_subspace.block_width(batch, n, wanted)
-        plan = plan_eigh(A.dtype, batch, n, r.target, V is not None, wanted, seldom or width > 0)
+        plan = plan_eigh(A.dtype, batch, n, r.target, V is not None, wanted, bool(skip or width))
         if count < n and "wanted" not in plan.settings:
             values = r.temporary(contiguous((*w.shape[:-1], n), w.dtype))
             vectors = V and r.matrices((*V.shape[:-1], n), V.dtype)
@@ -41,6 +44,9 @@ def decompose(
                     r.copy(whole.narrow(-1, first, count), part)
             return
         sizes = [("values", w, count), ("vectors", V, n * count), ("info", info, 1)]
+        if skip and n > SMALL:
+            assert not width
+            sizes.append(("done", info._replace(address=skip), 1))
         if width:
             done = r.temporary(contiguous([batch], torch.int32))
             sizes.append(("done", done, 1))

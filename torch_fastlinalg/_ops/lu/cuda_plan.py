@@ -7,6 +7,7 @@ from ..._runtime.target import Gpu
 
 _THREAD = Plan("native", "lu_thread", "in registers, a thread per matrix")
 _LANES = Plan("native", "lu_lanes", "in registers, a row per lane")
+_WARP = Plan("native", "lu_warp", "in registers, a warp per matrix")
 _COLUMN = Plan("native", "lu_column", "blocked, down to single columns")
 
 
@@ -38,6 +39,10 @@ def _most_in_thread(dtype: torch.dtype, batch: int, gpu: Gpu) -> int:
     return 8 if dtype is torch.float32 and batch >= 128 * gpu.multiprocessors else 4
 
 
+def _suits_warp(dtype: torch.dtype, batch: int, side: int, nrhs: int, gpu: Gpu) -> bool:
+    return dtype is torch.float32 and side <= 64 and nrhs <= 64
+
+
 def plan_fused(
     dtype: torch.dtype, batch: int, rows: int, columns: int, nrhs: int, factored: bool, gpu: Gpu
 ) -> Plan | None:
@@ -45,6 +50,8 @@ def plan_fused(
     if max(rows, columns) <= SMALL:
         most = 4 if factored else _most_in_thread(dtype, batch, gpu)
         return _THREAD if rows == columns <= most else _LANES
+    if not factored and _suits_warp(dtype, batch, max(rows, columns), nrhs, gpu):
+        return _WARP
     return _plan_block(dtype, batch, rows, columns, nrhs, gpu)
 
 

@@ -13,6 +13,7 @@ from ..._tensors import contiguous
 from ..shared.cuda_failures import failure_flags
 from .cuda_plan import plan_gemm
 
+PERSIST = 12
 _RUN_TERMS = 1024  # At n = 8192 in float64, 256 take 11% longer.
 
 
@@ -57,6 +58,9 @@ def _planned(
     has_zero_tiles = options.get("result") in (Output.LOWER, Output.STRICTLY_LOWER)
     if not (has_zero_tiles or "a_part" in options or "b_part" in options):
         fields["blocks"] = r.gpu.multiprocessors
+    elif batch * rows * columns >= PERSIST * 128**2 * r.gpu.multiprocessors:
+        # Uneven work evens out over many tiles, if the blocks are no multiple of its period.
+        fields["blocks"] = r.gpu.multiprocessors - 1 | 1
     return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
 
 
@@ -70,7 +74,7 @@ def wide_gram(r: CudaRecorder, X: View, out: View, **options: Any) -> None:
         if plan.kernel == "gemm_tiles":
             return r.launch("gemm_widening", **fields | {"dtype": X.dtype}, **plan.settings)
         wide = r.matrices(X.shape, out.dtype)._replace(strides=X.strides)
-        r.convert(X, wide)
+        r.convert(X, wide, options.get("skip"))
         gemm(r, wide.mH, wide, out, **options)
 
 

@@ -76,9 +76,9 @@ def _by_gram(
         r.clear(gram)
     wide_gram(r, B, gram, factor=-1, skip=skip)
     vectors = V and r.matrices(V.shape, gram.dtype)
-    eigh.decompose(r, gram, w, vectors, info, slack=2 * torch.finfo(B.dtype).eps, seldom=bool(skip))
+    eigh.decompose(r, gram, w, vectors, info, slack=2 * torch.finfo(B.dtype).eps, skip=skip)
     if V and vectors:
-        r.convert(vectors, V)
+        r.convert(vectors, V, skip)
 
 
 def _square(r: CudaRecorder, B: View, skip: int | None) -> View:
@@ -106,7 +106,7 @@ def _by_polar(
         iteration.run(V, skip=skip)
         r.copy(square, H)  # An idle matrix is zero, or not finite.
         qdwh.hermitian_part(r, V, square, H, -1, iteration.declined)
-    eigh.decompose(r, H, w, V, info, seldom=bool(skip))
+    eigh.decompose(r, H, w, V, info, skip=skip)
 
 
 def _by_dilation(
@@ -122,7 +122,7 @@ def _by_dilation(
     with r.scope():
         r.copy(_square(r, B, skip), dilation.narrow(-2, n, n).narrow(-1, 0, n))
     vectors = V and r.matrices((batch, 2 * n, count), B.dtype)
-    eigh.decompose(r, dilation, w, vectors, info, seldom=bool(skip))
+    eigh.decompose(r, dilation, w, vectors, info, skip=skip)
     if vectors:
         R = r.matrices((batch, count, count), B.dtype)
         qr.factor(r, vectors.narrow(-2, 0, n), R, V, skip=skip)
@@ -141,6 +141,9 @@ def _solve_eigenproblem(
     r: CudaRecorder, plan: Plan, B: View, w: View, V: View | None, info: View, skip: int | None
 ) -> None:
     batch, size = B.shape[0], chunk_size(B)
+    if skip:
+        r.clear(w)
+        r.clear(info)
     for first in range(0, batch, size):
         part = 0, first, min(size, batch - first)
         results = w.narrow(*part), V and V.narrow(*part), info.narrow(*part)
