@@ -100,7 +100,7 @@ SUITES["cpu-sweep"] = [
     for family, ops in (
         ("random", "eigh_ex eigh+backward"),
         ("gaussian", "qr svd polar lu_factor solve inv det slogdet slogdet+backward"),
-        ("gaussian", "lstsq pinv matrix_exp eig"),
+        ("gaussian", "lstsq pinv matrix_exp eig eig+backward"),
         ("wishart", "cholesky cholesky_raising cholesky_update cholesky_pivoted cholesky_solve"),
         ("wishart", "cholesky_inverse matmul cholesky+backward gaussian+backward solve+backward"),
     )

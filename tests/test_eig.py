@@ -244,3 +244,21 @@ def test_units_change_no_gradient(device):
         for d in (units, units**0)
     )
     torch.testing.assert_close(found, plain, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+@pytest.mark.parametrize("reads_vectors", [False, True])
+def test_the_hosts_shortcut_changes_no_gradient(reads_vectors, dtype):
+    """A gradient that is to be differentiated again takes no shortcut."""
+    A = torch.randn(40, 12, 12, dtype=dtype)
+    A[:10], A[10], A[11] = A[:10].triu(), torch.eye(12), torch.nan
+    A[12] *= torch.finfo(dtype).tiny ** 0.7
+    A[13] *= torch.finfo(dtype).max ** 0.7
+    outputs = fl.eig_ex(A.requires_grad_())[: 1 + reads_vectors]
+    seeds = [torch.randn_like(x) for x in outputs]
+    quick, careful = (
+        torch.autograd.grad(outputs, A, seeds, retain_graph=True, create_graph=again)[0].detach()
+        for again in (False, True)
+    )
+    size = careful.abs().amax((1, 2), keepdim=True).clamp(min=torch.finfo(dtype).tiny)
+    torch.testing.assert_close(quick / size, careful / size, equal_nan=True)

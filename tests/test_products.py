@@ -37,7 +37,10 @@ def test_each_kernel_in_each_order(device, dtype):
             assert found.is_contiguous() and error(A, B, found) <= 1, shape
 
 
-@pytest.mark.parametrize("shape", [(128, 32, 128), (130, 100, 257), (40, 1100, 33), (33, 1, 33)])
+@pytest.mark.parametrize(
+    "shape",
+    [(128, 32, 128), (130, 100, 257), (40, 1100, 33), (33, 1, 33), (260, 300, 64), (50, 300, 200)],
+)
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
 def test_sm90_gemm(native, pretend, shape, dtype):
     A, B = operands(*shape, dtype, native, 2)

@@ -3,21 +3,22 @@
 //
 // Sixteen sweeps' reflectors at one position span five chunks of 16 rows, and their product is
 // I - Y Vᵀ with Y = V T. One launch forms V and Y as split fp16. In the other, a warp keeps the
-// rows of two positions in registers, for 32 columns. They slide up by a chunk in each step.
+// rows of two positions in registers, for 16 columns. They slide up by a chunk in each step.
 #include "band/band.h"
 #include "core/dataflow.cuh"
-#include "gemm/fp16_chunk.cuh"
+#include "gemm/fp16_block.cuh"
+#include "hopper.cuh"
 
 namespace fl {
 namespace {
 
 constexpr int B = kBandwidth, kApart = B / kBlock, kSpan = kApart + 1, kGroupRows = kSpan * kBlock;
-constexpr int kFormingWarps = 4, kWarps = 8, kThreads = kWarps * kWarp;
+constexpr int kFormingWarps = 4, kWarps = 16, kThreads = kWarps * kWarp;
 constexpr int kPositions = 2, kStages = 3, kSignalled = 8;
 
 // Hopper's tensor cores truncate, which takes this part of each update away on average. A vector
 // meets n / 128 times its own length in updates, so that would add up.
-constexpr double kTruncation = 1.0 * kEpsilon<float>;
+constexpr double kTruncation = 0.6 * kEpsilon<float>;
 
 // The chunks of Vᵀ and of Y.
 struct Group {
@@ -43,7 +44,7 @@ struct Forming {
   double gram[kBlock][kBlock], taus[kBlock];
 };
 
-// The row that a FloatChunk has in this column of its blocks.
+// A block holds a chunk transposed, with its rows shuffled so that a lane has a run of four.
 FL_DEVICE int shuffled_row(int column) { return column % 8 / 2 * 4 + column / 8 * 2 + column % 2; }
 
 FL_DEVICE void form_gram(Forming& shared) {
@@ -121,100 +122,124 @@ form_groups_kernel(BandReduction band, Groups groups) {
   }
 }
 
-FL_DEVICE void apply(const Group& group, FloatChunk* chunks) {
-  FloatBlock projections[2] = {};
+FL_DEVICE void apply(const Group& group, FloatBlock* chunks) {
+  FloatBlock projections = {};
 #pragma unroll
   for (int c = 0; c < kSpan; ++c) {
+    const SplitBlock rows = SplitBlock::of(chunks[c]);
     const RightBlock v = RightBlock::load(group.vectors[c]);
-#pragma unroll
-    for (int b = 0; b < 2; ++b) {
-      const SplitBlock rows = SplitBlock::of(chunks[c].blocks[b]);
-      add_block_products<1>(projections[b], &rows, &v);
-    }
+    add_block_products<1>(projections, &rows, &v);
   }
-  const SplitBlock split[2] = {SplitBlock::of(projections[0]), SplitBlock::of(projections[1])};
+  const SplitBlock split = SplitBlock::of(projections);
 #pragma unroll
   for (int c = kSpan - 1; c >= 0; --c) {
     const RightBlock y = RightBlock::load(group.weighted[c]);
-#pragma unroll
-    for (int b = 0; b < 2; ++b) add_block_products<1>(chunks[c].blocks[b], split + b, &y, -1);
+    add_block_products<1>(chunks[c], &split, &y, -1);
   }
 }
+
+struct Rings {
+  Group groups[kStages][kPositions];
+  Pack<float> entering[kStages][2][kThreads];
+  Mailbox filled[kStages];
+};
+
+// A lane's runs of four rows, in two of its warp's columns. With kPacked each is 16 aligned bytes.
+template <bool kPacked>
+struct Runs {
+  const Matrix<float> z;  // From the first of them.
+  const int rows, columns;
+
+  // Calls visit(column, place in its run, address, whether it exists) for each run, or each entry.
+  template <class Visit>
+  FL_DEVICE void for_each(int chunk, Visit visit) const {
+#pragma unroll
+    for (int e = 0; e < 8; e += kPacked ? 4 : 1) {
+      const int i = chunk * kBlock + e % 4, j = e / 4 * 8;
+      visit(e / 4, e % 4, z.address(i, j), i < rows && j < columns);
+    }
+  }
+
+  FL_DEVICE void fetch(int chunk, Pack<float> (&to)[2][kThreads]) const {
+    for_each(chunk, [&](int c, int p, const float* from, bool exists) {
+      Pack<float>& run = to[c][thread_index()];
+      if (p == 0 && (!kPacked || !exists)) run = {};
+      if (exists) copy_async<kPacked ? 16 : 4>(run.at + p, from);
+    });
+  }
+
+  FL_DEVICE static FloatBlock read(const Pack<float> (&from)[2][kThreads]) {
+    const Pack<float> runs[2] = {from[0][thread_index()], from[1][thread_index()]};
+    FloatBlock block;
+#pragma unroll
+    for (int e = 0; e < 8; ++e)
+      block.at[e / 4][e % 4] = runs[e / 2 % 2].at[e / 4 * 2 + e % 2] * kBlockScale;
+    return block;
+  }
+
+  FL_DEVICE void write(int chunk, const FloatBlock& block) const {
+    for_each(chunk, [&](int c, int p, float* to, bool exists) {
+      const auto at = [&](int k) { return block.at[k / 2][2 * c + k % 2] / kBlockScale; };
+      if constexpr (kPacked) {
+        store_global(reinterpret_cast<Pack<float>*>(to), {at(0), at(1), at(2), at(3)}, exists);
+      } else {
+        store_global(to, at(p), exists);
+      }
+    });
+  }
+};
 
 // A block has kPositions and a strip of columns. It follows the block with the positions before,
 // whose counter has the number of steps that are done.
 template <bool kPacked>
 FL_KERNEL(kThreads, 1)
-reflect_groups_kernel(Tridiagonal t, Groups groups, Matrices all, int columns, int* counters) {
-  constexpr int kHeld = kPositions * kApart;
-  const int strips = ceil_div(columns, kWarps * kChunkColumns), each = t.batch * strips;
+reflect_groups_kernel(Tridiagonal t, Groups groups, Matrices z, int columns, int* counters) {
+  constexpr int kHeld = kPositions * kApart, kAhead = kStages - 1;
+  const int strips = ceil_div(columns, kWarps * kBlock), each = t.batch * strips;
   const int ticket = draw_ticket(counters), index = ticket % each / strips;
   if (t.skip[index]) return;
-  const int position = ticket / each * kPositions, last = position * kApart;
-  const int left = (ticket % strips * kWarps + uniform(warp_index())) * kChunkColumns;
-  const Matrix<float> z = Matrix<float>(all, index).from(0, left);
+  const int position = ticket / each * kPositions, steps = groups.chunks - position * kApart;
+  const int left = (ticket % strips * kWarps + uniform(warp_index())) * kBlock;
+  const int row = lane_index() % 4 * 4, column = left + lane_index() / 4;
+  const Runs<kPacked> runs{Matrix<float>(z, index).from(row, column), t.n - row, columns - column};
   int* const counter = counters + kTicketCounters + ticket;
   Progress before(counter - each);
-  const auto ring = shared_memory<Group[kPositions]>();
+  Rings& rings = *shared_memory<Rings>();
+  if (thread_index() < kStages) rings.filled[thread_index()].open();
 
-  const auto fetch = [&](int chunk) {
-    constexpr int kPieces = sizeof(Group) / sizeof(Message);
-#pragma unroll
-    for (int p = 0; p < kPositions; ++p) {
-      if (chunk < last || chunk + p * kApart >= groups.chunks) continue;
-      const Group* from = &groups.at(index, position + p, chunk + p * kApart);
-#pragma unroll
-      for (int first = 0; first < kPieces; first += kThreads) {
-        if (const int i = first + thread_index(); i < kPieces) {
-          copy_async<16>(reinterpret_cast<Message*>(&ring[chunk % kStages][p]) + i,
-                         reinterpret_cast<const Message*>(from) + i);
-        }
+  FloatBlock window[kHeld + 1] = {};
+#pragma unroll 1
+  for (int next = 0; next < steps + kAhead; ++next) {
+    const int step = next - kAhead, chunk = groups.chunks - 1 - step;
+    if (position > 0 && next < steps && thread_index() == 0) before.await(next + 1 + kHeld);
+    sync_block();
+    if (step > 0 && step % kSignalled == 0 && thread_index() == kWarp)
+      add_release(counter, kSignalled);
+    if (next < steps && thread_index() == 2 * kWarp) {
+      const int count = lesser(kPositions, next / kApart + 1);
+      rings.filled[next % kStages].expect(count * sizeof(Group));
+      for (int p = 0; p < count; ++p) {
+        rings.filled[next % kStages].fetch(
+            &rings.groups[next % kStages][p],
+            &groups.at(index, position + p, chunk - kAhead + p * kApart), sizeof(Group));
       }
     }
+    if (next < steps) runs.fetch(chunk - kAhead, rings.entering[next % kStages]);
     commit_copies();
-  };
-  // Brings the next chunk in reach of the whole block.
-  const auto meet = [&](int next) {
-    if (position > 0 && next >= last && thread_index() == 0)
-      before.await(groups.chunks - next + kHeld);
-    sync_block();
-  };
-  ChunkLoad<kPacked> entering;
-  const auto read = [&](int chunk) {
-    entering.start(z.from(chunk * kBlock, 0), chunk < last ? 0 : t.n - chunk * kBlock,
-                   columns - left);
-  };
-  const auto write = [&](int chunk, FloatChunk rows) {
-    rows.multiply_by(1 / kBlockScale);
-    rows.store(z.from(chunk * kBlock, 0), t.n - chunk * kBlock,
-               [&](int c) { return left + rows.column(c) < columns ? rows.column(c) : -1; });
-  };
-
-  FloatChunk window[kHeld + 1] = {};
-  for (int ahead = 1; ahead < kStages; ++ahead) fetch(groups.chunks - ahead);
-  meet(groups.chunks - 1);
-  read(groups.chunks - 1);
-#pragma unroll 1
-  for (int chunk = groups.chunks - 1; chunk >= last; --chunk) {
-    await_copies<kStages - 2>();
-    meet(chunk - 1);
-    if (const int done = groups.chunks - 1 - chunk; done && done % kSignalled == 0) {
-      if (thread_index() == kThreads - 1) add_release(counter, kSignalled);
-    }
-    fetch(chunk + 1 - kStages);
-    if (left >= columns) continue;
-    window[0] = entering.scaled();
-    read(chunk - 1);
+    if (step < 0 || left >= columns) continue;
+    await_copies<kAhead>();
+    window[0] = runs.read(rings.entering[step % kStages]);
+    rings.filled[step % kStages].await(step / kStages);
 #pragma unroll
     for (int p = 0; p < kPositions; ++p) {
-      if (chunk + p * kApart < groups.chunks) apply(ring[chunk % kStages][p], window + p * kApart);
+      if (step >= p * kApart) apply(rings.groups[step % kStages][p], window + p * kApart);
     }
-    write(chunk + kHeld, window[kHeld]);
+    runs.write(chunk + kHeld, window[kHeld]);
 #pragma unroll
     for (int c = kHeld; c > 0; --c) window[c] = window[c - 1];
   }
 #pragma unroll
-  for (int c = 0; c < kHeld; ++c) write(last + c, window[c + 1]);
+  for (int c = 0; c < kHeld; ++c) runs.write(position * kApart + c, window[c + 1]);
   sync_block();
   if (thread_index() == 0) add_release(counter, kSignalled);
 }
@@ -230,10 +255,10 @@ void reflect_chased_split_fp16(const BandReduction& band, const Matrices& z, int
          {ceil_div(t.batch * groups.positions() * groups.chunks, kFormingWarps),
           kFormingWarps * kWarp, kFormingWarps * sizeof(Forming)},
          stream, band, groups);
-  const int64_t tasks = t.batch * ceil_div(columns, kWarps * kChunkColumns) *
-                        ceil_div(groups.positions(), kPositions);
+  const int64_t tasks =
+      t.batch * ceil_div(columns, kWarps * kBlock) * ceil_div(groups.positions(), kPositions);
   launch(has_packed_runs(z, t.n) ? reflect_groups_kernel<true> : reflect_groups_kernel<false>,
-         {tasks, kThreads, kStages * kPositions * sizeof(Group)}, stream, t, groups, z, columns,
+         {tasks, kThreads, sizeof(Rings)}, stream, t, groups, z, columns,
          take_counters(true, tasks, arena, stream));
 }
 

@@ -41,7 +41,7 @@ FL_FIELDS(Columns, first, width)
 FL_FIELDS(Streaming, blocks, shared_bytes)
 FL_FIELDS(ReductionStage, size, threads, side, groups, shared_bytes, clustered)
 FL_FIELDS(Merging, leaf, root_lanes, unstored_to, sm90_from, blocks)
-FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps, narrow_from)
+FL_FIELDS(Reflecting, lanes, threads, width, sm90, blocks, least_share, warps, bounded)
 FL_FIELDS(Subspace, dtype, batch, n, width, wanted, matrix, diagonal, block, image, ritz, state,
           weights, scale, idle, slack)
 FL_FIELDS(HermitianCopy, dtype, batch, n, a, out, negated)
@@ -97,7 +97,8 @@ FL_FIELDS(Truncation, dtype, batch, n, values, solved, full, cut, given, recipro
 FL_FIELDS(SolveProblem, dtype, batch, n, nrhs, triangle, b, x, upper, unit, twice, skip,
           skip_stride)
 FL_FIELDS(GemmProblem, dtype, batch, rows, columns, size_k, a, b, out, factor, addend, skip, a_part,
-          b_part, result, scale, failure_flag, diagonal, split_k, blocks, run_terms, skip_stride)
+          b_part, result, scale, failure_flag, diagonal, split_k, blocks, run_terms, skip_stride,
+          bounded)
 FL_FIELDS(Signs, mixed, alike)
 FL_FIELDS(Squares, side)
 FL_FIELDS(FactorCongruence, dtype, batch, n, middle, factor, out, cotangent, columns, scale,

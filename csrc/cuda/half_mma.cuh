@@ -36,17 +36,27 @@ FL_DEVICE void store_squares(Half* first, const HalfSquares& x) {
     reinterpret_cast<uint32_t*>(first)[s * kWarp + threadIdx.x % kWarp] = x.pairs[s];
 }
 
-// Rounds two of mma's C, side by side, and what that leaves of them.
+// Rounds two numbers, and what that leaves of them.
+FL_DEVICE void split_pair(const float* pair, uint32_t& high, uint32_t& low) {
+  const __half2 leading = __floats2half2_rn(pair[0], pair[1]);
+  const __half2 rest =
+      __floats2half2_rn(pair[0] - __low2float(leading), pair[1] - __high2float(leading));
+  memcpy(&high, &leading, 4);
+  memcpy(&low, &rest, 4);
+}
+
+// The same for two of mma's C, side by side.
 FL_DEVICE void split_squares(const float (&x)[2][4], HalfSquares& high, HalfSquares& low) {
 #pragma unroll
-  for (int s = 0; s < 4; ++s) {
-    const float* pair = x[s / 2] + s % 2 * 2;
-    const __half2 leading = __floats2half2_rn(pair[0], pair[1]);
-    const __half2 rest =
-        __floats2half2_rn(pair[0] - __low2float(leading), pair[1] - __high2float(leading));
-    memcpy(high.pairs + s, &leading, 4);
-    memcpy(low.pairs + s, &rest, 4);
-  }
+  for (int s = 0; s < 4; ++s) split_pair(x[s / 2] + s % 2 * 2, high.pairs[s], low.pairs[s]);
+}
+
+// And for a row of a square, whose parts each go to 16 aligned bytes.
+FL_DEVICE void store_split(Half* high, Half* low, const float (&x)[8]) {
+  uint4 leading, rest;
+  split_pair(x, leading.x, rest.x), split_pair(x + 2, leading.y, rest.y);
+  split_pair(x + 4, leading.z, rest.z), split_pair(x + 6, leading.w, rest.w);
+  *reinterpret_cast<uint4*>(high) = leading, *reinterpret_cast<uint4*>(low) = rest;
 }
 
 // C (16×8) += A (16×16) Bᵀ, where the sum truncates. A's squares run down and then across, and B is

@@ -2,11 +2,14 @@
 // for them only where the running code has them. tests/emulator/hopper.cuh is the CPU twin.
 #pragma once
 
-#include "platform.cuh"
+#include "half_mma.cuh"
 
 namespace fl {
 
 // ---- Barriers in shared memory ----
+
+// Committed or not.
+FL_DEVICE void await_all_copies() { commit_copies(), await_copies<0>(); }
 
 #if __CUDA_ARCH__ >= 900
 constexpr bool kHasClusters = true;
@@ -30,6 +33,13 @@ class Mailbox {
   FL_DEVICE void arrive() {
     FL_MAILBOX_ASM(
         "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+
+  // It counts once the thread's copy_async calls so far have finished.
+  FL_DEVICE void arrive_after_copies() {
+    FL_MAILBOX_ASM(
+        "cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    arrive();
   }
 
   // An arrival that announces bytes.
@@ -135,6 +145,9 @@ FL_DEVICE void grow_registers() {
 
 // Has an operand computed by here, and not between the products that read it.
 FL_DEVICE void settle(float& x) { asm volatile("" : "+f"(x)); }
+FL_DEVICE void settle(HalfSquares& x) {
+  asm volatile("" : "+r"(x.pairs[0]), "+r"(x.pairs[1]), "+r"(x.pairs[2]), "+r"(x.pairs[3]));
+}
 
 FL_DEVICE void begin_products(float (&c)[64]) {
   FL_WARPGROUP_ASM("wgmma.fence.sync.aligned;" : FL_64(c)::"memory");
@@ -153,6 +166,15 @@ FL_DEVICE void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool 
       "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 " FL_64_OPERANDS
       ", %64, %65, add, 1, 1, 0, 0;}" : FL_64(c) : "l"(operand_descriptor(a)),
       "l"(operand_descriptor(b)), "r"(int(add)));
+}
+
+// The same with each warp's rows of A in registers.
+FL_DEVICE void warpgroup_mma(float (&c)[64], const HalfSquares& a, const Half* b, bool add) {
+  FL_WARPGROUP_ASM(
+      "{.reg .pred add; setp.ne.s32 add, %69, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 " FL_64_OPERANDS
+      ", {%64, %65, %66, %67}, %68, add, 1, 1, 0;}" : FL_64(c) : "r"(a.pairs[0]),
+      "r"(a.pairs[1]), "r"(a.pairs[2]), "r"(a.pairs[3]), "l"(operand_descriptor(b)), "r"(int(add)));
 }
 
 // The same in TF32 with K = 8. Each warp has its rows of A in registers, as for mma. B lies

@@ -28,6 +28,12 @@ struct alignas(16) FloatBlock {
   }
 };
 
+// Whether every run of four rows lies wholly inside the matrices, in 16 aligned bytes.
+inline bool has_packed_runs(const Matrices& all, int rows) {
+  return all.row_stride == 1 && (rows | all.column_stride | all.batch_stride) % 4 == 0 &&
+         reinterpret_cast<uintptr_t>(all.data) % 16 == 0;
+}
+
 // In memory: four squares of 8×8, down and then across.
 struct StoredBlock {
   Pack<Half> high[kWarp], low[kWarp];

@@ -60,12 +60,6 @@ struct FloatChunk {
   }
 };
 
-// Whether every run lies wholly inside the matrices, in 16 aligned bytes.
-inline bool has_packed_runs(const Matrices& all, int rows) {
-  return all.row_stride == 1 && (rows | all.column_stride | all.batch_stride) % 4 == 0 &&
-         reinterpret_cast<uintptr_t>(all.data) % 16 == 0;
-}
-
 // A chunk on its way from global memory. Nothing waits for it until it is scaled, as a branch on
 // kPacked would.
 template <bool kPacked>

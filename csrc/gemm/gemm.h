@@ -47,6 +47,9 @@ struct GemmProblem {
   // orthogonal vectors.
   int run_terms = 0;
   int skip_stride = 1;
+  // Whether no entry of A or B exceeds 4, and errors of 2⁻³⁸ in them do no harm. Wide sm90 tiles
+  // then split floats into fp16.
+  bool bounded = false;
 
   FL_HOST_DEVICE bool skips(int64_t index) const { return skip && skip[index * skip_stride]; }
 };
@@ -88,6 +91,7 @@ void with_split_k(const GemmProblem& problem, Arena arena, Stream stream, Multip
 }
 
 void gemm_sm90_3xtf32(const GemmProblem& problem, Stream stream);
+void gemm_sm90_3xfp16(const GemmProblem& problem, Stream stream);
 void gemm_sm90_f64(const GemmProblem& problem, Stream stream);
 
 // The same real and full product, as Bᵀ Aᵀ.
@@ -109,8 +113,11 @@ inline void gemm_sm90(const GemmProblem& whole, Arena arena, Stream stream) {
   require(single || whole.dtype == Dtype::kFloat64, "sm90 GEMMs are for real types");
   const bool turns = whole.rows <= lesser(64, whole.columns - 1) && whole.result == Result::kFull &&
                      !whole.diagonal;
+  const bool halves = whole.bounded && lesser(whole.rows, whole.columns) > 64;
   with_split_k(whole, arena, stream, [&](const GemmProblem& problem) {
-    (single ? gemm_sm90_3xtf32 : gemm_sm90_f64)(turns ? transposed(problem) : problem, stream);
+    (!single  ? gemm_sm90_f64
+     : halves ? gemm_sm90_3xfp16
+              : gemm_sm90_3xtf32)(turns ? transposed(problem) : problem, stream);
   });
 }
 

@@ -1,6 +1,6 @@
-// What the sm90 GEMMs share. A block takes 128×128 tiles in turn. Its last warpgroup supplies
-// the operands through rings in shared memory, and the other two multiply 64 rows each. While they
-// store a tile, the supplier is already at the next one. A result of up to 64 columns has narrow
+// What the sm90 GEMMs share. A block takes 128×128 tiles in turn. Its last warpgroup fetches
+// the operands into rings in shared memory, and the first two multiply 64 rows each. While they
+// store a tile, the fetcher is already at the next one. A result of up to 64 columns has narrow
 // tiles, with one slab of B across in place of two.
 #pragma once
 
@@ -77,22 +77,16 @@ FL_DEVICE void prefetch_addend(const GemmProblem& problem, const Sm90Task<R>& ta
   }
 }
 
-// Calls body(a, b, across) with the layouts of with_layouts, and the slabs of B in a tile.
-template <class Body>
-void with_sm90_tiles(const GemmProblem& problem, Body body) {
-  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
-    with_size<1, 2>(1 + (problem.columns > kTile), [&](auto across) { body(a, b, across); });
-  });
-}
+inline bool is_narrow(const GemmProblem& problem) { return problem.columns <= kTile; }
 
 // The kernel's second argument is the number of tiles.
 template <class R>
-void launch_sm90(void (*kernel)(GemmProblem, int), size_t shared_bytes, const GemmProblem& problem,
-                 Stream stream) {
+void launch_sm90(void (*kernel)(GemmProblem, int), int threads, size_t shared_bytes,
+                 const GemmProblem& problem, Stream stream) {
   const int64_t count = Sm90Task<R>::count(problem);
   require(count <= INT32_MAX, "too many tiles for one launch");
   const int64_t blocks = problem.blocks ? lesser<int64_t>(count, problem.blocks) : count;
-  launch(kernel, {blocks, kSm90Threads, shared_bytes}, stream, problem, int(count));
+  launch(kernel, {blocks, threads, shared_bytes}, stream, problem, int(count));
 }
 
 }  // namespace fl

@@ -7,34 +7,29 @@ namespace fl {
 namespace {
 
 constexpr int kTileK = Slab<double, true>::kTileK;
-constexpr int kSupplierRegisters = 56, kMultiplierRegisters = 224;
+constexpr int kFetcherRegisters = 56, kMultiplierRegisters = 224;
 
 template <bool kRowMajorA, bool kColumnMajorB, int kAcross>
 struct Ring {
-  static constexpr int kStages = kAcross == 1 ? 7 : 5, kAhead = kStages / 2;
+  static constexpr int kStages = kAcross == 1 ? 7 : 5;
   Slab<double, kRowMajorA> a[kStages][2];
   Slab<double, kColumnMajorB> b[kStages][kAcross];
   Mailbox filled[kStages], emptied[kStages];
 };
 
 template <bool kRowMajorA, bool kColumnMajorB, class AnyRing>
-FL_DEVICE void supply(const GemmProblem& problem, int count, AnyRing& ring) {
-  constexpr int kStages = AnyRing::kStages, kAhead = AnyRing::kAhead;
-  unsigned next = 0;
-  const auto hand_over_earlier = [&] {
-    commit_copies();
-    await_copies<kAhead>();
-    if (next >= kAhead) ring.filled[(next - kAhead) % kStages].arrive();
-    ++next;
-  };
+FL_DEVICE void fetch(const GemmProblem& problem, int count, AnyRing& ring) {
+  unsigned slab = 0;
   for_each_slab<double, kRowMajorA, kColumnMajorB>(
       problem, count, [&](const auto& a, const auto& b, int step) {
-        if (next >= kStages) ring.emptied[next % kStages].await(next / kStages - 1);
-        a.fetch(ring.a[next % kStages], step);
-        b.fetch(ring.b[next % kStages], step);
-        hand_over_earlier();
+        const unsigned slot = slab % AnyRing::kStages;
+        if (slab >= AnyRing::kStages) ring.emptied[slot].await(slab / AnyRing::kStages - 1);
+        a.fetch(ring.a[slot], step);
+        b.fetch(ring.b[slot], step);
+        ring.filled[slot].arrive_after_copies();
+        ++slab;
       });
-  for (int i = 0; i < kAhead; ++i) hand_over_earlier();
+  await_all_copies();
 }
 
 // sums[m][n] is mma's result for the rows from top + 16 m and the warp's columns from 8 n.
@@ -103,8 +98,8 @@ gemm_sm90_f64_kernel(GemmProblem problem, int count) {
   }
   sync_block();
   if (thread_index() >= 2 * kTileThreads) {
-    shrink_registers<kSupplierRegisters>();
-    supply<kRowMajorA, kColumnMajorB>(problem, count, ring);
+    shrink_registers<kFetcherRegisters>();
+    fetch<kRowMajorA, kColumnMajorB>(problem, count, ring);
   } else {
     grow_registers<kMultiplierRegisters>();
     unsigned slab = 0;
@@ -117,13 +112,14 @@ gemm_sm90_f64_kernel(GemmProblem problem, int count) {
 }  // namespace
 
 void gemm_sm90_f64(const GemmProblem& problem, Stream stream) {
-  with_sm90_tiles(problem, [&](auto a, auto b, auto across) {
+  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
     constexpr bool kA = decltype(a)::value, kB = decltype(b)::value;
-    constexpr int kAcross = decltype(across)::value;
-    constexpr bool kMayRunLong = kAcross == 2;
-    launch_sm90<double>(problem.run_terms ? gemm_sm90_f64_kernel<kA, kB, kAcross, kMayRunLong>
-                                          : gemm_sm90_f64_kernel<kA, kB, kAcross, false>,
-                        sizeof(Ring<kA, kB, kAcross>), problem, stream);
+    const bool narrow = is_narrow(problem);
+    launch_sm90<double>(narrow              ? gemm_sm90_f64_kernel<kA, kB, 1, false>
+                        : problem.run_terms ? gemm_sm90_f64_kernel<kA, kB, 2, true>
+                                            : gemm_sm90_f64_kernel<kA, kB, 2, false>,
+                        kSm90Threads, narrow ? sizeof(Ring<kA, kB, 1>) : sizeof(Ring<kA, kB, 2>),
+                        problem, stream);
   });
 }
 

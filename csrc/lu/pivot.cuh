@@ -64,7 +64,8 @@ class alignas(16) PivotDivider {
 
   FL_DEVICE T quotient(T entry) const {
     const T x = entry * down_, rough = x * inverse_;
-    return is_finite(magnitude(rough)) ? refined(x, rough) : rough;
+    const T fine = refined(x, rough);
+    return is_finite(magnitude(rough)) ? fine : rough;
   }
 
  private:
@@ -108,7 +109,8 @@ struct RightHandSides {
         failed(failed) {}
 
   FL_DEVICE T entry(int i, int j, bool valid = true) const {
-    return identity && i == j && valid ? scale : b.load(i, j, valid && !identity);
+    const T given = b.load(i, j, valid && !identity);
+    return identity & (i == j) & valid ? scale : given;
   }
   FL_DEVICE T finished(T x) const {
     return magnitude(scale) == 0 ? T(0) : failed ? not_a_number<T>() : x;

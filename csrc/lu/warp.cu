@@ -2,23 +2,23 @@
 // determinant. See LAPACK's getf2 and getrs.
 //
 // The whole matrix is one panel, with two rows in each lane. The factors then lie in shared memory
-// in the pivots' order. Each lane substitutes for one right-hand side, or for few has two unknowns.
+// in the pivots' order. Each lane substitutes for two right-hand sides, or for few has two
+// unknowns.
 #include "lu/elimination.cuh"
 
 namespace fl {
 namespace {
 
-constexpr int kEach = 2, kPack = Pack<float>::kSize, kStagedRows = 16;
+constexpr int kEach = 2, kPack = Pack<float>::kSize, kRun = 8;
 
 template <int N>
 class WarpLu {
  public:
   struct Storage {
     Offers<float, N, 1> offers[2];
-    alignas(16) float rows[N][N + kPack];
+    alignas(16) float rows[N][kEach * kWarp + kPack];
     PivotDivider<float> dividers[N];
     int order[kEach * kWarp];
-    float staged[kWarp][kStagedRows + 1];  // Of the solutions, on their way out.
   };
 
   FL_DEVICE explicit WarpLu(const SmallLu& problem) : problem_(problem) {}
@@ -27,10 +27,9 @@ class WarpLu {
     const bool failed = factor() && problem_.strict;
     if (!problem_.solve.nrhs) return;
     const RightHandSides<float> b(problem_.solve, blockIdx.x, failed);
-    const bool few = problem_.solve.nrhs <= 2;
+    if (problem_.solve.nrhs > 2) return solve_columns(b);
 #pragma unroll 1
-    for (int j = 0; j < problem_.solve.nrhs; j += few ? 1 : kWarp)
-      few ? solve_vector(b, j) : solve_strip(b, j);
+    for (int j = 0; j < problem_.solve.nrhs; ++j) solve_vector(b, j);
   }
 
  private:
@@ -162,30 +161,78 @@ class WarpLu {
     }
   }
 
-  FL_DEVICE void solve_strip(const RightHandSides<float>& b, int first) const {
-    const int n = problem_.rows, width = problem_.solve.nrhs - first, lane = lane_index();
-    float x[N];
+  // A loop over runs of unknowns, which rotate through the leading registers. Unrolled, it would
+  // wait for its instructions.
+  template <bool kUpper>
+  FL_DEVICE void substitute(float (&x)[kEach][N]) const {
+    const auto held = [](int run) { return kUpper ? N - kRun - run : run; };
+#pragma unroll 1
+    for (int done = 0; done < N; done += kRun) {
+      const int first = held(done), n = problem_.rows;
+      float known[kEach][kRun];
 #pragma unroll
-    for (int i = 0; i < N; ++i)
-      x[i] = b.entry(shared().order[i], first + lane, i < n && lane < width);
-    const auto row = [](int i) { return shared().rows[i]; };
-    substitute_by_rows<false>(x, row, [](int, float rest) { return rest; });
-    substitute_by_rows<true>(
-        x, row, [&](int i, float rest) { return i < n ? shared().dividers[i].quotient(rest) : 0; });
-
-    const Matrix<float> out = Matrix<float>(problem_.solve.x, blockIdx.x).from(0, first);
+      for (int r = 0; r < kEach; ++r) {
 #pragma unroll
-    for (int top = 0; top < N; top += kStagedRows) {
-      sync_warp();
-#pragma unroll
-      for (int i = 0; i < kStagedRows; ++i) shared().staged[lane][i] = x[top + i];
-      sync_warp();
-#pragma unroll 4
-      for (int k = 0; k < kStagedRows; ++k) {
-        const int i = out.row_major() ? k : lane % kStagedRows;
-        const int j = out.row_major() ? lane : k + lane / kStagedRows * kStagedRows;
-        out.store(top + i, j, b.finished(shared().staged[j][i]), top + i < n && j < width);
+        for (int i = 0; i < kRun; ++i) known[r][i] = x[r][held(0) + i];
+        substitute_by_rows<kUpper>(
+            known[r], [&](int i) { return shared().rows[first + i] + first; },
+            [&](int i, float rest) {
+              if (kUpper) rest = shared().dividers[first + i].quotient(rest);
+              return first + i < n ? rest : 0;
+            });
       }
+#pragma unroll
+      for (int run = kRun; run < N; run += kRun) {
+        const int top = held(done + run);
+        const bool meets = top >= 0 && greater(top, first) < n;
+#pragma unroll
+        for (int e = 0; e < kEach * kRun; ++e)
+          x[e % kEach][held(run - kRun) + e / kEach] = x[e % kEach][held(run) + e / kEach];
+        if (!meets) continue;
+#pragma unroll
+        for (int e = 0; e < kRun * kRun; e += kPack) {
+          const Pack<float> entries = load_pack(shared().rows[top + e / kRun] + first + e % kRun);
+#pragma unroll
+          for (int q = 0; q < kEach * kPack; ++q) {
+            float& rest = x[q % kEach][held(run - kRun) + e / kRun];
+            rest = subtract_product(rest, entries.at[q / kEach],
+                                    known[q % kEach][e % kRun + q / kEach]);
+          }
+        }
+      }
+#pragma unroll
+      for (int e = 0; e < kEach * kRun; ++e)
+        x[e % kEach][held(N - kRun) + e / kEach] = known[e % kEach][e / kEach];
+    }
+  }
+
+  FL_DEVICE void solve_columns(const RightHandSides<float>& b) const {
+    const int n = problem_.rows, nrhs = problem_.solve.nrhs;
+    float x[kEach][N];
+    const auto fill = [&](auto entry) {
+#pragma unroll
+      for (int e = 0; e < kEach * N; ++e)
+        x[e % kEach][e / kEach] = entry(shared().order[e / kEach], own(e % kEach));
+    };
+    if (b.identity) {
+      fill([&](int i, int j) { return i == j ? b.scale : 0; });
+    } else {
+      fill([&](int i, int j) { return b.b.load(i, j, (i < n) & (j < nrhs)); });
+    }
+    substitute<false>(x);
+    substitute<true>(x);
+
+    const Matrix<float> out(problem_.solve.x, blockIdx.x);
+    const auto staged = reinterpret_cast<float (*)[kEach * kWarp + 1]>(shared().rows);
+    sync_warp();
+#pragma unroll
+    for (int e = 0; e < kEach * N; ++e) staged[e / kEach][own(e % kEach)] = x[e % kEach][e / kEach];
+    sync_warp();
+#pragma unroll 4
+    for (int e = 0; e < kEach * (out.row_major() ? n : nrhs); ++e) {
+      const int i = out.row_major() ? e / kEach : own(e % kEach),
+                j = out.row_major() ? own(e % kEach) : e / kEach;
+      out.store(i, j, b.finished(staged[lesser(i, N - 1)][j]), i < n && j < nrhs);
     }
   }
 };
@@ -201,6 +248,7 @@ lu_warp_kernel(SmallLu problem) {
 void lu_warp(const SmallLu& problem, Stream stream) {
   require(problem.dtype == Dtype::kFloat32 && !problem.solve.adjoint && !problem.known_pivots.data,
           "a warp factors in float32, and takes no adjoint");
+  require(problem.solve.nrhs <= kEach * kWarp, "too many right-hand sides for a warp");
   with_size<48, 64>(greater(problem.rows, problem.columns), [&](auto size) {
     constexpr int N = decltype(size)::value;
     launch(lu_warp_kernel<N>, {problem.batch, kWarp, sizeof(typename WarpLu<N>::Storage)}, stream,

@@ -138,14 +138,14 @@ void panel_product(const Reflectors& q, GemmProblem problem, Reflecting plan, Ar
   const auto most = [&](bool sm90) {
     return greater<int>(1, problem.size_k / (plan.least_share + sm90 * plan.least_share / 2));
   };
-  const bool narrow = lesser(problem.rows, problem.columns) <= kTile;
+  // Narrow ones gain less on plain tiles, so they must fill more of the GPU.
+  const int fill = lesser(problem.rows, problem.columns) <= kTile ? 3 : 2;
   const bool sm90 = plan.sm90 && greater(problem.rows, problem.columns) > kTile &&
-                    (narrow ? plan.narrow_from && problem.size_k >= plan.narrow_from &&
-                                  4 * tiles(2 * kTile) * most(true) >= 3 * plan.blocks
-                            : 2 * tiles(2 * kTile) * most(true) >= plan.blocks);
+                    4 * tiles(2 * kTile) * most(true) >= fill * plan.blocks;
   const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
   problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most(sm90)));
   problem.skip = q.skip;
+  problem.bounded = plan.bounded;
   problem.blocks = problem.a_part == Part::kFull ? plan.blocks : 0;
   (sm90 ? gemm_sm90 : gemm_tiles)(problem, arena, stream);
 }
@@ -222,6 +222,8 @@ void reflect(const Reflectors& q, const Reflected& c, Reflecting plan, Arena are
               [&](auto scalar) { gram_of_panels<decltype(scalar)>(q, grams, plan, lent, stream); });
   form_panel_factors(q, grams, factors, {0, q.count}, plan, stream);
   const int last = (q.count - 1) / plan.width * plan.width;
+  // Columns have length 1. The small entries of Q matter where rows have very different weights.
+  plan.bounded = !c.identity;
   if (c.identity) pass_over_columns(q, {c.matrices, c.columns, true, false}, last, stream);
   for (int first = last; first >= 0; first -= plan.width) {
     const int untouched = c.identity ? first : 0,

@@ -30,7 +30,7 @@ struct Reflectors {
   }
 };
 
-// C, which is to become Q C.
+// C, which is to become Q C. Its columns have length 1.
 struct Reflected {
   Matrices matrices;
   int columns;
@@ -53,7 +53,7 @@ struct Reflecting {
   // If not 0, so many warps hold a strip while panels pass on tensor cores: 2 to 8, with up to 128
   // rows each. That is for float32 columns of length 1.
   int warps;
-  int narrow_from = 0;  // If not 0, the least K of a product with narrow sm90 tiles.
+  bool bounded = false;  // For the products: see GemmProblem.
 };
 
 void reflect_strips(const Reflectors& q, const Reflected& c, Reflecting plan, Stream stream);

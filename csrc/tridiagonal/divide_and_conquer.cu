@@ -98,6 +98,7 @@ void multiply_sm90(const Level<R>& level, const Matrices& u, const Matrices& mer
                         merged.from<R>(first, 0)};
     problem.skip = level.t.skip;
     problem.blocks = blocks;
+    problem.bounded = true;
     gemm_sm90(problem, arena, stream);
   }
 }

@@ -51,6 +51,10 @@ inline void split_squares(const float (&x)[2][4], HalfSquares& high, HalfSquares
   }
 }
 
+inline void store_split(Half* high, Half* low, const float (&x)[8]) {
+  for (int k = 0; k < 8; ++k) high[k] = Half(x[k]), low[k] = Half(x[k] - float(high[k]));
+}
+
 inline void mma(float (&c)[4], const HalfSquares& a, const HalfSquares& b, int half) {
   const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
   float rows[2][16], columns[2][16];

@@ -3,11 +3,13 @@
 
 #include <array>
 
-#include "platform.cuh"
+#include "half_mma.cuh"
 
 namespace fl {
 
 // ---- Barriers in shared memory ----
+
+inline void await_all_copies() { commit_copies(), await_copies<0>(); }
 
 constexpr bool kHasClusters = true;
 
@@ -19,6 +21,8 @@ class Mailbox {
   }
 
   void arrive() { expect(0); }
+
+  void arrive_after_copies() { await_all_copies(), arrive(); }
 
   void expect(int bytes) {
     --missing_;
@@ -65,7 +69,8 @@ template <int>
 void shrink_registers() {}
 template <int>
 void grow_registers() {}
-inline void settle(float&) {}
+template <class T>
+void settle(T&) {}
 template <int kCount>
 void begin_products(float (&)[kCount]) {}
 inline void commit_products() {}
@@ -102,17 +107,29 @@ void warpgroup_mma(float (&c)[kCount], const float (&a)[4], const float* b, bool
   add_outer_products(c, rows, columns, add);
 }
 
-inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
-  const int w = threadIdx.x / kWarp % 4, g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
-  const auto entry = [](const Half* first, int row, int k) {
-    return float(first[row / 8 * 512 + k / 8 * 64 + row % 8 * 8 + k % 8]);
-  };
+inline float square_entry(const Half* first, int row, int k) {
+  return first[row / 8 * 512 + k / 8 * 64 + row % 8 * 8 + k % 8];
+}
+
+// left(i, k) is of the warp's rows.
+template <class Left>
+void add_half_products(float (&c)[64], Left left, const Half* b, bool add) {
+  const int g = threadIdx.x % kWarp / 4, t = threadIdx.x % 4;
   float rows[2][16], columns[32][16];
   for (int k = 0; k < 16; ++k) {
-    for (int i = 0; i < 2; ++i) rows[i][k] = entry(a, 16 * w + g + 8 * i, k);
-    for (int j = 0; j < 32; ++j) columns[j][k] = entry(b, j / 2 * 8 + 2 * t + j % 2, k);
+    for (int i = 0; i < 2; ++i) rows[i][k] = left(g + 8 * i, k);
+    for (int j = 0; j < 32; ++j) columns[j][k] = square_entry(b, j / 2 * 8 + 2 * t + j % 2, k);
   }
   add_outer_products(c, rows, columns, add);
+}
+
+inline void warpgroup_mma(float (&c)[64], const Half* a, const Half* b, bool add) {
+  const int top = threadIdx.x / kWarp % 4 * 16;
+  add_half_products(c, [&](int i, int k) { return square_entry(a, top + i, k); }, b, add);
+}
+
+inline void warpgroup_mma(float (&c)[64], const HalfSquares& a, const Half* b, bool add) {
+  add_half_products(c, [&](int i, int k) { return a.at[k / 8 * 2 + i / 8][i % 8][k % 8]; }, b, add);
 }
 
 }  // namespace fl

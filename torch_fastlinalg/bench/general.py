@@ -5,7 +5,7 @@ from torch import Tensor
 
 import torch_fastlinalg as fl
 
-from . import tolerances
+from . import steps, tolerances
 from .case import Baseline, Case, looping
 from .lu import by_each_backend
 from .rectangular import svd_baselines
@@ -40,4 +40,24 @@ def _eig(A: Tensor, _: int) -> Case:
     return Case(lambda: fl.eig_ex(A), lambda r: tolerances.eig(A, *r[:2]), others)
 
 
-CASES = {"lstsq": _lstsq, "pinv": _pinv, "matrix_exp": _matrix_exp, "eig": _eig}
+def _eig_backward(A: Tensor, _: int) -> Case:
+    """Of a loss that reads neither the order nor the phases, for matrices far from ties."""
+    n = A.shape[-1]
+    A = A / (4 * n**0.5) + torch.arange(n, device=A.device).diag()
+
+    def read(w: Tensor, V: Tensor) -> tuple[Tensor]:
+        return (((V * V.conj()).real * w.real.unsqueeze(-2)).sum(-1),)
+
+    case = steps.differentiated(
+        lambda A: read(*fl.eig_ex(A)[:2]), lambda A: read(*torch.linalg.eig(A)), [A]
+    )
+    return case._replace(baselines={"torch": case.baselines["torch"]._replace(capturable=False)})
+
+
+CASES = {
+    "eig+backward": _eig_backward,
+    "lstsq": _lstsq,
+    "pinv": _pinv,
+    "matrix_exp": _matrix_exp,
+    "eig": _eig,
+}

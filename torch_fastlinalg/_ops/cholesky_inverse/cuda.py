@@ -11,7 +11,6 @@ from ..shared.cuda_failures import failure_flags
 from ..triangular.cuda import factor_gradient
 from ..triangular.cuda_plan import TILES
 
-SKIP_FROM = 2048
 SMALL_CONGRUENCE = Plan("native", "congruence_by_factor", "two substitutions in registers")
 
 
@@ -72,7 +71,7 @@ def invert_triangle(r: CudaRecorder, L: View, M: View, skip: int | None = None) 
         L, M = r.flat(L), r.flat(M)
         batch, n, _ = L.shape
         # The blocks of a lone matrix can share its flag, but their launches cost an idle one more.
-        size = n if skip and (batch > 1 or n < SKIP_FROM) else inverse_leaf(batch, n)
+        size = n if skip and (batch > 1 or n < 2048) else inverse_leaf(batch, n)
         whole = size >= L.shape[-1]
         leaves = (
             [(L, M)] if whole else zip(*(_diagonal_blocks(X, size) for X in (L, M)), strict=True)

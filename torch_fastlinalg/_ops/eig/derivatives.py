@@ -16,9 +16,9 @@ from ..lu.op import solve_ex
 from ..matmul.op import matmul
 from ..shared import ties
 from ..shared.constant import constant
-from ..shared.failures import masked
+from ..shared.failures import is_on_host, masked
 from .eigenbasis import Eigenbasis, anywhere, largest
-from .gradient_error import is_accurate
+from .gradient_error import is_accurate, is_plain
 
 
 def _nan_where(condition: Tensor, like: Tensor) -> Tensor:
@@ -29,10 +29,15 @@ def _along_the_sphere(V: Tensor, change: Tensor) -> Tensor:
     return change - V * (V.conj() * change).real.sum(-2, keepdim=True)
 
 
+def _free_cotangent(V: Tensor, gV: Tensor) -> Tensor:
+    """For vectors of any length and phase."""
+    return _along_the_sphere(V, gV + ties.phase_cotangent(V, ties.phase_derivative(V, gV)))
+
+
 def _rotation(basis: Eigenbasis, gw: Tensor, gV: Tensor) -> Tensor:
     """A tie adds nothing if the loss reads only its subspace, or only its values alike."""
     V, rates = basis.V, constant(gw)
-    gV = _along_the_sphere(V, gV + ties.phase_cotangent(V, ties.phase_derivative(V, gV)))
+    gV = _free_cotangent(V, gV)
     X, size = matmul(V.mH, gV), ties.column_sizes(gV)
     size, noise = size + size.mT, basis.rounding * rates.abs().amax(-1, keepdim=True)
     quiet = basis.tied & basis.is_quiet(X, size)
@@ -43,6 +48,39 @@ def _rotation(basis: Eigenbasis, gw: Tensor, gV: Tensor) -> Tensor:
     lost = (quiet & ~harmless & ((size > 0) | basis.unresolved)) | (basis.unresolved & ~quiet)
     kinks = ties.kink(gV, dropped.any(-2, keepdim=True)).sum(-2, keepdim=True)
     return basis.quotients(X, basis.gaps.conj(), dropped) + _nan_where(lost, X) + kinks
+
+
+def _gradient(A: Tensor, w: Tensor, V: Tensor, gw: Tensor, gV: Tensor | None) -> Tensor:
+    basis = Eigenbasis(A, w, V)
+    gw = masked(gw.unsqueeze(-2), basis.ok)
+    exact = basis.unresolved.any(-2, keepdim=True)
+    middle, read = (gw + ties.kink(gw, exact)) * identity_like(V), gw != 0
+    of_vectors: tuple[Tensor, ...] = ()
+    if gV is not None:
+        gV = masked(gV, basis.ok)
+        rotation, turned = _rotation(basis, gw, gV), (gV != 0).any(-2, keepdim=True)
+        middle = middle + rotation + _nan_where(turned & basis.defective(), V)
+        read, of_vectors = read | turned, (gV, rotation)
+    B = matmul(middle, basis.V.mH)
+    gradient = solve_ex(basis.invertible.mH, B).result
+    lost = anywhere(read) & ~is_accurate(basis, gradient, B, gw, *of_vectors)
+    return gradient + _nan_where(lost, V)
+
+
+def _gradient_on_host(A: Tensor, w: Tensor, V: Tensor, gw: Tensor, gV: Tensor | None) -> Tensor:
+    """The textbook's formula, and the careful one for those matrices that need it."""
+    gaps = w.unsqueeze(-2) - w.unsqueeze(-1)
+    diagonal(gaps).fill_(math.inf)
+    if gV is None:
+        B = gw.unsqueeze(-1) * V.mH
+    else:
+        middle = matmul(V.mH, _free_cotangent(V, gV)) / gaps.conj()
+        diagonal(middle).copy_(gw)
+        B = matmul(middle, V.mH)
+    gradient = solve_ex(V.mH, B).result
+    if (hard := ~is_plain(A, V, gaps)).any():
+        gradient[hard] = _gradient(*(x if x is None else x[hard] for x in (A, w, V, gw, gV)))
+    return gradient
 
 
 class EigDerivative(Derivative):
@@ -56,20 +94,10 @@ class EigDerivative(Derivative):
         if gw is None and gV is None:
             return (None,)
         A, w, V = ctx.saved_tensors
-        basis = Eigenbasis(A, w, V)
-        gw = masked((torch.zeros_like(w) if gw is None else gw).unsqueeze(-2), basis.ok)
-        exact = basis.unresolved.any(-2, keepdim=True)
-        middle, read = (gw + ties.kink(gw, exact)) * identity_like(V), gw != 0
-        of_vectors: tuple[Tensor, ...] = ()
-        if gV is not None:
-            gV = masked(gV, basis.ok)
-            rotation, turned = _rotation(basis, gw, gV), (gV != 0).any(-2, keepdim=True)
-            middle = middle + rotation + _nan_where(turned & basis.defective(), V)
-            read, of_vectors = read | turned, (gV, rotation)
-        B = matmul(middle, basis.V.mH)
-        gradient = solve_ex(basis.invertible.mH, B).result
-        lost = anywhere(read) & ~is_accurate(basis, gradient, B, gw, *of_vectors)
-        gradient = gradient + _nan_where(lost, V)
+        gw = torch.zeros_like(w) if gw is None else gw
+        on_host = V.numel() and all(is_on_host(x) for x in (V, gw, gV) if x is not None)
+        shortcut = on_host and not torch.is_grad_enabled()
+        gradient = (_gradient_on_host if shortcut else _gradient)(A, w, V, gw, gV)
         return (gradient if A.is_complex() else gradient.real,)
 
     @staticmethod

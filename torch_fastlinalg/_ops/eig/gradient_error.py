@@ -6,16 +6,21 @@ condition number tells when: a triangle's values are exact, and the loss decides
 
 import math
 
+import torch
 from torch import Tensor
 
-from ..._tensors import diagonal, identity_like
-from ..lu.op import solve_ex
+from ..._tensors import diagonal, identity_like, value_rounding
+from ..lu.op import inv_ex, solve_ex
 from ..matmul.op import matmul
 from ..shared.constant import constant
 from .eigenbasis import Eigenbasis, largest
 
 # With no larger entry in V's inverse, the pairs are those of a matrix within rounding of A.
 _NEARLY_NORMAL = 32
+
+
+def _squares(X: Tensor) -> Tensor:
+    return X.real.square().addcmul_(X.imag, X.imag) if X.is_complex() else X.square()
 
 
 def _of_solve(basis: Eigenbasis, B: Tensor, X: Tensor) -> Tensor:
@@ -45,6 +50,22 @@ def _of_vectors(basis: Eigenbasis, residual: Tensor, gV: Tensor, rotation: Tenso
     noise = basis.eps * matmul(right.mT, gV.abs()) + (rotation * (shifts - shifts.mT)).abs()
     noise = basis.quotients(noise, basis.distances, basis.tied & (rotation == 0))
     return largest(matmul(matmul(basis.left_sizes.mT, noise), right.mT))
+
+
+def is_plain(A: Tensor, V: Tensor, gaps: Tensor) -> Tensor:
+    """Whether a matrix is nearly normal and far from ties, so that no estimate can find fault.
+
+    The gaps are infinite on the diagonal. Squares spare the roots of complex magnitudes.
+    """
+    n, eps = V.shape[-1], torch.finfo(V.dtype).eps
+    left = _squares(inv_ex(V).inverse)
+    lengths = left.sum(-1)  # The values' condition numbers, squared.
+    normal = left.amax((-2, -1)) <= _NEARLY_NORMAL**2
+    solvable = lengths.sum(-1) <= eps ** (-4 / 3) / (16 * n)
+    # No value's reach exceeds its condition number times ‖A‖_F, which bounds the values too.
+    least = lengths * ((2 * value_rounding(n, V.dtype)) ** 2 * _squares(A).sum((-2, -1)))[..., None]
+    apart = ((_squares(gaps).amin(-1) > least) & (least >= torch.finfo(V.dtype).tiny)).all(-1)
+    return normal & solvable & apart
 
 
 def is_accurate(

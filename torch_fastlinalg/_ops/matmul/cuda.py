@@ -13,7 +13,6 @@ from ..._tensors import contiguous
 from ..shared.cuda_failures import failure_flags
 from .cuda_plan import plan_gemm
 
-PERSIST = 12
 _RUN_TERMS = 1024  # At n = 8192 in float64, 256 take 11% longer.
 
 
@@ -58,8 +57,8 @@ def _planned(
     has_zero_tiles = options.get("result") in (Output.LOWER, Output.STRICTLY_LOWER)
     if not (has_zero_tiles or "a_part" in options or "b_part" in options):
         fields["blocks"] = r.gpu.multiprocessors
-    elif batch * rows * columns >= PERSIST * 128**2 * r.gpu.multiprocessors:
-        # Uneven work evens out over many tiles, if the blocks are no multiple of its period.
+    elif options.get("skip") and batch * rows * columns >= 32 * 128**2 * r.gpu.multiprocessors:
+        # Few blocks end an idle launch sooner. An odd number evens out the tiles' work.
         fields["blocks"] = r.gpu.multiprocessors - 1 | 1
     return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
 

@@ -7,7 +7,6 @@ from ..._runtime.target import Gpu
 
 # The longest sum that the small kernel adds term by term, and that one block of the others takes.
 _SMALL_CHAIN, _TILE_CHAIN = 256, 2**24
-NARROW_K, NARROW_WORK = 64, 192
 
 
 def _plan_small(batch: int, rows: int, columns: int, size_k: int, gpu: Gpu) -> Plan:
@@ -28,13 +27,9 @@ def _takes_sm90(
 ) -> bool:
     """sm90 tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
     sm90, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
-    if min(rows, columns) <= 64:
-        long = max(rows, columns) >= 128 and size_k >= NARROW_K
-        return (
-            has_sm90_gemm(dtype, gpu)
-            and long
-            and batch * sm90 * size_k >= NARROW_WORK * gpu.multiprocessors
-        )
+    if min(rows, columns) <= 64:  # With K = 64, narrow ones cost an LU of 640x512 2%.
+        busy = batch * sm90 * size_k >= 192 * gpu.multiprocessors
+        return has_sm90_gemm(dtype, gpu) and min(max(rows, columns), size_k) >= 128 and busy
     splits = max(1, size_k // max(1024, 2 * min(rows, columns)))
     full = 2 * batch * sm90 * splits >= gpu.multiprocessors - 4 and 3 * narrow >= 8 * sm90
     return has_sm90_gemm(dtype, gpu) and min(rows, columns, size_k) >= 128 and full

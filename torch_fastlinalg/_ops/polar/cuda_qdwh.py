@@ -98,19 +98,11 @@ class Iteration:
             gemm(r, X, G.mH, U, b_part=Part.UPPER, skip=idle)
             gemm(r, U, G, X, b_part=Part.LOWER, scale=growth, addend=X, skip=idle)
         r.copy(X, X, scales=self.factor.as_matrices())
-        gemm(
-            r,
-            X.mH,
-            X,
-            G,
-            factor=-1,
-            addend=self.identity,
-            result=Output.HERMITIAN,
-            skip=self.declined,
-        )
+        last: dict[str, Any] = {"skip": self.declined, "bounded": True}
+        gemm(r, X.mH, X, G, factor=-1, addend=self.identity, result=Output.HERMITIAN, **last)
         if done:
             r.launch("qdwh_judge", **self.fields, errors=self._lengths(G), done=done.address)
-        gemm(r, X, G, U, factor=0.5, addend=X, skip=self.declined)
+        gemm(r, X, G, U, factor=0.5, addend=X, **last)
 
 
 def hermitian_part(r: CudaRecorder, U: View, A: View, H: View, factor: float, skip: int) -> None:

@@ -27,9 +27,8 @@ def factor(
     with r.scope():
         A = r.flat(A)
         (batch, rows, columns), fields = A.shape, problem(A, R, Q, taus)
-        r.launch(
-            plan_qr(A.dtype, batch, rows, columns, fields["q_columns"], r.gpu), **fields, skip=skip
-        )
+        plan = plan_qr(A.dtype, batch, rows, columns, fields["q_columns"], bool(skip), r.gpu)
+        r.launch(plan, **fields, skip=skip)
 
 
 def qr(r: CudaRecorder, results: list[View], A: View, mode: str) -> None:

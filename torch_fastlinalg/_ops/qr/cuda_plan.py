@@ -119,8 +119,9 @@ def plan_gram_panels(dtype: torch.dtype, batch: int, rows: int, gpu: Gpu) -> dic
 
 
 def plan_qr(
-    dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, gpu: Gpu
+    dtype: torch.dtype, batch: int, rows: int, columns: int, q_columns: int, seldom: bool, gpu: Gpu
 ) -> Plan:
+    """Where there is `seldom` anything to do, Gram panels would only treble the idle launches."""
     if max(rows, columns) <= (16 if dtype is torch.complex128 else 32):
         return Plan("native", "qr_lane_group", "Householder QR in the registers of a few lanes")
     if _fits_block(dtype, rows, columns):
@@ -130,7 +131,7 @@ def plan_qr(
         return _plan_left_looking(dtype, batch, rows, columns, width, warps, gpu)
     settings: dict[str, Any] = {}
     steps, paneled, group_size = [], 0, 1
-    share = _gram_share(dtype, rows, columns, gpu)
+    share = 0 if seldom else _gram_share(dtype, rows, columns, gpu)
     last = _last_rows(dtype, batch, rows, columns, gpu) if share else _strip_rows(dtype)
     if rows > last:
         widest = _GRAM_WIDTH if share else 128

@@ -10,7 +10,6 @@ from ..matmul.cuda_plan import has_sm90_gemm
 
 # A lane of a strip holds 128 bytes of each of 4 columns.
 LANE_BYTES, GROUP_COLUMNS = 128, 4
-NARROW_FROM = 64
 # On tensor cores: the rows of a strip that a warp holds, its shared memory, and the block's own.
 _WARP_ROWS, _WARP_BYTES, _BLOCK_BYTES = 128, 20 * 1024, 10 * 1024
 
@@ -23,7 +22,6 @@ class Reflecting(NamedTuple):
     blocks: int = 0
     least_share: int = 0
     warps: int = 0
-    narrow_from: int = 0
 
     def __str__(self) -> str:
         if self.warps:
@@ -55,7 +53,7 @@ def panels(dtype: torch.dtype, rows: int, gpu: Gpu) -> Reflecting:
     """Wider panels take fewer launches, but lose more orthogonality on equal entries."""
     width = (256 if rows >= 2048 else 128) // (2 if dtype.is_complex else 1)
     plan = Reflecting(width=width, sm90=has_sm90_gemm(dtype, gpu), blocks=gpu.multiprocessors)
-    return plan._replace(least_share=least_share(dtype), narrow_from=NARROW_FROM)
+    return plan._replace(least_share=least_share(dtype))
 
 
 def _tensor_warps(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu) -> int:

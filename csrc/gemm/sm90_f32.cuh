@@ -1,0 +1,145 @@
+// sm90 GEMMs (sm90.cuh) in float32, by three products of split operands on wgmma.
+//
+// A float is split on the way, so the operands need no workspace. K passes in slabs of 32. One
+// warpgroup fetches them, one splits B in shared memory, and the other two split their rows of A
+// into registers. One of those adds and splits while the other's products run. Making them take
+// turns gains nothing.
+//
+// Tensor cores truncate as they add, so they sum one slab only, the small products first.
+//
+// A `Split` is a format for the parts. It has a slab of B as `Columns` and a lane's share of A as
+// `Rows`, says by what its products are scaled, and how many stages fit in shared memory.
+#pragma once
+
+#include "gemm/sm90.cuh"
+
+namespace fl::sm90_f32 {
+
+constexpr int kAlignment = 1024, kThreads = kSm90Threads + kTileThreads;
+constexpr int kTileK = Slab<float, true>::kTileK, kParkedSteps = 32;
+constexpr int kFetcherRegisters = 56, kSplitterRegisters = 56, kMultiplierRegisters = 200;
+static_assert(kFetcherRegisters + kSplitterRegisters + 2 * kMultiplierRegisters <=
+              65536 / kTileThreads);
+
+// A lane's two rows are neighbours, so that they can be stored together. The upper half of a warp
+// has them in reverse, against bank conflicts.
+FL_DEVICE int first_own_row() { return warp_index() % 4 * 16 + lane_index() / 4 * 2; }
+FL_DEVICE bool has_reversed_rows() { return lane_index() >= kWarp / 2; }
+FL_DEVICE int own_row(int i) { return first_own_row() + (has_reversed_rows() ^ i); }
+
+// The slabs of all of the block's tiles are numbered through.
+template <class Split, bool kRowMajorA, bool kColumnMajorB>
+struct Pipeline {
+  static constexpr int kAcross = Split::kAcross, kCount = 32 * kAcross;
+  static constexpr int kFetched = Split::kFetchedStages, kSplit = Split::kSplitStages;
+
+  typename Split::Columns split[kSplit];
+  Slab<float, kRowMajorA> a[kFetched][2];
+  Slab<float, kColumnMajorB> b[kFetched][kAcross];
+  Mailbox copied[kFetched], read[kFetched], filled[kSplit], emptied[kSplit];
+
+  FL_DEVICE void open() {
+    const int i = thread_index();
+    if (i < kFetched) copied[i].open(kTileThreads), read[i].open(3 * kTileThreads);
+    if (i < kSplit) filled[i].open(kTileThreads), emptied[i].open(2 * kTileThreads);
+    sync_block();
+  }
+
+  FL_DEVICE void fetch(const GemmProblem& problem, int count) {
+    unsigned slab = 0;
+    for_each_slab<float, kRowMajorA, kColumnMajorB>(
+        problem, count, [&](const auto& left, const auto& right, int step) {
+          const unsigned slot = slab % kFetched;
+          if (slab >= kFetched) read[slot].await(slab / kFetched - 1);
+          left.fetch(a[slot], step);
+          right.fetch(b[slot], step);
+          copied[slot].arrive_after_copies();
+          ++slab;
+        });
+    await_all_copies();
+  }
+
+  // A thread has 16 entries of a column in each 64.
+  FL_DEVICE void split_columns(const Sm90Task<float>& task, unsigned& slab) {
+    const int column = threadIdx.x % kTile, half = threadIdx.x / kTile % 2;
+#pragma unroll 1
+    for (int k = 0; k < task.size_k; k += kTileK, ++slab) {
+      copied[slab % kFetched].await(slab / kFetched);
+      Pack<float> pieces[kAcross][4];
+#pragma unroll
+      for (int e = 0; e < 4 * kAcross; ++e)
+        pieces[e / 4][e % 4] = b[slab % kFetched][e / 4].four(column, 16 * half + e % 4 * 4);
+      if (slab >= kSplit) emptied[slab % kSplit].await(slab / kSplit - 1);
+#pragma unroll
+      for (int i = 0; i < kAcross; ++i)
+        split[slab % kSplit].set(i * kTile + column, half, pieces[i]);
+      read[slab % kFetched].arrive();
+      publish_to_products();
+      filled[slab % kSplit].arrive();
+    }
+  }
+
+  FL_DEVICE void multiply(const GemmProblem& problem, const Sm90Task<float>& task, unsigned& slab) {
+    const int group = threadIdx.x / kTileThreads;
+    float sums[kCount] = {}, part[kCount] = {}, totals[kCount];
+    const LongSums long_sums(totals);
+    prefetch_addend(problem, task);
+#pragma unroll 1
+    for (unsigned step = 0; int(step * kTileK) < task.size_k; ++step, ++slab) {
+      if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
+      copied[slab % kFetched].await(slab / kFetched);
+      typename Split::Rows rows(a[slab % kFetched][group]);
+      read[slab % kFetched].arrive();
+      filled[slab % kSplit].await(slab / kSplit);
+      rows.start_products(part, split[slab % kSplit]);
+      await_products(part);
+      emptied[slab % kSplit].arrive();
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) sums[e] = fma(part[e], 1 / Split::kScale, sums[e]);
+    }
+    if (task.size_k > kParkedSteps * kTileK) long_sums.collect(sums);
+
+#pragma unroll
+    for (int e = 0; e < kCount; ++e) part[e] = has_reversed_rows() ? sums[e ^ 2] : sums[e];
+    const Epilogue<float> epilogue(problem, task.index, task.row + group * kTile + first_own_row(),
+                                   task.column + lane_index() % 4 * 2);
+    if (epilogue.finish_in_pairs(task.slot, part)) return;
+    const auto each = [&](auto visit) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) visit(e / 2 % 2, e / 4 * 8 + e % 2, part[e]);
+    };
+    epilogue.complete(each);
+    epilogue.store(task.slot, each);
+  }
+};
+
+template <class AnyPipeline>
+FL_KERNEL(kThreads, 1)
+gemm_sm90_f32_kernel(GemmProblem problem, int count) {
+  auto& pipeline = *aligned_shared_memory<AnyPipeline, kAlignment>();
+  pipeline.open();
+  unsigned slab = 0;
+  if (thread_index() >= 3 * kTileThreads) {
+    shrink_registers<kFetcherRegisters>();
+    pipeline.fetch(problem, count);
+  } else if (thread_index() >= 2 * kTileThreads) {
+    shrink_registers<kSplitterRegisters>();
+    for_each_task<float>(problem, count,
+                         [&](const auto& task) { pipeline.split_columns(task, slab); });
+  } else {
+    grow_registers<kMultiplierRegisters>();
+    for_each_task<float>(problem, count,
+                         [&](const auto& task) { pipeline.multiply(problem, task, slab); });
+  }
+}
+
+template <class Split>
+void run(const GemmProblem& problem, Stream stream) {
+  with_layouts(problem.a, problem.b, [&](auto a, auto b) {
+    using Own = Pipeline<Split, decltype(a)::value, decltype(b)::value>;
+    launch_sm90<float>(gemm_sm90_f32_kernel<Own>, kThreads, sizeof(Own) + kAlignment, problem,
+                       stream);
+  });
+}
+
+}  // namespace fl::sm90_f32
