@@ -64,7 +64,7 @@ def long_products(dtype):
         fl.matmul(A, A.mH)
     with forced_plans.sm90_gemms(), forced_plans.small_leaves(), forced_plans.reflector_panels():
         eigh(matrices(140, dtype))
-        fl.matmul(A, A.mH)
+        fl.matmul(A, A.mH), fl.matmul(A.mH[:260], A[:, :128]), fl.matmul(A.mH[:260], A[:, :64])
         fl.cholesky_inverse(matrices(140, dtype)[:1])
 
 
@@ -159,7 +159,7 @@ def reduction(kind, dtype):
 def two_stages(dtype):
     if not dtype.is_complex:
         with forced_plans.two_stages():
-            eigh(matrices(140, dtype))
+            eigh(matrices(140, dtype)), eigh(matrices(277, dtype))
 
 
 def iteration(dtype):
@@ -186,6 +186,9 @@ def lu_panels(dtype):
     with pretending(GPUS["h100"]._replace(multiprocessors=1)):
         A = torch.randn(130, 7, 7, dtype=dtype).cuda()
         fl.lu_factor_ex(A), fl.inv_ex(A), fl.solve_ex(A, A[..., 0])
+        for n in (41, 64):
+            A = torch.randn(4, n, n, dtype=dtype).cuda()
+            fl.lu_factor_ex(A.mT), fl.inv_ex(A), fl.solve_ex(A, A[..., 0]), fl.solve_ex(A, A)
     for rows, gpu in ((0, "h100"), (32, "h100"), (32, "a100")):
         with pretending(GPUS[gpu]), forced_plans.lu_panels(rows):
             A = matrices(75, dtype)

@@ -98,6 +98,13 @@ def test_two_stages(native, n, dtype):
     assert info.tolist() == [1, 0] and tolerances.eigh(A[:1], w[1:], V[1:]) <= 1
 
 
+def test_two_stages_keep_the_vectors_lengths(cuda):
+    """The tensor cores' truncation, if nothing offset it, would take about 85 eps."""
+    with forced_plans.two_stages():
+        V = fl.eigh(families.make("random", 1, 4096, torch.float32, cuda)).eigenvectors
+    assert (V.double().square().sum(-2) - 1).mean().abs() <= 20 * torch.finfo(V.dtype).eps
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("gpu", GPUS)
 def test_both_sides_of_each_stage_boundary(cuda, gpu, dtype):
@@ -138,6 +145,13 @@ def test_diagonal_matrices_are_exact_in_a_mixed_batch(native, dtype):
 def test_reflector_panels_and_split_projections(native, n, dtype):
     A = torch.cat([families.make(f, 1, n, dtype, native) for f in ("random", "diagonal", "wheel")])
     with forced_plans.reflector_panels():
+        assert tolerances.eigh(A, *fl.eigh(A)) <= 1
+
+
+@pytest.mark.parametrize("n", [200, 261])
+def test_merges_and_panels_from_fp16_parts(native, n):
+    A = every_family(n, torch.float32, native)[:: 1 if native == "cuda" else 12]
+    with forced_plans.reflector_panels(), forced_plans.merges(32, sm90_from=65):
         assert tolerances.eigh(A, *fl.eigh(A)) <= 1
 
 

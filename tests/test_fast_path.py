@@ -25,8 +25,8 @@ def repeat(*arguments):
 
 
 @pytest.fixture
-def system():
-    A, B = torch.randn(2, 3, 4, 4, dtype=torch.complex128)
+def system(plain):
+    A, B = torch.randn(2, 3, 4, 4, dtype=torch.complex128, device=plain)
     repeat(A, B)
     assert runners["solve_triangular"].repeated
     return A, B
@@ -55,6 +55,15 @@ def test_derivatives(system):
         X, tangent = forward_ad.unpack_dual(solve(A, forward_ad.make_dual(B, B.clone())))
     torch.testing.assert_close(tangent, X)
     assert solve(A, B.requires_grad_()).requires_grad
+
+
+def test_a_guard_of_tensors_that_require_gradients(system):
+    A, B = system[0], system[1].clone().requires_grad_()
+    repeat(A, B)
+    assert runners["solve_triangular"].repeated and solve(A, B).requires_grad
+    with torch.no_grad():
+        assert not solve(A, B).requires_grad
+    assert not solve(A, B.detach()).requires_grad
 
 
 def test_freed_storage(system):
@@ -86,9 +95,11 @@ def test_a_lazy_view_whose_key_is_out_of_force(system):
     """As inside a dispatch mode."""
     A, B = system
     view, expected = A.conj(), solve(A.conj().resolve_conj(), B)
-    hidden = torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, True)
-    with torch_private.below_autograd(), hidden:
+    with torch_private.below_autograd():
         repeat(A, B)
-        found = solve(view, B)
+        with torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.Conjugate, True):
+            assert_same(solve(view, B), expected)
+            repeat(A, B)
+            found = solve(view, B)
     assert_same(found, torch.ops.fastlinalg.solve_triangular(view, B, True))
     assert_same(found, expected)

@@ -186,6 +186,18 @@ def test_tolerances_are_torchs(device, n, hermitian):
     close(found, torch.stack([torch.linalg.pinv(A, rtol=x) for x in (0.3, 0.7)]), 11)
 
 
+@pytest.mark.parametrize("top", [0, 30])
+def test_a_value_just_under_the_cut_of_a_nearly_diagonal_triangle(device, top):
+    """With entries at the `top`, the diagonal says little of the largest value."""
+    A = torch.eye(50, 40, dtype=torch.float64, device=device)
+    A[0, 1:] = top
+    A[1:, 1:] *= 1 + top
+    A[:, 39] = 0
+    A[39, 39] = 0.9e-5 * torch.linalg.matrix_norm(A, 2)
+    assert fl.lstsq(A, A[:, :1], rcond=1e-5).rank == 39
+    close(fl.pinv(A, rtol=1e-5), torch.linalg.pinv(A, rtol=1e-5), 9)
+
+
 def test_the_gradient_of_a_truncation_is_not_that_at_constant_rank(device):
     A = torch.tensor([2.0, 1], device=device).diag().requires_grad_()
     # The leading left and right vectors turn by 2/3 and 1/3 of a change below the diagonal.

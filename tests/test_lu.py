@@ -58,6 +58,26 @@ def test_panels_of_one_column_and_in_several_blocks(native, pretend, rows, gpu, 
         assert_same((pivots[0].cpu(), pivots[1, 0].cpu()), (expected[0], expected[1, 0]))
 
 
+@pytest.mark.parametrize("n", [33, 47, 48, 49, 64])
+def test_a_warp_for_each_matrix(native, pretend, n):
+    A = gaussian(4, n, n, device=native)
+    A[3, :, n - 2] = 0
+    with pretend(GPUS["h100"]._replace(multiprocessors=1)):
+        assert "a warp per matrix" in fl.explain("inv", A).algorithm
+        X, info = fl.inv_ex(A)
+        assert info.tolist() == [0, 0, 0, n - 1] and X[3].isnan().all()
+        assert tolerances.general_solve(A[:3], torch.eye(n).to(A), X[:3]) <= 1
+        for nrhs in (1, 2, 3, 33, 64):
+            B = gaussian(4, n, nrhs, device=native)
+            for order in (torch.clone, lambda M: M.mT.contiguous().mT):
+                X = fl.solve_ex(order(A), order(B)).result
+                assert tolerances.general_solve(A[:3], B[:3], X[:3]) <= 1
+        expected = torch.linalg.slogdet(A.double())
+        torch.testing.assert_close(
+            tuple(fl.slogdet(A)), tuple(x.float() for x in expected), rtol=1e-4, atol=0
+        )
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("n", [49, 100, 170])
 def test_inverses_on_a_full_gpu_with_little_shared_memory(native, pretend, n, dtype):

@@ -56,6 +56,14 @@ def test_by_iteration(native, shape, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+@pytest.mark.parametrize("family", ["gaussian", "rank-deficient", "mixed-columns"])
+def test_a_lone_large_polar(cuda, family, dtype):
+    """Its steps invert their triangles in blocks, which all share the matrix's flag."""
+    A = families.rectangular(family, (1, 2300, 2100), dtype, cuda)
+    assert tolerances.polar(A, *fl.polar(A)[:2]) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
 def test_a_batch_in_chunks(native, dtype):
     A = families.rectangular("gaussian", (5, 40, 34), dtype, native)
     A[3, :, 7] = 0  # Only for this one does `pinv` need an SVD.

@@ -25,10 +25,7 @@ class Epilogue {
 
   template <class Each>
   FL_DEVICE void complete(Each each) const {
-    const bool failed = has_failed<T>(problem_.failure_flag, index_);
-    Real<T> factor = problem_.factor;
-    if (problem_.scale.data) factor *= Matrix<Real<T>>(problem_.scale, index_).load(0, 0);
-    each([&](int, int, T& x) { x = failed ? T(0) : x * factor; });
+    scale(each);
     if (problem_.addend.data) {
       const Matrix<T> addend = Matrix<T>(problem_.addend, index_).from(row_, column_);
       each([&](int i, int j, T& x) { x = x + addend.load(i, j, inside(i, j) && j - i <= slack_); });
@@ -59,27 +56,29 @@ class Epilogue {
     }
   }
 
-  // Does both steps with half of the accesses, if it can. The sums are 2×2 squares, row by row,
-  // that lie 8 columns apart.
+  // Whether a tile from this entry on can be finished in pairs.
+  FL_DEVICE bool suits_pairs(int64_t slot, int height, int width) const {
+    return slack_ >= width && rows_ >= height && columns_ >= width &&
+           Matrix<T>(problem_.out, slot).has_packed_columns() &&
+           (!problem_.addend.data || Matrix<T>(problem_.addend, index_).has_packed_columns());
+  }
+
+  // Does both steps with half of the accesses. The sums are real 2×2 squares, row by row, that lie
+  // 8 columns apart.
   template <int kCount>
-  FL_DEVICE bool finish_in_pairs(int64_t slot, T (&sums)[kCount]) const {
+  FL_DEVICE void finish_in_pairs(int64_t slot, T (&sums)[kCount]) const {
     struct alignas(2 * sizeof(T)) Pair {
       T first, second;
     };
-    constexpr int kWidth = 2 * kCount - 6;
-    const bool plain = problem_.result == Result::kFull || slack_ >= kWidth;
     const Matrix<T> whole(problem_.out, slot), addends(problem_.addend, index_);
-    if (!plain || rows_ < 2 || columns_ < kWidth || problem_.failure_flag.data ||
-        problem_.scale.data || !whole.has_packed_columns() ||
-        (addends.data && !addends.has_packed_columns()))
-      return false;
     const Matrix<T> out = whole.from(row_, column_), addend = addends.from(row_, column_);
     const auto pair = [](const Matrix<T>& x, int i, int j) {
       return reinterpret_cast<Pair*>(x.address(i, j));
     };
-    const Real<T> factor = problem_.factor;
+    scale([&](auto visit) {
 #pragma unroll
-    for (int e = 0; e < kCount; ++e) sums[e] *= factor;
+      for (T& x : sums) visit(0, 0, x);
+    });
     if (addends.data) {
 #pragma unroll
       for (int e = 0; e < kCount / 2; ++e) {
@@ -92,12 +91,11 @@ class Epilogue {
       const T* x = sums + e / 2 * 4 + e % 2;
       store_global(pair(out, 0, e / 2 * 8 + e % 2), {x[0], x[2]}, true);
     }
-    if (problem_.result != Result::kHermitian) return true;
+    if (problem_.result != Result::kHermitian) return;
     const Matrix<T> mirror = whole.from(column_, row_);
 #pragma unroll
     for (int e = 0; e < kCount; e += 2)
       store_global(pair(mirror, e / 4 * 8, e / 2 % 2), {sums[e], sums[e + 1]}, true);
-    return true;
   }
 
   FL_HOST_DEVICE static bool writes_above(const GemmProblem& problem) {
@@ -109,6 +107,14 @@ class Epilogue {
   const int64_t index_;
   const int row_, column_, rows_, columns_;
   const int slack_;  // The entries with j - i ≤ slack are in the lower triangle.
+
+  template <class Each>
+  FL_DEVICE void scale(Each each) const {
+    const bool failed = has_failed<T>(problem_.failure_flag, index_);
+    Real<T> factor = problem_.factor;
+    if (problem_.scale.data) factor *= Matrix<Real<T>>(problem_.scale, index_).load(0, 0);
+    each([&](int, int, T& x) { x = failed ? T(0) : x * factor; });
+  }
 
   FL_DEVICE bool inside(int i, int j) const { return i < rows_ && j < columns_; }
 };

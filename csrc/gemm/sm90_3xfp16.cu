@@ -36,14 +36,14 @@ struct Fp16 {
     SplitBlock at[kSteps];
 
     template <bool kRowMajor>
-    FL_DEVICE explicit Rows(const Slab<float, kRowMajor>& slab) {
+    FL_DEVICE Rows(const Slab<float, kRowMajor>& slab, sm90_f32::OwnRows own) {
 #pragma unroll
       for (int s = 0; s < kSteps; ++s) {
         FloatBlock block;
 #pragma unroll
         for (int e = 0; e < 8; ++e) {
           const int k = s * kBlock + lane_index() % 4 + e / 4 * 8 + e % 2 * 4;
-          block.at[e / 4][e % 4] = slab(sm90_f32::own_row(e / 2 % 2), k) * kBlockScale;
+          block.at[e / 4][e % 4] = slab(own.at[e / 2 % 2], k) * kBlockScale;
         }
         at[s] = SplitBlock::of(block);
         settle(at[s].high);

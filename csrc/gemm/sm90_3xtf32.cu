@@ -36,10 +36,10 @@ struct Tf32 {
     Fragment<float, 4> at[kTileK / 8];
 
     template <bool kRowMajor>
-    FL_DEVICE explicit Rows(const Slab<float, kRowMajor>& slab) {
+    FL_DEVICE Rows(const Slab<float, kRowMajor>& slab, sm90_f32::OwnRows own) {
 #pragma unroll
       for (int e = 0; e < kTileK / 2; ++e) {
-        at[e / 4].set(e % 4, slab(sm90_f32::own_row(e % 2), lane_index() % 4 + e / 2 * 4));
+        at[e / 4].set(e % 4, slab(own.at[e % 2], lane_index() % 4 + e / 2 * 4));
         settle(at[e / 4].high[e % 4]);
         settle(at[e / 4].low[e % 4]);
       }

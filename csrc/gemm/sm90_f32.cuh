@@ -21,11 +21,16 @@ constexpr int kFetcherRegisters = 56, kSplitterRegisters = 56, kMultiplierRegist
 static_assert(kFetcherRegisters + kSplitterRegisters + 2 * kMultiplierRegisters <=
               65536 / kTileThreads);
 
-// A lane's two rows are neighbours, so that they can be stored together. The upper half of a warp
-// has them in reverse, against bank conflicts.
-FL_DEVICE int first_own_row() { return warp_index() % 4 * 16 + lane_index() / 4 * 2; }
-FL_DEVICE bool has_reversed_rows() { return lane_index() >= kWarp / 2; }
-FL_DEVICE int own_row(int i) { return first_own_row() + (has_reversed_rows() ^ i); }
+// A lane's two of its warpgroup's rows. Those that are to be stored in pairs are neighbours, which
+// the upper half of a warp has in reverse, against bank conflicts.
+struct OwnRows {
+  int at[2];
+
+  FL_DEVICE explicit OwnRows(bool paired) {
+    const int top = warp_index() % 4 * 16, g = lane_index() / 4;
+    at[0] = top + (paired ? 2 * g + g / 4 : g), at[1] = at[0] ^ (paired ? 1 : 8);
+  }
+};
 
 // The slabs of all of the block's tiles are numbered through.
 template <class Split, bool kRowMajorA, bool kColumnMajorB>
@@ -84,11 +89,15 @@ struct Pipeline {
     float sums[kCount] = {}, part[kCount] = {}, totals[kCount];
     const LongSums long_sums(totals);
     prefetch_addend(problem, task);
+    const int top = task.row + group * kTile;
+    const bool paired = Epilogue<float>(problem, task.index, top, task.column)
+                            .suits_pairs(task.slot, kTile, kAcross * kTile);
+    const OwnRows own(paired);
 #pragma unroll 1
     for (unsigned step = 0; int(step * kTileK) < task.size_k; ++step, ++slab) {
       if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
       copied[slab % kFetched].await(slab / kFetched);
-      typename Split::Rows rows(a[slab % kFetched][group]);
+      typename Split::Rows rows(a[slab % kFetched][group], own);
       read[slab % kFetched].arrive();
       filled[slab % kSplit].await(slab / kSplit);
       rows.start_products(part, split[slab % kSplit]);
@@ -99,14 +108,16 @@ struct Pipeline {
     }
     if (task.size_k > kParkedSteps * kTileK) long_sums.collect(sums);
 
-#pragma unroll
-    for (int e = 0; e < kCount; ++e) part[e] = has_reversed_rows() ? sums[e ^ 2] : sums[e];
-    const Epilogue<float> epilogue(problem, task.index, task.row + group * kTile + first_own_row(),
+    const Epilogue<float> epilogue(problem, task.index, top + lesser(own.at[0], own.at[1]),
                                    task.column + lane_index() % 4 * 2);
-    if (epilogue.finish_in_pairs(task.slot, part)) return;
+    if (paired) {
+#pragma unroll
+      for (int e = 0; e < kCount; ++e) part[e] = own.at[0] % 2 ? sums[e ^ 2] : sums[e];
+      return epilogue.finish_in_pairs(task.slot, part);
+    }
     const auto each = [&](auto visit) {
 #pragma unroll
-      for (int e = 0; e < kCount; ++e) visit(e / 2 % 2, e / 4 * 8 + e % 2, part[e]);
+      for (int e = 0; e < kCount; ++e) visit(e / 2 % 2 * 8, e / 4 * 8 + e % 2, sums[e]);
     };
     epilogue.complete(each);
     epilogue.store(task.slot, each);

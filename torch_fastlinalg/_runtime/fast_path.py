@@ -4,6 +4,7 @@ Each trip through a Python kernel costs about as much as a small factorisation.
 """
 
 from collections.abc import Callable
+from types import NoneType
 from typing import Any
 
 import torch
@@ -19,10 +20,6 @@ def _records(tensors: tuple[Tensor | None, ...]) -> bool:
         if x is not None and x.requires_grad:
             return torch.is_grad_enabled() and not is_below_autograd()
     return False
-
-
-def _suits_a_guard(x: Tensor | None) -> bool:
-    return x is not None and not x.requires_grad
 
 
 def caller(
@@ -44,10 +41,13 @@ def caller(
             return dispatch(*arguments)
         tensors, types, guarded = arguments[:count], (*map(type, arguments),), None
         if known := repeated.get(types):
-            guard, options, guarded = known
+            guard, options, guarded, tracked = known
             same = guard(*tensors) and arguments[count:] == options
             if same and not (is_watched() or any(map(is_freed, tensors))):
-                return guarded(*arguments)
+                if not (tracked and _records(tensors)):
+                    return guarded(*arguments)
+                if record:
+                    return record(guarded, *arguments)
         if not is_plain(tensors) or is_watched():
             return dispatch(*arguments)
         records = _records(tensors)
@@ -59,10 +59,10 @@ def caller(
             return results
         if not (run := runs.get(signature(arguments, count))):
             run = runner
-        elif records or run is not previous or run is guarded:
+        elif run is not previous or run is guarded:
             previous = run
-        elif all(map(_suits_a_guard, tensors)) and (new := guard_of(tensors)):
-            repeated[types] = new, arguments[count:], run
+        elif NoneType not in types[:count] and (new := guard_of(tensors)):
+            repeated[types] = new, arguments[count:], run, any(x.requires_grad for x in tensors)
         return record(run, *arguments) if records and record else run(*arguments)
 
     return call

@@ -82,8 +82,9 @@ class Runner:
     def __init__(self, op: Op) -> None:
         self.op = op
         self.runs: dict[Hashable, Run] = {}
-        # The fast path's: for each combination of types, a guard, its options and their run.
-        self.repeated: dict[Hashable, tuple[Callable[..., bool], tuple[Any, ...], Run]] = {}
+        # The fast path's: for each combination of types, a guard, its options, their run, and
+        # whether any of its tensors requires a gradient.
+        self.repeated: dict[Hashable, tuple[Callable[..., bool], tuple[Any, ...], Run, bool]] = {}
         self._varying = {
             op.names.index(name): test for name, test in op.declaration.varying.items()
         }

@@ -55,12 +55,14 @@ def _prefers_two_stages(dtype: torch.dtype, batch: int, n: int, columns: int) ->
     """They spare passes over memory, but each vector meets twice as many reflectors.
 
     In float32 they tie at 8x2048 for values alone, and at 12x2048 and 1x5120 with all vectors,
-    which meet those on tensor cores. On equal entries their blocks of 64 reflectors cost up to
+    which meet those on tensor cores. In float64 they gain 4% at 1x4096.
+    On equal entries their blocks of 64 reflectors cost up to
     60 eps, too much below n = 200.
     """
     row, share = n * dtype.itemsize, columns / n
     least_row = 6000 + (2000 if dtype is torch.float32 else 10_000) * share
-    return n >= 5120 or (row >= least_row and batch * n * row >= (120 + 100 * share) * 1e6)
+    alone = n >= (5120 if dtype is torch.float32 else 4096)
+    return alone or (row >= least_row and batch * n * row >= (120 + 100 * share) * 1e6)
 
 
 def _plan_chunk(

@@ -55,7 +55,8 @@ def _planned(
         "size_k": size_k,
     }
     has_zero_tiles = options.get("result") in (Output.LOWER, Output.STRICTLY_LOWER)
-    if not (has_zero_tiles or "a_part" in options or "b_part" in options):
+    is_uneven = has_zero_tiles or "a_part" in options or "b_part" in options
+    if not is_uneven or max(rows, columns) <= 128:
         fields["blocks"] = r.gpu.multiprocessors
     elif options.get("skip") and batch * rows * columns >= 32 * 128**2 * r.gpu.multiprocessors:
         # Few blocks end an idle launch sooner. An odd number evens out the tiles' work.

@@ -63,8 +63,8 @@ def _last_rows(dtype: torch.dtype, batch: int, rows: int, columns: int, gpu: Gpu
 
 
 def _outer_width(dtype: torch.dtype, batch: int, rows: int, columns: int) -> int:
-    """Gathering saves 10% at 8x2048 and 21% at 24x3072, and nothing at 1x4096."""
-    if batch * rows * columns * dtype.itemsize <= 2**26 or min(rows, columns) < 512:
+    """Gathering saves 10% at 8x2048 and 21% at 24x3072, and 4% at 1x4096."""
+    if batch * rows * columns * dtype.itemsize < 2**26 or min(rows, columns) < 512:
         return 0
     return 256 if min(rows, columns) >= 1024 else 128
 
