@@ -22,7 +22,7 @@ def check(n, dtype, device, **options):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 def test_every_size_to_128(device, dtype):
     # Off the GPU: both sides of each compiled size.
-    edges = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 48, 49, 64, 65, 96, 97, 128)
+    edges = (1, 2, 3, 4, 5, 8, 9, 16, 17, 32, 33, 48, 49, 64, 65, 96, 97, 112, 113, 128)
     for n in range(1, 129) if device == "cuda" else edges:
         check(n, dtype, device)
 

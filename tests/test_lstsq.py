@@ -215,6 +215,22 @@ def test_the_override_takes_the_rank_to_be_full_as_torch_does(native, launches):
     assert found.residuals <= 4 * expected.residuals
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128], ids=name)
+@pytest.mark.parametrize("shape", [(70, 40), (40, 40), (35, 50)], ids=str)
+def test_the_override_beyond_one_kernel(native, launches, shape, dtype):
+    A = torch.randn(2, *shape, dtype=dtype, device=native) + 20 * torch.eye(*shape, device=native)
+    B = torch.randn(2, shape[0], 3, dtype=dtype, device=native)
+    for operands in ((A, B), (A[0], B[0, :, 0]), (A, B[..., 0]), (A[:1], B)):
+        expected = torch.linalg.lstsq(*operands, driver="gels")
+        launches.clear()
+        with fl.override_torch():
+            found = torch.linalg.lstsq(*operands, driver="gels")
+        assert launches and found.solution.stride() == expected.solution.stride()
+        torch.testing.assert_close(tuple(found), tuple(expected))
+    with fl.override_torch(), pytest.raises(RuntimeError, match="same dtype"):
+        torch.linalg.lstsq(A, B.real.double(), driver="gels")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -78,3 +78,17 @@ def test_the_gradient_at_zero_is_the_cotangent(device, n, size):
         size * gaussian(2, n, torch.float32, device),
     )
     torch.testing.assert_close(torch.autograd.grad(fl.matrix_exp(A), A, G)[0], G, rtol=1e-6, atol=0)
+
+
+def test_the_override_beyond_one_kernel(native, launches):
+    A = gaussian(2, 40, torch.float64, native).requires_grad_()
+
+    def results():
+        X = torch.linalg.matrix_exp(A)
+        return X, *torch.autograd.grad(X, A, A.detach().cos())
+
+    expected = results()
+    with fl.override_torch():
+        found = results()
+    assert len(launches) == 2 and found[0].stride() == expected[0].stride()
+    torch.testing.assert_close(found, expected)

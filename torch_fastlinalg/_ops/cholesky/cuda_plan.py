@@ -65,8 +65,8 @@ def _plan_large(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, with_lo_lo: bo
 
 
 def _block_limit(dtype: torch.dtype) -> int:
-    """In complex128, one 128x128 takes 71 µs in a block and 59 in tiles."""
-    return {4: 144, 8: 128, 16: 96}[dtype.itemsize]
+    """In complex128, one 128x128 takes 71 µs in a block and 59 in tiles. In float64, 40 and 27."""
+    return 112 if dtype is torch.float64 else {4: 144, 8: 128, 16: 96}[dtype.itemsize]
 
 
 def plan_cholesky(dtype: torch.dtype, batch: int, n: int, gpu: Gpu, with_lo_lo: bool) -> Plan:

@@ -13,9 +13,12 @@ from ..._runtime.registry import define
 from ..._runtime.replay import resolved
 from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted, working_dtype
 from ..matmul.op import matmul, product_unless_failed
+from ..qr.cuda_plan import loses_to_torch
+from ..qr.op import qr
 from ..shared.failures import has_numbers, masked, succeeded
 from ..shared.sizes import split_size
 from ..svd.op import SVD_LIMIT
+from ..triangular.op import solve_triangular
 from . import cpu, cuda, reference
 from .pinv import of_rank
 from .rank import check_tolerances
@@ -109,29 +112,43 @@ class LstsqDerivative(Derivative):
         return masked(dX, fit.ok), None, None
 
 
+def _of_full_rank(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
+    """The column-major solution, and which matrices failed. Large ones need no room for an SVD."""
+    rows, columns = A.shape[-2:]
+    if cuda.is_fused(A.shape, A.dtype):
+        X, rank, _ = _lstsq(A, B, None, False)
+        return X, rank < min(rows, columns)
+    if rows >= columns:
+        Q, R = qr(A)
+        X = solve_triangular(R, matmul(Q.mH, B), upper=True)
+    else:
+        Q, R = qr(A.mH)
+        X = matmul(Q, solve_triangular(R.mH, B, upper=False))
+    return X.mT.contiguous().mT, ~X.isfinite().all((-2, -1))
+
+
 def _for_torch(
     wait: bool, A: Tensor, B: Tensor, rcond: float | None = None, driver: str | None = None
 ) -> Any:
     """On CUDA torch has only gels, which takes the rank to be full and ignores `rcond`."""
     is_gels = driver == "gels" or (driver is None and A.is_cuda)
-    if not (
-        is_gels and A.dim() > 1 and A.numel() and B.numel() and cuda.is_fused(A.shape, A.dtype)
-    ):
+    if not (is_gels and A.dim() > 1 and A.numel() and B.numel()) or loses_to_torch(A):
         return None
     vectors, (rows, columns) = are_vectors(A, B), A.shape[-2:]
     if A.dim() != B.dim() + vectors:
         return None
     B = resolved(B)  # Under a subclass, torch's subtraction would not see a lazy view.
     B = B.unsqueeze(-1) if vectors else B
-    X, rank, _ = _lstsq(A, B, None, False)
+    X, failed = _of_full_rank(A, B)
     if wait:  # A zero pivot or NaN gets torch's own outcome.
-        checks.check_info("lstsq", rank < min(rows, columns), str)
+        checks.check_info("lstsq", failed, str)
     residuals = X.real.new_empty(0)
     if rows > columns:
         residuals = (B - matmul(A, X)).abs().square().sum(-2)
         # torch solves in place of B, and compiled code expects those strides.
         X = column_major((*X.shape[:-2], *B.shape[-2:]), X.dtype).new(X)[..., :columns, :].copy_(X)
-    return X.squeeze(-1) if vectors else X, residuals, rank.new_empty(0), residuals.new_empty(0)
+    no_rank = residuals.new_empty(0, dtype=torch.int64)
+    return X.squeeze(-1) if vectors else X, residuals, no_rank, residuals.new_empty(0)
 
 
 _OF_A = Result(0, batch_of="A")

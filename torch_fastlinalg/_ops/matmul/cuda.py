@@ -56,12 +56,12 @@ def _planned(
     }
     has_zero_tiles = options.get("result") in (Output.LOWER, Output.STRICTLY_LOWER)
     is_uneven = has_zero_tiles or "a_part" in options or "b_part" in options
-    if not is_uneven or max(rows, columns) <= 128:
+    if not is_uneven:
         fields["blocks"] = r.gpu.multiprocessors
     elif options.get("skip") and batch * rows * columns >= 32 * 128**2 * r.gpu.multiprocessors:
         # Few blocks end an idle launch sooner. An odd number evens out the tiles' work.
         fields["blocks"] = r.gpu.multiprocessors - 1 | 1
-    return plan_gemm(out.dtype, batch, rows, columns, size_k, r.gpu), fields
+    return plan_gemm(out.dtype, batch, rows, columns, size_k, is_uneven, r.gpu), fields
 
 
 def wide_gram(r: CudaRecorder, X: View, out: View, **options: Any) -> None:

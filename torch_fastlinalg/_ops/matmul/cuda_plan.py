@@ -36,11 +36,13 @@ def _takes_sm90(
 
 
 def plan_gemm(
-    dtype: torch.dtype, batch: int, rows: int, columns: int, size_k: int, gpu: Gpu
+    dtype: torch.dtype, batch: int, rows: int, columns: int, size_k: int, is_uneven: bool, gpu: Gpu
 ) -> Plan:
+    """A product `is_uneven` if triangles spare some tiles work, which one sm90 tile cannot use."""
     if max(rows, columns) <= SMALL or min(rows, columns) <= 8:
         return _plan_small(batch, rows, columns, size_k, gpu)
     sm90 = _takes_sm90(dtype, batch, rows, columns, size_k, gpu)
+    sm90 &= not is_uneven or max(rows, columns, size_k) > 128
     side = 128 if sm90 else 64
     tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
     # The parts of a split take no more memory than half of an operand.

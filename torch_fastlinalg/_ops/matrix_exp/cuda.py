@@ -10,6 +10,7 @@ from ..._runtime.view import View
 from ..._tensors import contiguous
 from ..matmul.cuda import gemm
 
+LARGEST_OVERRIDDEN = 256
 _METHOD = "a Taylor polynomial and its squarings"
 _SMALL = Plan("native", "expm_small", f"{_METHOD} in the registers of a few lanes")
 _LARGE = Plan("native", "scale", f"{_METHOD}, by products")

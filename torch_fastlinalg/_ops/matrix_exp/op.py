@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..._runtime import checks
 from ..._runtime.autograd import Derivative, save
-from ..._runtime.declaration import CpuKernel, Declaration, Replacement, fits_lanes
+from ..._runtime.declaration import CpuKernel, Declaration, Replacement
 from ..._runtime.registry import define
 from ..._tensors import Layout, contiguous, promoted, working_dtype
 from ..shared.failures import has_numbers, masked
@@ -65,7 +65,8 @@ def _of_numbers(A: Tensor) -> Tensor:
 
 
 def _for_torch(wait: bool, A: Tensor) -> Tensor | None:
-    return _matrix_exp(A) if fits_lanes(A=A) and A.numel() and A.shape[-1:] != (1,) else None
+    served = A.dim() > 1 and A.numel() and 1 < A.shape[-1] <= cuda.LARGEST_OVERRIDDEN
+    return _matrix_exp(A) if served else None
 
 
 _matrix_exp = define(
