@@ -79,7 +79,8 @@ def _gradient_on_host(A: Tensor, w: Tensor, V: Tensor, gw: Tensor, gV: Tensor | 
         B = matmul(middle, V.mH)
     gradient = solve_ex(V.mH, B).result
     if (hard := ~is_plain(A, V, gaps)).any():
-        gradient[hard] = _gradient(*(x if x is None else x[hard] for x in (A, w, V, gw, gV)))
+        of_vectors = None if gV is None else gV[hard]
+        gradient[hard] = _gradient(A[hard], w[hard], V[hard], gw[hard], of_vectors)
     return gradient
 
 

@@ -54,10 +54,9 @@ def _chasing_blocks(dtype: torch.dtype, n: int, gpu: Gpu) -> int:
 def _prefers_two_stages(dtype: torch.dtype, batch: int, n: int, columns: int) -> bool:
     """They spare passes over memory, but each vector meets twice as many reflectors.
 
-    In float32 they tie at 8x2048 for values alone, and at 12x2048 and 1x5120 with all vectors,
-    which meet those on tensor cores. In float64 they gain 4% at 1x4096.
-    On equal entries their blocks of 64 reflectors cost up to
-    60 eps, too much below n = 200.
+    In float32 they tie at 8x2048 for values alone. With all vectors they lose 10% there, gain 8% at
+    16x2048, and tie at 1x5120. In float64 they gain 4% at 1x4096. On equal entries their blocks of
+    64 reflectors cost up to 60 eps, too much below n = 200.
     """
     row, share = n * dtype.itemsize, columns / n
     least_row = 6000 + (2000 if dtype is torch.float32 else 10_000) * share
