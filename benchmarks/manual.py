@@ -19,7 +19,7 @@ _USUAL = "1048576x3 4096x32 256x128 640x512 1x512 1x4096"
 _CLIENT = {"eager": True, "family": "wishart"}
 TABLES = {
     "eigh": [
-        *_rows("eigh", f"{_USUAL} 16x48"),
+        *_rows("eigh", f"{_USUAL} 16x48 24x3072 1x8192"),
         *_rows("eigh", "64x512 1x4096", "float64"),
         *_rows("eigh_top", "1x4096 1x8192"),
     ],
@@ -37,7 +37,7 @@ TABLES = {
         *_rows("lu_factor", _USUAL),
         *_rows("lu_factor", "1x4096", "float64"),
         *_rows("solve", "1048576x3 4096x32 640x512"),
-        *_rows("inv", "1048576x3 4096x32 256x128 1x4096"),
+        *_rows("inv", "1048576x3 4096x32 1024x64 256x128 1x4096"),
         *_rows("slogdet", "4096x32"),
     ],
     "qr": [

@@ -237,6 +237,14 @@ def test_gradients_far_from_normal_are_right_or_nan(device, kind, dtype):
             assert errors[good].isfinite().float().mean() > 0.95
 
 
+def test_ordinary_close_pairs_keep_their_gradients(plain):
+    """The terms of nearly parallel vectors are large, but cancel with their errors."""
+    A = torch.randn(3000, 24, 24).to(plain).requires_grad_()
+    w, V = fl.eig(A)
+    (gradient,) = torch.autograd.grad(w.abs().sum() + V.real.sum(), A)
+    assert gradient.isnan().any((1, 2)).sum() <= 2
+
+
 def test_units_change_no_gradient(device):
     A, units = torch.randn(8, 5, 5).to(device), 2.0 ** torch.arange(-20, 21, 10).to(device)
     found, plain = (

@@ -45,11 +45,16 @@ def _of_values(basis: Eigenbasis, residual: Tensor, gw: Tensor) -> Tensor:
 
 
 def _of_vectors(basis: Eigenbasis, residual: Tensor, gV: Tensor, rotation: Tensor) -> Tensor:
-    """From the rounding of the rotation's numerators, and the errors of its gaps."""
+    """From the rounding of the rotation's numerators, and the errors of its gaps.
+
+    Those keep their signs: a close pair's two terms share a gap, and cancel whatever its error.
+    """
     right, shifts = basis.right_sizes, diagonal(residual).unsqueeze(-1)
-    noise = basis.eps * matmul(right.mT, gV.abs()) + (rotation * (shifts - shifts.mT)).abs()
-    noise = basis.quotients(noise, basis.distances, basis.tied & (rotation == 0))
-    return largest(matmul(matmul(basis.left_sizes.mT, noise), right.mT))
+    dropped = basis.tied & (rotation == 0)
+    noise = basis.quotients(basis.eps * matmul(right.mT, gV.abs()), basis.distances, dropped)
+    change = rotation * basis.quotients(shifts - shifts.mT, basis.gaps.detach(), dropped).conj()
+    change = matmul(matmul(basis.V.detach(), change.mH), basis.inverse)
+    return largest(matmul(matmul(basis.left_sizes.mT, noise), right.mT)) + largest(change)
 
 
 def is_plain(A: Tensor, V: Tensor, gaps: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..._runtime.folding import Fold
 from ..._runtime.plan import SMALL, Plan, ceil_div
@@ -14,6 +15,7 @@ from ..._tensors import column_major, contiguous
 from ..eigh import cuda as eigh
 from ..matmul.cuda import gemm, scaled_outer_product
 from ..qr import cuda as qr
+from ..qr import cuda_plan as qr_plan
 from ..shared.cuda_teams import fits_thread, plan_teams
 from ..svd import cuda as svd
 from ..triangular.cuda import substitute
@@ -30,6 +32,13 @@ def is_fused(shape: tuple[int, ...], dtype: torch.dtype) -> bool:
     """Whether a warp's shared memory holds the matrix."""
     longer, shorter = max(shape[-2:]), min(shape[-2:])
     return shorter <= SMALL and longer <= 1024 and longer * shorter * dtype.itemsize <= 2**15
+
+
+def loses_to_torch(A: Tensor) -> bool:
+    """One thin matrix of moderate size is bound by the host: 0.74 to 0.97 times at 2000x40."""
+    shorter, longer = sorted(A.shape[-2:])
+    thin = A.numel() == shorter * longer <= 2**20 and shorter < 128 and longer > 256
+    return (thin and not is_fused(A.shape, A.dtype)) or qr_plan.loses_to_torch(A)
 
 
 def _plan_fused(A: View, nrhs: int, gpu: Gpu) -> Plan:

@@ -13,7 +13,6 @@ from ..._runtime.registry import define
 from ..._runtime.replay import resolved
 from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted, working_dtype
 from ..matmul.op import matmul, product_unless_failed
-from ..qr.cuda_plan import loses_to_torch
 from ..qr.op import qr
 from ..shared.failures import has_numbers, masked, succeeded
 from ..shared.sizes import split_size
@@ -132,7 +131,7 @@ def _for_torch(
 ) -> Any:
     """On CUDA torch has only gels, which takes the rank to be full and ignores `rcond`."""
     is_gels = driver == "gels" or (driver is None and A.is_cuda)
-    if not (is_gels and A.dim() > 1 and A.numel() and B.numel()) or loses_to_torch(A):
+    if not (is_gels and A.dim() > 1 and A.numel() and B.numel()) or cuda.loses_to_torch(A):
         return None
     vectors, (rows, columns) = are_vectors(A, B), A.shape[-2:]
     if A.dim() != B.dim() + vectors:

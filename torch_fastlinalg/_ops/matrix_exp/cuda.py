@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ..._runtime.plan import SMALL, Plan
 from ..._runtime.recorder import CudaRecorder
@@ -10,10 +11,14 @@ from ..._runtime.view import View
 from ..._tensors import contiguous
 from ..matmul.cuda import gemm
 
-LARGEST_OVERRIDDEN = 256
 _METHOD = "a Taylor polynomial and its squarings"
 _SMALL = Plan("native", "expm_small", f"{_METHOD} in the registers of a few lanes")
 _LARGE = Plan("native", "scale", f"{_METHOD}, by products")
+
+
+def loses_to_torch(A: Tensor) -> bool:
+    """cuBLAS squares faster. With a norm of 300, 128x256 has 0.9 to 1.2 times torch's speed."""
+    return A.shape[-1] > (256 if A.dtype.to_real() is torch.float32 else 128)
 
 
 def _by_products(r: CudaRecorder, A: View, out: View) -> None:
