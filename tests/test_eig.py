@@ -97,6 +97,7 @@ def test_a_permuted_triangle_gives_its_diagonal_exactly(device):
 @pytest.mark.parametrize("n", [3, 12, 33])
 def test_a_matrix_fails_alone(device, n):
     clean = families.rectangular("gaussian", (5, n, n), torch.float32, device)
+    clean += 4 * torch.arange(n, device=device).diag()  # A chance near tie could also give NaN.
     A = clean.clone()
     A[0, -1, 0], A[2, 0, 0], A[4] = torch.nan, torch.inf, 3e38
     w, V, info = fl.eig_ex(A.requires_grad_())

@@ -190,3 +190,17 @@ def test_a_failed_matrix_has_a_zero_gradient(device):
     Q, R = fl.qr(A.requires_grad_())
     (grad,) = torch.autograd.grad(Q[0].sum() + R[0].sum(), A)
     assert grad[0].isfinite().all() and not grad[1].any()
+
+
+@pytest.mark.parametrize("rows", [12, 19])
+def test_the_gradient_of_data_whose_rank_is_low_in_single_precision(device, rows):
+    """Its later pivots lie around √eps of double precision, and would magnify rounding."""
+    A = (torch.randn(300, rows, 1) * torch.randn(300, 1, 3).pow(3).add(0.001)).double()
+    A[..., 0] /= A[..., 0].norm(dim=-1, keepdim=True)
+    A, G = A.to(device).requires_grad_(), torch.randn(300, rows, rows).double().to(device)
+    rest, first = (
+        fl.qr(A, "complete").Q[..., 1:],
+        A[..., :1] / A[..., :1].norm(dim=-2, keepdim=True),
+    )
+    found, expected = (torch.autograd.grad(P, A, G)[0] for P in (rest @ rest.mT, -first @ first.mT))
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-9)

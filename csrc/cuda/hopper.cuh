@@ -35,10 +35,10 @@ class Mailbox {
         "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
 
-  // It counts once the thread's copy_async calls so far have finished.
+  // Two arrivals: one for the thread's stores, and one when its copy_async calls have finished.
   FL_DEVICE void arrive_after_copies() {
-    FL_MAILBOX_ASM(
-        "cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
+    FL_MAILBOX_ASM("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(
+        shared_address(this)) : "memory");
     arrive();
   }
 

@@ -45,7 +45,7 @@ struct Pipeline {
 
   FL_DEVICE void open() {
     const int i = thread_index();
-    if (i < kFetched) copied[i].open(kTileThreads), read[i].open(3 * kTileThreads);
+    if (i < kFetched) copied[i].open(2 * kTileThreads), read[i].open(3 * kTileThreads);
     if (i < kSplit) filled[i].open(kTileThreads), emptied[i].open(2 * kTileThreads);
     sync_block();
   }

@@ -93,7 +93,7 @@ gemm_sm90_f64_kernel(GemmProblem problem, int count) {
   using Own = Ring<kRowMajorA, kColumnMajorB, kAcross>;
   auto& ring = *shared_memory<Own>();
   if (const int i = thread_index(); i < Own::kStages) {
-    ring.filled[i].open(kTileThreads);
+    ring.filled[i].open(2 * kTileThreads);
     ring.emptied[i].open(2 * kTileThreads);
   }
   sync_block();

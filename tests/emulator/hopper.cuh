@@ -22,7 +22,7 @@ class Mailbox {
 
   void arrive() { expect(0); }
 
-  void arrive_after_copies() { await_all_copies(), arrive(); }
+  void arrive_after_copies() { await_all_copies(), arrive(), arrive(); }
 
   void expect(int bytes) {
     --missing_;

@@ -51,6 +51,7 @@ class Iteration:
         G, L, info = self._squares(torch.promote_types(X.dtype, torch.float64))
         if skip:
             r.clear(G)
+            r.clear(L)
         wide_gram(r, X, G, result=Output.HERMITIAN, skip=skip)
         gram = self._lengths(G)
         cholesky.factor(r, G, L, info, skip=skip)

@@ -54,9 +54,12 @@ def _without_unread(Q: Tensor, R: Tensor, gQ: Tensor, gR: Tensor) -> list[Tensor
 
 
 def _without_dependent(square: Tensor, B: Tensor, gQ: Tensor) -> tuple[Tensor, Tensor]:
-    """A dependent column does no harm if neither it nor a later one has to turn."""
+    """A dependent column does no harm if neither it nor a later one has to turn.
+
+    In double precision that includes one which is dependent up to float32's rounding.
+    """
     finfo = torch.finfo(square.dtype)
-    least = (finfo.eps**0.5 * column_sizes(square)).clamp(min=finfo.tiny)
+    least = (max(finfo.eps**0.5, 1e-5) * column_sizes(square)).clamp(min=finfo.tiny)
     dependent = diagonal(square).abs().unsqueeze(-2) <= least
     if is_on_host(dependent) and not dependent.any():
         return square, B
