@@ -127,8 +127,10 @@ def test_every_family_above_the_lanes(n, dtype):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize("shape", [(3, 50, 50), (3, 40, 90)], ids=str)
 def test_rectangles_above_the_lanes_are_lapacks(shape, dtype):
+    """A matrix's place in a batch can change the bits of torch's QR, so it gets each alone."""
     A = torch.randn(shape, dtype=dtype)
-    assert_same(tuple(fl.qr(A)), tuple(torch.linalg.qr(A)))
+    for matrix, Q, R in zip(A, *fl.qr(A), strict=True):
+        assert_same((Q, R), tuple(torch.linalg.qr(matrix)))
     assert_same(fl.svd(A, False).S, torch.linalg.svd(A, False).S)
 
 
