@@ -19,7 +19,7 @@ from draws import (
     update,
 )
 from op_db import DRAWS
-from support import DTYPES, assert_same, every_rectangle, layouts, name
+from support import DTYPES, assert_same, every_rectangle, layouts, name, run_python
 
 import torch_fastlinalg as fl
 from torch_fastlinalg._runtime import replay
@@ -124,14 +124,19 @@ def test_every_family_above_the_lanes(n, dtype):
             assert error <= 1.1 * tolerances.eigh(matrix, *torch.linalg.eigh(matrix))
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=name)
-@pytest.mark.parametrize("shape", [(3, 50, 50), (3, 40, 90)], ids=str)
-def test_rectangles_above_the_lanes_are_lapacks(shape, dtype):
-    """A matrix's place in a batch can change the bits of torch's QR, so it gets each alone."""
-    A = torch.randn(shape, dtype=dtype)
-    for matrix, Q, R in zip(A, *fl.qr(A), strict=True):
-        assert_same((Q, R), tuple(torch.linalg.qr(matrix)))
-    assert_same(fl.svd(A, False).S, torch.linalg.svd(A, False).S)
+def rectangles_are_lapacks():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    for shape, dtype in itertools.product([(3, 50, 50), (3, 40, 90)], DTYPES):
+        A = torch.randn(shape, dtype=dtype)
+        assert_same(tuple(fl.qr(A)), tuple(torch.linalg.qr(A)))
+        assert_same(fl.svd(A, False).S, torch.linalg.svd(A, False).S)
+
+
+def test_rectangles_above_the_lanes_are_lapacks(monkeypatch):
+    """torch's own bits vary between calls unless MKL starts in its reproducible mode."""
+    monkeypatch.setenv("MKL_CBWR", "AUTO")
+    run_python("-c", "import test_cpu; test_cpu.rectangles_are_lapacks()")
 
 
 @pytest.mark.parametrize(
