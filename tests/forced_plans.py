@@ -13,10 +13,12 @@ from torch_fastlinalg._ops.eigh import cuda_subspace as subspace
 from torch_fastlinalg._ops.eigh.cuda_reduction import Stage
 from torch_fastlinalg._ops.lu import cuda_plan as lu
 from torch_fastlinalg._ops.matmul import cuda_plan as gemm
+from torch_fastlinalg._ops.matrix_exp import cuda as expm
 from torch_fastlinalg._ops.polar import cuda as polar
 from torch_fastlinalg._ops.qr import cuda_plan as qr
 from torch_fastlinalg._ops.shared import cuda_reflectors as reflectors
 from torch_fastlinalg._ops.svd import cuda as svd
+from torch_fastlinalg._ops.triangular import cuda as triangular
 from torch_fastlinalg._runtime.registry import forget_plans
 
 STAGE_KINDS = ("overflowing", "groups", "clusters", "streamed", "crowded")
@@ -137,13 +139,28 @@ def left_looking_qr(width):
 
 
 def lu_panels(rows=512, widths=(64,)):
-    """With 0 rows to a block, a panel is one column."""
+    """With 0 rows to a block, a panel stays in memory."""
     return replanned(
         lu,
         _most_rows=lambda _: rows,
         _plan_block=lambda *_: None,
         block_widths=lambda *_: widths,
     )
+
+
+def solves_by_halves(leaf):
+    return replanned(triangular, leaf_rows=lambda *_: leaf)
+
+
+def sm90_squarings(columns):
+    def width(dtype, batch, n, gpu):
+        return gpu.warpgroups * (64 if dtype.is_complex else columns)
+
+    return replanned(expm, _sm90_columns=width)
+
+
+def low_degrees():
+    return replanned(expm, _lowers_degree=lambda *_: True)
 
 
 def pivoting_group(group_size):

@@ -52,9 +52,12 @@ def gradients(A):
     outputs += [fl.cholesky_inverse(L), fl.cholesky_solve(B, L[0]), fl.matmul(A[0], B)]
     outputs += [*fl.inv_quad_logdet(A, B)[:2], fl.solve_triangular(L, B, upper=False)]
     outputs += [*fl.svd_ex(A[..., ::2])[:3], *fl.svd_ex(A[:, ::2])[:3], fl.svdvals(A)]
+    LU, pivots, _ = fl.lu_factor_ex(A)
+    outputs += [fl.lu_solve(LU, pivots, B, adjoint=adjoint) for adjoint in (False, True)]
+    outputs += [fl.lu_factor_ex(X).LU for X in (A[..., ::2], A[:, ::2])]
     outputs += [*fl.eigh_ex(A * 0)[:2], fl.solve_triangular(L, B, upper=True, unitriangular=True)]
     with fl.override_torch(wait=False):
-        outputs += [torch.linalg.cholesky(A - 1), *torch.linalg.svd(L)]
+        outputs += [torch.linalg.cholesky(A - 1), *torch.linalg.svd(L), torch.linalg.det(A)]
     torch.autograd.grad(outputs, A, [x.detach() for x in outputs])
 
 
@@ -110,6 +113,8 @@ def qr_blocks(dtype):
     A[1, 9:] *= 1e-9
     with forced_plans.qr_panels(32, 2, 70, gram=True, outer_width=128):
         fl.qr(A)
+    with forced_plans.reflector_panels(32):
+        fl.qr(A[:1, :, :40])
     with forced_plans.left_looking_qr(64):
         fl.qr(A[..., :100])
 
@@ -176,9 +181,8 @@ def tile_tasks(dtype):
 
 
 def panels(dtype):
-    if not dtype.is_complex:
-        with forced_plans.narrow_panels():
-            assert fl.cholesky_ex(matrices(520, dtype)[0]).info.item() == 0
+    with forced_plans.narrow_panels():
+        assert fl.cholesky_ex(matrices(520, dtype)[0]).info.item() == 0
 
 
 def lu_panels(dtype):
@@ -207,9 +211,23 @@ def general(dtype):
             fl.lstsq(A, A[..., :1]), fl.lstsq(A.mH, A[:, :2].mH), fl.pinv(A)
             fl.pinv(A[:, :n, :n], hermitian=True), fl.matrix_exp(A[:, :n, :n])
             fl.eig_ex(A[:, : min(n, 32), : min(n, 32)])
+    with fl.override_torch(wait=False):
+        torch.linalg.lstsq(A, A[..., :1]), torch.linalg.lstsq(A.mH, A[:, :2].mH)
+
+
+def exponentials(dtype):
+    """Of each degree, and with up to two squarings."""
+    norms = torch.tensor([0, 1e-9, 1e-4, 1e-2, 0.2, 1, 4]).view(-1, 1, 1)
+    A = (norms * torch.randn(7, 131, 131, dtype=dtype).abs().to(dtype) / 131).cuda()
+    with forced_plans.low_degrees():
+        fl.matrix_exp(A[:, :40, :40] * 3)
+    for columns in (64, 128):
+        with forced_plans.sm90_squarings(columns):
+            fl.matrix_exp(A[-2:])
 
 
 PARTS = {
+    "expm": exponentials,
     "general": general,
     "lu": lu_panels,
     "small": lambda dtype: [every_op(n, dtype) for n in (1, 2, 3, 4, 7, 13, 31)],

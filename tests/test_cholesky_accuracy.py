@@ -133,6 +133,13 @@ def test_panels_in_double_precision(narrow_panels, family):
     assert tolerances.cholesky(A, L.mH if upper else L) <= 1
 
 
+@pytest.mark.parametrize("upper", [False, True])
+def test_complex_panels(narrow_panels, upper):
+    A = families.make("wishart", 1, 330, torch.complex128, narrow_panels)
+    L = fl.cholesky(poison(A, upper), upper=upper)
+    assert tolerances.cholesky(A, L.mH if upper else L) <= 1
+
+
 def test_panels_are_unbiased(narrow_panels):
     A = families.make("wishart", 1, 512, torch.float32, narrow_panels)
     check_determinants(A, terms_from_factor)

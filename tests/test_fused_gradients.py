@@ -1,5 +1,7 @@
 """The fused backward passes beside torch's in double precision, on every kernel and broadcast."""
 
+from functools import partial
+
 import pytest
 import torch
 from support import DTYPES, assert_same, counted_runs, gaussian_terms, name
@@ -33,6 +35,16 @@ def solves(**options):
     ]
 
 
+def lu_solves(**options):
+    def function(lib, A, B):
+        n = A.shape[-1]
+        pivots = (torch.arange(n) + 2).clamp(max=n).to(A.device, torch.int32).expand(A.shape[:-1])
+        LU, B = A / n + A.tril().triu(), B if options.get("left", True) else B.mT
+        return lib.lu_solve(LU, pivots.contiguous(), B, **options)
+
+    return [partial(function, lib) for lib in (fl, torch.linalg)]
+
+
 # Ours and torch's, of a positive definite A and right-hand sides B.
 CASES = {
     "cholesky": (lambda A, B: fl.cholesky_ex(A).L, lambda A, B: torch.linalg.cholesky(A)),
@@ -53,6 +65,9 @@ BROADCASTING = {
     "solve": solves(upper=False),
     "solve-upper-unit": solves(upper=True, unitriangular=True),
     "solve-right": solves(upper=True, left=False),
+    "lu_solve": lu_solves(),
+    "lu_solve-adjoint": lu_solves(adjoint=True),
+    "lu_solve-right": lu_solves(left=False),
     "cholesky_solve": (
         lambda A, B: fl.cholesky_solve(B, A),
         lambda A, B: torch.cholesky_solve(B, A.tril()),
@@ -147,6 +162,8 @@ CHAINS = {
     "solve-right": lambda A, y: fl.solve_triangular(factor(A), y.mT, upper=False, left=False),
     "shared-triangle": lambda A, y: fl.solve_triangular(y @ y.mT + A[0], factor(A), upper=False),
     "shared-factor": lambda A, y: fl.cholesky_solve(factor(A)[..., :1], y @ y.mT + A[0]),
+    "lu": lambda A, y: fl.lu_solve(*fl.lu_factor_ex(factor(A))[:2], y),
+    "shared-lu": lambda A, y: fl.lu_solve(*fl.lu_factor(y @ y.mT + A[0]), factor(A), adjoint=True),
     "inverse": lambda A, y: fl.matmul(fl.cholesky_inverse(factor(A)), y),
     "gaussian": lambda A, y: (lambda q, d, _: q + d[:, None])(*fl.inv_quad_logdet(A, y)),
     "shared-covariance": lambda A, y: fl.inv_quad_logdet(y @ y.mT + A[0], factor(A)).inv_quad,
@@ -207,6 +224,7 @@ def test_half_input_and_inference_mode(device, case):
 
 
 RECTANGULAR = {
+    "lu": lambda A: fl.lu_factor_ex(A)[:1],
     "qr": lambda A: fl.qr(A),
     "qr-complete": lambda A: fl.qr(A, "complete"),
     "svd": lambda A: fl.svd_ex(A, False)[:3],

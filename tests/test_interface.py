@@ -21,11 +21,13 @@ def test_schemas():
             sorted(str(getattr(torch.ops.fastlinalg, name).default._schema) for name in runners)
         ),
         """\
+fastlinalg::_as_gels_leaves_it(Tensor A, Tensor B, Tensor X) -> (Tensor padded, Tensor residuals)
 fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper, bool as_torch) -> Tensor
 fastlinalg::_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor
 fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L) -> (Tensor, Tensor?)
 fastlinalg::_constant(Tensor x) -> Tensor
 fastlinalg::_det_backward(Tensor A, Tensor value, Tensor grad) -> Tensor
+fastlinalg::_det_with_factors(Tensor A) -> (Tensor value, Tensor LU, Tensor pivots)
 fastlinalg::_eigh_backward(Tensor w, Tensor V, Tensor? gw, Tensor? gV, float broadening, bool as_torch) -> Tensor
 fastlinalg::_eigvals_ex(Tensor A) -> Tensor
 fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_lo=0, int? subset_hi=None) -> Tensor
@@ -33,6 +35,8 @@ fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
 fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? gq, Tensor? gl, bool for_A) -> (Tensor?, Tensor?)
 fastlinalg::_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U)
+fastlinalg::_lu_backward(Tensor LU, Tensor pivots, Tensor grad, bool as_torch) -> Tensor
+fastlinalg::_lu_solve_backward(Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left, bool adjoint, bool for_LU, bool as_torch) -> (Tensor?, Tensor)
 fastlinalg::_lyapunov(Tensor H, Tensor X, Tensor? w=None, Tensor? V=None, Tensor? size=None, str equation="skew") -> Tensor
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor
 fastlinalg::_matmul_backward(Tensor A, Tensor B, Tensor grad, bool for_A, bool for_B) -> (Tensor?, Tensor?)

@@ -46,7 +46,7 @@ def test_every_family_and_lapacks_pivots(device, either_plan, shape, dtype):
 @pytest.mark.parametrize(
     ("rows", "gpu"), [(0, "h100"), (32, "h100"), (32, "a100"), (140, "h100"), (140, "a100")]
 )
-def test_panels_of_one_column_and_in_several_blocks(native, pretend, rows, gpu, dtype):
+def test_panels_in_memory_and_in_several_blocks(native, pretend, rows, gpu, dtype):
     """Hopper's blocks meet in a cluster, and others in L2."""
     for shape in ((270, 40), (70, 70), (40, 75)):
         A = gaussian(2, *shape, dtype=dtype)
@@ -56,6 +56,20 @@ def test_panels_of_one_column_and_in_several_blocks(native, pretend, rows, gpu, 
         assert tolerances.lu(A, LU.cpu(), pivots.cpu()) <= 1
         expected = torch.linalg.lu_factor(A).pivots
         assert_same((pivots[0].cpu(), pivots[1, 0].cpu()), (expected[0], expected[1, 0]))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_too_tall_for_registers(cuda, dtype):
+    A = gaussian(2, 140_001, 45, dtype=dtype)
+    A[1, :, 11] = 0
+    LU, pivots, info = (x.cpu() for x in fl.lu_factor_ex(A.to(cuda)))
+    assert info.tolist() == [0, 12]
+    assert_same(pivots[:, :12], torch.linalg.lu_factor_ex(A).pivots[:, :12])
+    for k in range(45):
+        for a, row in zip(A, pivots[:, k].tolist(), strict=True):
+            a[[k, row - 1]] = a[[row - 1, k]]
+    L = LU.tril(-1) + torch.eye(*A.shape[1:])
+    assert (L @ LU[:, :45].triu() - A).norm() <= 45 * torch.finfo(dtype).eps * A.norm()
 
 
 @pytest.mark.parametrize("n", [33, 47, 48, 49, 64])

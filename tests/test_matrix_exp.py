@@ -2,9 +2,10 @@
 
 import math
 
+import forced_plans
 import pytest
 import torch
-from support import DTYPES, assert_same, name
+from support import DTYPES, GPUS, assert_same, name
 
 import torch_fastlinalg as fl
 from torch_fastlinalg.bench import families, tolerances
@@ -31,6 +32,31 @@ def test_skew_matrices_of_every_norm_in_one_batch(native, n, dtype):
 def test_squarings_pass_between_tiles(native):
     A = gaussian(3, 70, torch.float32, native) * torch.tensor([12, 0.1, 3]).view(3, 1, 1).to(native)
     assert max(map(tolerances.matrix_exp, A, fl.matrix_exp(A))) <= 1
+
+
+@pytest.mark.parametrize(
+    ("dtype", "columns"),
+    [*((dtype, 64) for dtype in DTYPES), *((dtype, 128) for dtype in DTYPES[:2])],
+)
+def test_squarings_pass_between_sm90_tiles(native, pretend, dtype, columns):
+    A = gaussian(3, 131, dtype, native) * torch.tensor([1, 0.002, 0.4]).view(3, 1, 1).to(native)
+    A[0].diagonal().sub_(torch.linspace(0, 5, 131).to(native))
+    with forced_plans.sm90_squarings(columns), pretend(GPUS["h100"]._replace(multiprocessors=5)):
+        assert max(map(tolerances.matrix_exp, A, fl.matrix_exp(A))) <= 1
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=name)
+def test_each_degree_is_exact_up_to_its_reach(native, dtype):
+    """A cyclic shift's powers have its norm, and each has entries of its own."""
+    norms = torch.cat([torch.logspace(-17, -2, 31), torch.linspace(0.02, 3, 19)]).double()
+    shift, eps = torch.eye(33).roll(1, 0), torch.finfo(dtype).eps
+    A = (norms.view(-1, 1, 1) * shift).to(native, dtype)
+    with forced_plans.low_degrees():
+        X = fl.matrix_exp(torch.cat([A, A[:1] * 0, A[:1] * torch.nan]))
+    terms = A[:, 1, :1].real.double().cpu() / torch.arange(1, 33)
+    errors = (X[:-2, 1:, 0].cpu() - terms.cumprod(-1)).abs().amax(-1)
+    assert (errors <= 4 * eps * norms.expm1()).all()
+    assert X[-2].equal(torch.eye(33).to(X)) and X[-1].isnan().all()
 
 
 @pytest.mark.parametrize("n", SIZES)

@@ -183,14 +183,40 @@ def test_what_we_do_not_serve_is_as_in_torch(A, launches):
     assert not launches
 
 
-def test_what_torch_does_faster_goes_to_torch(native, launches):
-    A = torch.eye(260, dtype=torch.complex128, device=native)
+@pytest.mark.parametrize("create_graph", [False, True])
+@pytest.mark.parametrize("case", ["lu_factor", "lu_solve", "det"])
+def test_lus_gradients_are_torchs_in_one_call(native, launches, case, create_graph):
+    A = families.rectangular("gaussian", (2, 35, 35), torch.complex128, native) / 4
+    LU, pivots = torch.linalg.lu_factor(A)
+    function, X = {
+        "lu_factor": (lambda A: torch.linalg.lu_factor(A).LU, A),
+        "lu_solve": (lambda LU: torch.linalg.lu_solve(LU, pivots, LU[..., :2]), LU),
+        "det": (torch.linalg.det, A),
+    }[case]
+
+    def gradient():
+        Y = function(X.requires_grad_())
+        (first,) = torch.autograd.grad(Y, X, Y.detach().sgn() + 1j, create_graph=create_graph)
+        return torch.autograd.grad(first, X, A) if create_graph else first
+
+    expected = gradient()
     with fl.override_torch():
-        L = torch.linalg.qr(A).R.abs().to(A)
-        assert_same(torch.cholesky_solve(wide := A.repeat(1, 8), L), wide)
-        assert not launches
-        assert_same(torch.cholesky_solve(A[:, :1], L), A[:, :1])
-        assert len(launches) == 1
+        torch.testing.assert_close(gradient(), expected)
+    assert create_graph or len(launches) == 2
+
+
+@pytest.mark.parametrize(("rows", "columns", "nrhs"), [(90, 40, 1), (90, 40, 3), (40, 90, 2)])
+def test_least_squares_beyond_one_kernel(native, launches, rows, columns, nrhs):
+    A, B = (torch.randn(2, rows, k, dtype=torch.complex128).to(native) for k in (columns, nrhs))
+    fit = partial(torch.linalg.lstsq, driver="gels")
+    expected = fit(A, B)
+    A_without_rank = A.clone()
+    A_without_rank[1] = 0
+    failure = outcome(fit, A_without_rank, B)
+    with fl.override_torch():
+        torch.testing.assert_close(fit(A, B), expected, check_stride=True)
+        assert 1 <= len(launches) <= 2
+        assert str(outcome(fit, A_without_rank, B)) == str(failure)
 
 
 def test_a_device_without_kernels_goes_to_torch(A, launches):

@@ -14,6 +14,8 @@ from torch_fastlinalg.bench import families, tolerances
 SHAPES = [(1, 1, 1), (3, 3, 3), (4, 2, 3), (7, 9, 5), (16, 3, 11), (32, 40, 29), (70, 3, 2)]
 SHAPES += [(6, 70, 40), (3, 5000, 2), (20, 700, 20), (64, 64, 64), (67, 35, 130), (40, 1100, 33)]
 
+SM90_DTYPES = [torch.float32, torch.float64, torch.complex128]
+
 
 def operands(rows, size_k, columns, dtype, device, batch=3):
     return [
@@ -41,7 +43,7 @@ def test_each_kernel_in_each_order(device, dtype):
     "shape",
     [(128, 32, 128), (130, 100, 257), (40, 1100, 33), (33, 1, 33), (260, 300, 64), (50, 300, 200)],
 )
-@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+@pytest.mark.parametrize("dtype", SM90_DTYPES, ids=name)
 def test_sm90_gemm(native, pretend, shape, dtype):
     A, B = operands(*shape, dtype, native, 2)
     # On so small a GPU, a block has several tiles.
@@ -50,12 +52,12 @@ def test_sm90_gemm(native, pretend, shape, dtype):
             assert error(A, B, fl.matmul(X, Y)) <= 1
 
 
-@pytest.mark.parametrize("dtype", DTYPES[:2], ids=name)
+@pytest.mark.parametrize("dtype", SM90_DTYPES, ids=name)
 def test_sm90_gemm_of_triangles(native, dtype):
-    L = (torch.randn(2, 260, 260) / 30 + torch.eye(260)).tril().to(native, dtype)
+    L = (torch.randn(2, 260, 260, dtype=dtype) / 30).tril(-1).add(torch.eye(260)).to(native)
 
     def results():
-        A = (L @ L.mT).requires_grad_()
+        A = (L @ L.mH).requires_grad_()
         return fl.cholesky_inverse(L), torch.autograd.grad(fl.cholesky(A), A, L.cos())
 
     expected = results()

@@ -26,7 +26,23 @@ def problem(n, nrhs, dtype, device, family="wishart"):
 @pytest.mark.parametrize("dtype", DTYPES, ids=name)
 @pytest.mark.parametrize(("n", "nrhs"), SHAPES)
 def test_solve_triangular(native, n, nrhs, dtype):
-    L, B = problem(n, nrhs, dtype, native)
+    check_triangular(*problem(n, nrhs, dtype, native))
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
+def test_by_halves(native, dtype):
+    with forced_plans.solves_by_halves(32):
+        check_triangular(*(system := problem(101, 18, dtype, native)))
+        check_cholesky_solve(*system)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128], ids=name)
+def test_many_large_systems_in_double_precision(cuda, dtype):
+    check_triangular(*(system := problem(2500, 1100, dtype, cuda)))
+    check_cholesky_solve(*system)
+
+
+def check_triangular(L, B):
     for upper, left, unit in itertools.product((False, True), repeat=3):
         T = L / L.diagonal(dim1=-2, dim2=-1)[..., None, :] if unit else L
         T, rhs = T.mH if upper else T, B if left else B.mT

@@ -16,21 +16,21 @@ namespace {
 constexpr int kChunk = 16, kSignalled = 4;
 constexpr int B = kBandwidth, kHalf = B / 2, kStripPacks = kWarp / 2;
 
-template <class R>
 class Window {
-  static constexpr int kPack = Pack<R>::kSize;
+  static constexpr int kPack = Pack<double>::kSize;
 
  public:
   static constexpr int kColumns = kStripPacks * kPack;
 
   struct Chunk {
-    Pack<R> rows[kChunk][kStripPacks];
-    R reflectors[kChunk][B];
+    Pack<double> rows[kChunk][kStripPacks];
+    double reflectors[kChunk][B];
   };
 
-  FL_DEVICE Window(const BandReduction& band, const Matrix<R>& strip, int64_t index, int position)
+  FL_DEVICE Window(const BandReduction& band, const Matrix<double>& strip, int64_t index,
+                   int position)
       : strip_(strip.from(band.top(0, position), lane_index() % kStripPacks * kPack)),
-        reflectors_(band.reflectors<R>(index, position)),
+        reflectors_(band.reflectors<double>(index, position)),
         sweeps_(band.sweeps(position)) {}
 
   // A counter has the number of chunks that are done, of so many for the first position.
@@ -61,10 +61,10 @@ class Window {
   }
 
  private:
-  const Matrix<R> strip_;
-  const R* const reflectors_;
+  const Matrix<double> strip_;
+  const double* const reflectors_;
   const int sweeps_;
-  Pack<R> rows_[kHalf] = {};
+  Pack<double> rows_[kHalf] = {};
 
   FL_DEVICE static int half() { return lane_index() / kStripPacks; }
 
@@ -86,25 +86,25 @@ class Window {
   }
 
   FL_DEVICE void step(const Chunk& chunk, int i, int s) {
-    R v[kHalf];
+    double v[kHalf];
 #pragma unroll
     for (int e = 0; e < kHalf; e += kPack) {
-      const Pack<R> x = load_pack(chunk.reflectors[i] + half() * kHalf + e);
+      const Pack<double> x = load_pack(chunk.reflectors[i] + half() * kHalf + e);
 #pragma unroll
       for (int p = 0; p < kPack; ++p) v[e + p] = x.at[p];
     }
     if (half() == 0) rows_[0] = chunk.rows[i][lane_index()], v[0] = 1;
-    R factors[kPack];
+    double factors[kPack];
 #pragma unroll
     for (int p = 0; p < kPack; ++p) {
-      R sums[2] = {};
+      double sums[2] = {};
 #pragma unroll
       for (int e = kHalf - 1; e >= 0; --e)
         sums[e % 2] = add_product(sums[e % 2], v[e], rows_[e].at[p]);
-      const R sum = sums[0] + sums[1];
+      const double sum = sums[0] + sums[1];
       factors[p] = chunk.reflectors[i][0] * (sum + shuffle_xor(sum, kStripPacks));
     }
-    Pack<R> leaving;
+    Pack<double> leaving;
 #pragma unroll
     for (int e = kHalf - 1; e >= 0; --e) {
 #pragma unroll
@@ -113,7 +113,7 @@ class Window {
             subtract_product(rows_[e].at[p], factors[p], v[e]);
       }
     }
-    store_global(reinterpret_cast<Pack<R>*>(strip_.address(s + B - 1, 0)), leaving,
+    store_global(reinterpret_cast<Pack<double>*>(strip_.address(s + B - 1, 0)), leaving,
                  half() && s + B - 1 < sweeps_);
 #pragma unroll
     for (int p = 0; p < kPack; ++p) rows_[0].at[p] = shuffle_xor(leaving.at[p], kStripPacks);
@@ -123,21 +123,20 @@ class Window {
 #pragma unroll
     for (int e = 0; e < kHalf; ++e) {
       const int row = half() * kHalf + e - 1;
-      store_global(reinterpret_cast<Pack<R>*>(strip_.address(row, 0)), rows_[e],
+      store_global(reinterpret_cast<Pack<double>*>(strip_.address(row, 0)), rows_[e],
                    row >= 0 && row < sweeps_);
     }
   }
 };
 
-template <class R>
 FL_KERNEL(kWarp, 8)
 reflect_chased_kernel(BandReduction band, Matrices z, int strips, int* counters) {
   const int ticket = draw_ticket(counters), each = band.t.batch * strips;
   const int position = ticket / each, index = ticket % each / strips;
   if (band.t.skip[index]) return;
   int* counter = counters + kTicketCounters + ticket;
-  Window<R>(band, Matrix<R>(z, index).from(0, ticket % strips * Window<R>::kColumns), index,
-            position)
+  Window(band, Matrix<double>(z, index).from(0, ticket % strips * Window::kColumns), index,
+         position)
       .run(position ? counter - each : nullptr, counter, ceil_div(band.sweeps(0), kChunk));
 }
 
@@ -148,13 +147,12 @@ void reflect_chased(const BandReduction& band, const Matrices& z, int columns, A
                     Stream stream) {
   const Tridiagonal& t = band.t;
   if (t.dtype == Dtype::kFloat32) return reflect_chased_split_fp16(band, z, columns, arena, stream);
-  using R = double;
-  const int strips = ceil_div(columns, Window<R>::kColumns), pitch = strips * Window<R>::kColumns;
+  const int strips = ceil_div(columns, Window::kColumns), pitch = strips * Window::kColumns;
   const int64_t entries = int64_t(t.n) * pitch, tasks = t.batch * strips * band.positions();
-  const Matrices copy{arena.take<R>(t.batch * entries), entries, pitch, 1, false};
+  const Matrices copy{arena.take<double>(t.batch * entries), entries, pitch, 1, false};
   copy_tiles({t.dtype, t.batch, t.n, columns, z, copy, pitch, t.skip}, stream);
-  launch(reflect_chased_kernel<R>, {tasks, kWarp, 2 * sizeof(typename Window<R>::Chunk)}, stream,
-         band, copy, strips, take_counters(true, tasks, arena, stream));
+  launch(reflect_chased_kernel, {tasks, kWarp, 2 * sizeof(Window::Chunk)}, stream, band, copy,
+         strips, take_counters(true, tasks, arena, stream));
   copy_tiles({t.dtype, t.batch, t.n, columns, copy, z, columns, t.skip}, stream);
 }
 

@@ -26,7 +26,7 @@ void define(py::module_& module) {
   FL_LAUNCHER(lu_warp);
   FL_LAUNCHER(lu_block);
   FL_LAUNCHER(lu_panel);
-  FL_LAUNCHER(lu_column);
+  FL_LAUNCHER(lu_tall_panel);
   FL_LAUNCHER(lu_determinants);
   FL_LAUNCHER(conjugate_cofactors);
   FL_LAUNCHER(row_order);
@@ -58,13 +58,16 @@ void define(py::module_& module) {
   FL_LAUNCHER(orient);
   FL_LAUNCHER(eig_small);
   FL_LAUNCHER(expm_small);
+  FL_LAUNCHER(expm_lower_degree);
   FL_LAUNCHER(expm_count);
   FL_LAUNCHER(expm_terms);
+  FL_LAUNCHER(expm_add);
   FL_LAUNCHER(expm_square);
   FL_LAUNCHER(lstsq_small);
   FL_LAUNCHER(lstsq_gram_schmidt);
   FL_LAUNCHER(bound_ranks);
   FL_LAUNCHER(judge_ranks);
+  FL_LAUNCHER(count_pivots);
   FL_LAUNCHER(truncate_values);
   FL_LAUNCHER(gemm_small);
   FL_LAUNCHER(gemm_tiles);

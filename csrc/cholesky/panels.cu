@@ -1,4 +1,4 @@
-// Cholesky of huge real matrices, by recursion over the columns.
+// Cholesky of huge matrices, by recursion over the columns.
 // See LAPACK's potrf2.
 //
 // The left half is factored, subtracted from the right half, and then that is factored, so nearly
@@ -12,12 +12,12 @@ namespace fl {
 namespace {
 
 // Zeros above the panels. A block for each stored column, or row.
-template <class R>
+template <class T>
 FL_KERNEL(kTileThreads, 1)
 clear_above_kernel(CholeskyProblem problem, int width) {
   const int n = problem.n, line = blockIdx.x % n, first = line / width * width;
-  const Matrix<R> l(problem.factor, blockIdx.x / n);
-  R* entries = l.data + int64_t(line) * n;
+  const Matrix<T> l(problem.factor, blockIdx.x / n);
+  T* entries = l.data + int64_t(line) * n;
   const int end = l.row_major() ? n : first;
 #pragma unroll 8
   for (int i = (l.row_major() ? first + width : 0) + thread_index(); i < end; i += kTileThreads)
@@ -32,7 +32,11 @@ void subtract(const CholeskyProblem& problem, const SplitFp16& split_fp16, Colum
     return gemm_split_fp16({problem.batch, minuend, problem.factor, split_fp16, left, right},
                            stream);
   }
-  const Matrices known = problem.factor.from<double>(right.first, left.first);
+  const auto from = [&](const Matrices& x, int column) {
+    return problem.dtype == Dtype::kFloat64 ? x.from<double>(right.first, column)
+                                            : x.from<Complex<double>>(right.first, column);
+  };
+  const Matrices known = from(problem.factor, left.first);
   GemmProblem update{problem.dtype,
                      problem.batch,
                      problem.n - right.first,
@@ -40,9 +44,9 @@ void subtract(const CholeskyProblem& problem, const SplitFp16& split_fp16, Colum
                      left.width,
                      known,
                      known.adjoint(),
-                     problem.factor.from<double>(right.first, right.first),
+                     from(problem.factor, right.first),
                      -1,
-                     minuend.from<double>(right.first, right.first)};
+                     from(minuend, right.first)};
   update.result = Result::kLowerOnly;
   update.run_terms = 256;
   update.skip = problem.skip;
@@ -69,13 +73,15 @@ void factor(const CholeskyProblem& problem, const SplitFp16& split_fp16, Columns
 
 void cholesky_panels(const CholeskyProblem& problem, Arena arena, Tiling tiling, Stream stream) {
   const bool single = problem.dtype == Dtype::kFloat32;
-  require((single || problem.dtype == Dtype::kFloat64) && tiling.panel_width % (2 * kBand) == 0,
+  require(problem.dtype != Dtype::kComplex64 && tiling.panel_width % (2 * kBand) == 0,
           "invalid plan for panels");
   const SplitFp16 split_fp16 = single ? SplitFp16::take(problem.a, problem.batch, problem.n,
                                                         tiling.with_lo_lo, arena, stream)
                                       : SplitFp16{};
-  launch(single ? clear_above_kernel<float> : clear_above_kernel<double>,
-         {problem.batch * problem.n, kTileThreads}, stream, problem, tiling.panel_width);
+  with_scalar(problem.dtype, [&](auto scalar) {
+    launch(clear_above_kernel<decltype(scalar)>, {problem.batch * problem.n, kTileThreads}, stream,
+           problem, tiling.panel_width);
+  });
   factor(problem, split_fp16, {0, problem.n}, arena, tiling, stream);
 }
 

@@ -24,11 +24,11 @@ struct Squarings {
   R factor = kNan<R>;  // A / 2ˢ is B times this.
 
   // From A's largest magnitude, and the 1-norms of B² and B³.
-  FL_DEVICE Squarings(R largest, R second, R third) {
+  FL_DEVICE Squarings(R largest, R second, R third, R reach = kReach) {
     if (!is_finite(largest)) return;
     const int exponent = exponent_of(largest);
     const R radius = fmax(sqrt(second), std::cbrt(third));
-    count = greater(0, exponent + greater(exponent_of(radius / kReach) + 1, -kSlack));
+    count = greater(0, exponent + greater(exponent_of(radius / reach) + 1, -kSlack));
     factor = shifted(R(1), exponent - count);
   }
 };

@@ -42,9 +42,8 @@ struct GemmProblem {
   int split_k = 1;
   // If not 0, so many blocks may share out the tiles. That suits tiles of equal work.
   int blocks = 0;
-  // If not 0, wide sm90 float64 tiles add so many terms in a row on the tensor cores, in place of
-  // 16: a power of two. Complex128 tiles then add all in a row. That is faster, but not enough for
-  // orthogonal vectors.
+  // If not 0, a power of two: double precision may then add so many terms in a row on the tensor
+  // cores, in place of 16. That is faster, but not enough for orthogonal vectors.
   int run_terms = 0;
   int skip_stride = 1;
   // Whether no entry of A or B exceeds 4, and errors of 2⁻³⁸ in them do no harm. Wide sm90 tiles
@@ -94,7 +93,7 @@ void gemm_sm90_3xtf32(const GemmProblem& problem, Stream stream);
 void gemm_sm90_3xfp16(const GemmProblem& problem, Stream stream);
 void gemm_sm90_f64(const GemmProblem& problem, Stream stream);
 
-// The same real and full product, as Bᵀ Aᵀ.
+// The same full product, as Bᵀ Aᵀ.
 inline GemmProblem transposed(GemmProblem problem) {
   const auto mirrored = [](Part part) {
     return part == Part::kFull ? part : part == Part::kLower ? Part::kUpper : Part::kLower;
@@ -107,10 +106,11 @@ inline GemmProblem transposed(GemmProblem problem) {
   return problem;
 }
 
-// For real types, on Hopper. Its narrow tiles have few columns, so few rows are turned into those.
+// On Hopper, but for complex64. Its narrow tiles have few columns, so few rows are turned into
+// those.
 inline void gemm_sm90(const GemmProblem& whole, Arena arena, Stream stream) {
   const bool single = whole.dtype == Dtype::kFloat32;
-  require(single || whole.dtype == Dtype::kFloat64, "sm90 GEMMs are for real types");
+  require(whole.dtype != Dtype::kComplex64, "complex64 has no sm90 GEMM");
   const bool turns = whole.rows <= lesser(64, whole.columns - 1) && whole.result == Result::kFull &&
                      !whole.diagonal;
   const bool halves = whole.bounded && lesser(whole.rows, whole.columns) > 64;

@@ -32,36 +32,20 @@ struct OwnRows {
   }
 };
 
-// The slabs of all of the block's tiles are numbered through.
 template <class Split, bool kRowMajorA, bool kColumnMajorB>
 struct Pipeline {
   static constexpr int kAcross = Split::kAcross, kCount = 32 * kAcross;
   static constexpr int kFetched = Split::kFetchedStages, kSplit = Split::kSplitStages;
 
   typename Split::Columns split[kSplit];
-  Slab<float, kRowMajorA> a[kFetched][2];
-  Slab<float, kColumnMajorB> b[kFetched][kAcross];
-  Mailbox copied[kFetched], read[kFetched], filled[kSplit], emptied[kSplit];
+  SlabRing<float, kRowMajorA, kColumnMajorB, kAcross, kFetched> ring;
+  Mailbox filled[kSplit], emptied[kSplit];
 
   FL_DEVICE void open() {
     const int i = thread_index();
-    if (i < kFetched) copied[i].open(2 * kTileThreads), read[i].open(3 * kTileThreads);
+    ring.open(3 * kTileThreads);
     if (i < kSplit) filled[i].open(kTileThreads), emptied[i].open(2 * kTileThreads);
     sync_block();
-  }
-
-  FL_DEVICE void fetch(const GemmProblem& problem, int count) {
-    unsigned slab = 0;
-    for_each_slab<float, kRowMajorA, kColumnMajorB>(
-        problem, count, [&](const auto& left, const auto& right, int step) {
-          const unsigned slot = slab % kFetched;
-          if (slab >= kFetched) read[slot].await(slab / kFetched - 1);
-          left.fetch(a[slot], step);
-          right.fetch(b[slot], step);
-          copied[slot].arrive_after_copies();
-          ++slab;
-        });
-    await_all_copies();
   }
 
   // A thread has 16 entries of a column in each 64.
@@ -69,16 +53,16 @@ struct Pipeline {
     const int column = threadIdx.x % kTile, half = threadIdx.x / kTile % 2;
 #pragma unroll 1
     for (int k = 0; k < task.size_k; k += kTileK, ++slab) {
-      copied[slab % kFetched].await(slab / kFetched);
+      ring.copied[slab % kFetched].await(slab / kFetched);
       Pack<float> pieces[kAcross][4];
 #pragma unroll
       for (int e = 0; e < 4 * kAcross; ++e)
-        pieces[e / 4][e % 4] = b[slab % kFetched][e / 4].four(column, 16 * half + e % 4 * 4);
+        pieces[e / 4][e % 4] = ring.b[slab % kFetched][e / 4].four(column, 16 * half + e % 4 * 4);
       if (slab >= kSplit) emptied[slab % kSplit].await(slab / kSplit - 1);
 #pragma unroll
       for (int i = 0; i < kAcross; ++i)
         split[slab % kSplit].set(i * kTile + column, half, pieces[i]);
-      read[slab % kFetched].arrive();
+      ring.read[slab % kFetched].arrive();
       publish_to_products();
       filled[slab % kSplit].arrive();
     }
@@ -88,7 +72,7 @@ struct Pipeline {
     const int group = threadIdx.x / kTileThreads;
     float sums[kCount] = {}, part[kCount] = {}, totals[kCount];
     const LongSums long_sums(totals);
-    prefetch_addend(problem, task);
+    prefetch_addend<kAcross>(problem, task);
     const int top = task.row + group * kTile;
     const bool paired = Epilogue<float>(problem, task.index, top, task.column)
                             .suits_pairs(task.slot, kTile, kAcross * kTile);
@@ -96,9 +80,9 @@ struct Pipeline {
 #pragma unroll 1
     for (unsigned step = 0; int(step * kTileK) < task.size_k; ++step, ++slab) {
       if (step > 0 && step % kParkedSteps == 0) long_sums.park(sums, step == kParkedSteps);
-      copied[slab % kFetched].await(slab / kFetched);
-      typename Split::Rows rows(a[slab % kFetched][group], own);
-      read[slab % kFetched].arrive();
+      ring.copied[slab % kFetched].await(slab / kFetched);
+      typename Split::Rows rows(ring.a[slab % kFetched][group], own);
+      ring.read[slab % kFetched].arrive();
       filled[slab % kSplit].await(slab / kSplit);
       rows.start_products(part, split[slab % kSplit]);
       await_products(part);
@@ -132,15 +116,15 @@ gemm_sm90_f32_kernel(GemmProblem problem, int count) {
   unsigned slab = 0;
   if (thread_index() >= 3 * kTileThreads) {
     shrink_registers<kFetcherRegisters>();
-    pipeline.fetch(problem, count);
+    pipeline.ring.fetch(problem, count);
   } else if (thread_index() >= 2 * kTileThreads) {
     shrink_registers<kSplitterRegisters>();
-    for_each_task<float>(problem, count,
-                         [&](const auto& task) { pipeline.split_columns(task, slab); });
+    for_each_task<float, AnyPipeline::kAcross>(
+        problem, count, [&](const auto& task) { pipeline.split_columns(task, slab); });
   } else {
     grow_registers<kMultiplierRegisters>();
-    for_each_task<float>(problem, count,
-                         [&](const auto& task) { pipeline.multiply(problem, task, slab); });
+    for_each_task<float, AnyPipeline::kAcross>(
+        problem, count, [&](const auto& task) { pipeline.multiply(problem, task, slab); });
   }
 }
 
@@ -148,8 +132,8 @@ template <class Split>
 void run(const GemmProblem& problem, Stream stream) {
   with_layouts(problem.a, problem.b, [&](auto a, auto b) {
     using Own = Pipeline<Split, decltype(a)::value, decltype(b)::value>;
-    launch_sm90<float>(gemm_sm90_f32_kernel<Own>, kThreads, sizeof(Own) + kAlignment, problem,
-                       stream);
+    launch_sm90<Split::kAcross>(gemm_sm90_f32_kernel<Own>, kThreads, sizeof(Own) + kAlignment,
+                                problem, stream);
   });
 }
 

@@ -76,6 +76,18 @@ struct RankVerdict {
 
 void judge_ranks(const RankVerdict& problem, Stream stream);
 
+// In place of all tests, as in gels: the rank is the number of pivots that are not zero.
+struct PivotCount {
+  Dtype dtype;
+  int64_t batch;
+  int n;
+  Matrices triangle;
+  int64_t* rank;
+  int* info;
+};
+
+void count_pivots(const PivotCount& problem, Stream stream);
+
 // From singular values, or eigenvalues, to those of the pseudo-inverse. A failed matrix gets NaN.
 struct Truncation {
   Dtype dtype;

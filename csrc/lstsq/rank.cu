@@ -49,6 +49,9 @@ bound_ranks_kernel(RankBounds problem) {
   Length<R> whole{0, exponent_of(R(0))};
   each_column(problem.n, [&](int j) {
     const Length<R> own = length_of(triangle, j);
+    const bool singular = magnitude(triangle.load(j, j)) == 0;
+    bounds.store(j, j, singular ? kNan<R> : bound_of<R>(problem.threshold, own, {}, 0),
+                 lane_index() == 0);
     const int exponent = greater(whole.exponent, own.exponent);
     whole = {sqrt(squared(shifted(whole.mantissa, whole.exponent - exponent)) +
                   squared(shifted(own.mantissa, own.exponent - exponent))),
@@ -60,12 +63,11 @@ bound_ranks_kernel(RankBounds problem) {
   whole = {sqrt(block_sum(lane_index() == 0 ? share : 0, scratch + kWarp)), exponent};
   if (thread_index() == 0)
     problem.info[blockIdx.x] = is_finite(whole.mantissa) ? kSolved : kNotFinite;
+  if (problem.threshold.rtol == 0) return;
   whole.mantissa = norm_bound(triangle, problem.n, whole, scratch + 2 * kWarp);
-  each_column(problem.n, [&](int j) {
-    const R bound = bound_of(problem.threshold, length_of(triangle, j), whole, 0);
-    const bool singular = magnitude(triangle.load(j, j)) == 0;
-    bounds.store(j, j, singular ? kNan<R> : bound, lane_index() == 0);
-  });
+  const R shared = bound_of<R>(problem.threshold, {}, whole, 0);
+  for (int j = thread_index(); j < problem.n; j += block_threads())
+    bounds.store(j, j, shared, real(bounds.load(j, j)) < shared);
 }
 
 // A warp for each matrix, here and below.
@@ -85,6 +87,23 @@ judge_ranks_kernel(RankVerdict problem) {
   if (lane_index() > 0) return;
   problem.full[index] = full;
   problem.needless[index] = full || failed;
+}
+
+template <class T>
+FL_KERNEL(kThreads, 1)
+count_pivots_kernel(PivotCount problem) {
+  const int64_t index = global_warp_index();
+  if (index >= problem.batch) return;
+  int rank = 0;
+  bool finite = true;
+  for (int j = lane_index(); j < problem.n; j += kWarp) {
+    const Real<T> size = magnitude(Matrix<T>(problem.triangle, index).load(j, j));
+    rank += size > 0, finite &= is_finite(size);
+  }
+  rank = group_sum(rank), finite = !ballot(!finite);
+  if (lane_index() > 0) return;
+  problem.rank[index] = finite ? rank : 0;
+  problem.info[index] = finite ? kSolved : kNotFinite;
 }
 
 template <class R>
@@ -130,6 +149,12 @@ void bound_ranks(const RankBounds& problem, Stream stream) {
 void judge_ranks(const RankVerdict& problem, Stream stream) {
   with_scalar(problem.dtype, [&](auto scalar) {
     launch(judge_ranks_kernel<decltype(scalar)>, by_warps(problem.batch), stream, problem);
+  });
+}
+
+void count_pivots(const PivotCount& problem, Stream stream) {
+  with_scalar(problem.dtype, [&](auto scalar) {
+    launch(count_pivots_kernel<decltype(scalar)>, by_warps(problem.batch), stream, problem);
   });
 }
 

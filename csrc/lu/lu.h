@@ -73,7 +73,15 @@ struct PanelGroups {
 constexpr int kPanelSlotBytes = 2 * kWarp * 16;
 
 void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stream);
-void lu_column(const LuPanel& problem, Stream stream);  // A panel of one column, of any height.
+
+// A narrower panel, of any height. So many blocks share a matrix.
+constexpr int kTallPanelColumns = 8;
+
+struct TallPanel {
+  int blocks;
+};
+
+void lu_tall_panel(const LuPanel& problem, TallPanel plan, Arena arena, Stream stream);
 
 // Row i of P A is row order[i] of A. All are -1 if a pivot is out of range.
 struct RowOrder {
@@ -85,7 +93,7 @@ struct RowOrder {
 
 void row_order(const RowOrder& problem, Stream stream);
 
-// The dense and row-major P, L and U with A = P L U.
+// The dense and row-major P, L and U with A = P L U. Without an order there is no P.
 struct Unpacking {
   Dtype dtype;
   int64_t batch;

@@ -5,6 +5,7 @@
 // their cluster, or else through L2.
 #include "core/inbox.cuh"
 #include "lu/elimination.cuh"
+#include "lu/panel_results.cuh"
 
 namespace fl {
 namespace {
@@ -15,7 +16,7 @@ constexpr int kWidth = lesser<int>(kPanelColumns, kPanelRowBytes / sizeof(T));
 template <class T, int R>
 constexpr int kMostThreads = R * kWidth<T> * sizeof(T) <= 256 ? 512 : 256;
 constexpr int kPolls = 2;  // In flight for each warp.
-constexpr int kSwapThreads = 128, kColumnThreads = 1024;
+constexpr int kSwapThreads = 128;
 
 using Word [[gnu::may_alias]] = uint64_t;
 
@@ -23,17 +24,6 @@ using Word [[gnu::may_alias]] = uint64_t;
 struct Moves {
   int sources[kPanelColumns], targets[kPanelColumns];
 };
-
-FL_DEVICE void record_pivot(const LuPanel& problem, int64_t index, int step, int row) {
-  problem.pivots[index * lesser(problem.rows, problem.columns) + problem.first + step] =
-      problem.first + row + 1;
-}
-
-// By one thread, with the panel's first bad step counted from 1, or 0.
-FL_DEVICE void record_info(const LuPanel& problem, int64_t index, int bad) {
-  if (problem.first == 0 || (bad && !problem.info[index]))
-    problem.info[index] = bad ? problem.first + bad : 0;
-}
 
 template <class T, int R, Link kLink>
 class Panel {
@@ -289,39 +279,6 @@ swap_and_solve_kernel(LuPanel problem, const Moves* all, int strips) {
   for (int k = 0; k < W; ++k) column.store(k, 0, risen[k], k < moved);
 }
 
-// A block for each matrix.
-template <class T>
-FL_KERNEL(kColumnThreads, 1)
-lu_column_kernel(LuPanel problem) {
-  using R = Real<T>;
-  const int first = problem.first;
-  const Matrix<T> a(problem.a, blockIdx.x);
-  R size = -1;
-  int row = kUnbounded;
-#pragma unroll 8
-  for (int i = first + thread_index(); i < problem.rows; i += kColumnThreads) {
-    if (const R mine = pivot_size(*a.address(i, first)); mine > size) size = mine, row = i;
-  }
-  R* scratch = shared_memory<R>();
-  const R largest = block_max(size, scratch);
-  const int chosen = -block_max(-R(size == largest ? row : kUnbounded), scratch + kWarp);
-  const T pivot = a.load(chosen, first);
-  sync_block();
-  const auto divider = PivotDivider<T>::for_column(pivot);
-  for (int j = thread_index(); j < problem.columns; j += kColumnThreads) {
-    const T upper = a.load(first, j), lower = a.load(chosen, j);
-    a.store(first, j, lower), a.store(chosen, j, upper);
-  }
-  sync_block();
-#pragma unroll 4
-  for (int i = first + 1 + thread_index(); i < problem.rows; i += kColumnThreads) {
-    *a.address(i, first) = divider.multiplier(*a.address(i, first));
-  }
-  if (thread_index() != 0) return;
-  record_pivot(problem, blockIdx.x, 0, chosen - first);
-  record_info(problem, blockIdx.x, is_bad_pivot(pivot, problem.strict));
-}
-
 }  // namespace
 
 void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stream) {
@@ -352,14 +309,6 @@ void lu_panel(const LuPanel& problem, PanelGroups plan, Arena arena, Stream stre
     launch(swap_and_solve_kernel<T>,
            {problem.batch * strips, threads, kWidth<T> * kWidth<T> * sizeof(T)}, stream, problem,
            moves, strips);
-  });
-}
-
-void lu_column(const LuPanel& problem, Stream stream) {
-  require(problem.rows <= 1 << 24, "a row's number must be exact as a float");
-  with_scalar(problem.dtype, [&](auto scalar) {
-    launch(lu_column_kernel<decltype(scalar)>,
-           {problem.batch, kColumnThreads, 2 * kWarp * sizeof(double)}, stream, problem);
   });
 }
 

@@ -64,8 +64,9 @@ unpack_lu_kernel(Unpacking problem) {
   const int i = line - index * rows, j = global_thread_index() - line * greater(rows, columns);
   if (index >= problem.batch) return;
   const T x = Matrix<T>(problem.factors, index).load(i, j, j < columns);
-  const bool moved = load_global(problem.order + index * rows + j, j < rows) == i;
-  store_global(static_cast<T*>(problem.p) + line * rows + j, T(Real<T>(moved)), j < rows);
+  const bool in_p = problem.order && j < rows;
+  const bool moved = load_global(problem.order + index * rows + j, in_p) == i;
+  store_global(static_cast<T*>(problem.p) + line * rows + j, T(Real<T>(moved)), in_p);
   store_global(static_cast<T*>(problem.l) + line * count + j, j < i ? x : T(Real<T>(i == j)),
                j < count);
   store_global(static_cast<T*>(problem.u) + (index * count + i) * columns + j, j < i ? T(0) : x,

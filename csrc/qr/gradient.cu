@@ -69,8 +69,8 @@ qr_gradient_kernel(QrGradient problem) {
     return group.lane() + c < n && !(group.column_size(b, c) <= noise[c] && is_finite(noise[c]));
   });
   const unsigned idle = after(turning) & group.columns_where([&](int c) {
-    return pivots[c] <= fmax(fmax(sqrt(kEpsilon<R>), R(1e-5)) * group.column_size(square, c),
-                             kSmallestNormal<R>);
+    return pivots[c] <=
+           fmax(R(problem.dependence) * group.column_size(square, c), kSmallestNormal<R>);
   });
   const unsigned skipped = idle | -idle;  // From the first of them on.
   group.for_each(square, [&](int i, int j, T& entry) {

@@ -47,27 +47,20 @@ class Reconstruction {
   // Returns whether the panel is conditioned well enough. M then takes the Gram matrix's place.
   FL_DEVICE bool run(const Matrix<D>& gram) {
     const Matrix<T> top = Matrix<T>(panel_.q.vectors, index_).from(panel_.first, panel_.first);
-    double squares[kEach], growth[kEach] = {};
     for_each([&](int i, int j, D& a, D& g) {
       a = converted<D>(top.load(i, j, greater(i, j) < count_));
       g = gram.load_hermitian(i, j, greater(i, j) < count_);
     });
 #pragma unroll
-    for (int r = 0; r < kEach; ++r) squares[r] = real(gram.load(row(r), row(r), row(r) < count_));
-    steps<0>();
+    for (int r = 0; r < kEach; ++r) squares_[r] = real(gram.load(row(r), row(r), row(r) < count_));
+    if (!steps<0>()) return false;
     bool sound = true;
     if (const int k = thread_index(); k < count_) {
       const double whole = real(storage().gram_rows[k][k]),
                    rest = whole - squared(real(storage().alphas[k]));
       sound = whole > kNegligibleSquare<T> && rest > kLeastRest<T> * whole;
     }
-    for_each([&](int i, int j, D a, D) {
-      if (i <= j && j < count_) growth[j / kSide] += squares[i / kSide] * squared(a);
-    });
-    group_sums(growth, kSide);
-#pragma unroll
-    for (int c = 0; c < kEach; ++c) sound &= growth[c] <= kMostGrowth<T>;
-    if (sync_block_any(!sound)) return false;
+    if (sync_block_any(!is_bounded<kEach>() || !sound)) return false;
     const Matrix<T> r = Matrix<T>(panel_.r, index_).from(panel_.first, panel_.first);
     T* taus = static_cast<T*>(panel_.q.taus) + index_ * panel_.q.tau_stride + panel_.first;
     const Matrix<T> grams = Matrix<T>(panel_.grams, index_).from(panel_.first, 0);
@@ -89,6 +82,8 @@ class Reconstruction {
   const QrPanel& panel_;
   const int index_, count_;
   D a_[kEach][kEach], gram_[kEach][kEach];
+  double
+      squares_[kEach];  // The squared lengths of the columns whose numbers the thread's rows have.
 
   FL_DEVICE static Storage& storage() { return *shared_memory<Storage>(); }
   FL_DEVICE static double inverse_of_beta(double whole, D alpha) {
@@ -106,11 +101,33 @@ class Reconstruction {
     }
   }
 
+  // Of the thread's first so many columns of M.
+  template <int kCount>
+  FL_DEVICE bool is_bounded() {
+    double growth[kCount] = {};
+#pragma unroll
+    for (int e = 0; e < kCount * kCount; ++e) {
+      const int r = e % kCount, c = e / kCount;
+      if (row(r) <= column(c) && column(c) < count_) growth[c] += squares_[r] * squared(a_[r][c]);
+    }
+    group_sums(growth, kSide);
+    bool bounded = true;
+#pragma unroll
+    for (int c = 0; c < kCount; ++c) bounded &= growth[c] <= kMostGrowth<T>;
+    return bounded;
+  }
+
+  // Double precision often fails, and then mostly in the first stage.
   template <int kStage>
-  FL_DEVICE void steps() {
+  FL_DEVICE bool steps() {
 #pragma unroll 1
     for (int k = kStage * kSide; k < lesser(count_, (kStage + 1) * kSide); ++k) step<kStage>(k);
-    if constexpr (kStage + 1 < kEach) steps<kStage + 1>();
+    if (kStage == 0 && !kIsSingle<T> && sync_block_any(!is_bounded<1>())) return false;
+    if constexpr (kStage + 1 < kEach) {
+      return steps<kStage + 1>();
+    } else {
+      return true;
+    }
   }
 
   // Row and column k are among the threads' rows and columns number kStage.

@@ -37,8 +37,9 @@ struct QrGradient {
   int rows, columns, q_columns;
   Matrices q, r;
   Matrices q_cotangent, r_cotangent;  // Without data they are zero.
-  double noise;  // Of what turns a column of Q, as a fraction of its cotangent.
-  void* out;     // Dense, row-major.
+  double dependence;  // The largest pivot of a dependent column, as a fraction of that column.
+  double noise;       // Of what turns a column of Q, as a fraction of its cotangent.
+  void* out;          // Dense, row-major.
 };
 
 void qr_gradient(const QrGradient& problem, Stream stream);

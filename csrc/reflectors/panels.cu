@@ -12,24 +12,40 @@ namespace {
 
 constexpr int kThreads = 128, kWidest = 256;
 
-// A block for each tile on or above the diagonal of each panel's Vᴴ V.
+// A block for each tile on or above the diagonal of each panel's Vᴴ V, and each part of its rows.
+// The parts follow each other as whole batches.
 template <class T>
 FL_KERNEL(kTileThreads, kTileBlocks<T>)
-panel_gram_kernel(Reflectors q, Matrices grams, int width) {
+panel_gram_kernel(Reflectors q, Matrices grams, int width, int parts) {
+  const int part = blockIdx.x % parts, block = blockIdx.x / parts;
   const int tiles = triangle_size(ceil_div(width, kTile));
-  const int index = blockIdx.x / tiles % q.batch, first = blockIdx.x / tiles / q.batch * width;
-  const auto [across, down] = triangle_position(blockIdx.x % tiles);
+  const int index = block / tiles % q.batch, first = block / tiles / q.batch * width;
+  const auto [across, down] = triangle_position(block % tiles);
   const int row = down * kTile, column = across * kTile;
   const int count = lesser(width, q.count - first);
   if ((q.skip && q.skip[index]) || column >= count) return;
-  const Matrix<T> v = Matrix<T>(q.vectors, index).from(first + column, first);
-  const Band stored{0, kUnbounded};
+  const int height = q.rows - first - column, share = round_up(ceil_div(height, parts), kWarp);
+  const int top = lesser(height, part * share);
+  const Matrix<T> v = Matrix<T>(q.vectors, index).from(first + column + top, first);
+  const Band stored = Band{0, kUnbounded}.from(0, top);
   // On equal entries all errors of Vᴴ V lean one way, and T multiplies them by the panel's width.
   TileGemm<T, true, true, kTile> gram;
   gram.accumulate(
       v.from(0, row).adjoint(), v.from(0, column), count - row, count - column,
-      q.rows - first - column, false, [](int) {}, stored.from(row, column), stored);
-  gram.store(Matrix<T>(grams, index).from(first + row, column), count - row, count - column);
+      lesser(share, height - top), false, [](int) {}, stored.from(row, column), stored);
+  gram.store(Matrix<T>(grams, part * q.batch + index).from(first + row, column), count - row,
+             count - column);
+}
+
+// A block for each row.
+template <class T>
+FL_KERNEL(kWidest, 1)
+add_gram_parts_kernel(Reflectors q, Matrices all, Matrices grams, int width, int parts) {
+  const int index = blockIdx.x / q.count, i = blockIdx.x % q.count, j = thread_index();
+  if ((q.skip && q.skip[index]) || j < i % width || i / width * width + j >= q.count) return;
+  const T sum = sum_over<1>(
+      0, parts, [&](int part) { return *Matrix<T>(all, part * q.batch + index).address(i, j); });
+  Matrix<T>(grams, index).store(i, j, sum);
 }
 
 // A warp for a few rows i of a panel's T, where T(i, j) = -tau(j) Σ T(i, p) (Vᴴ V)(p, j) over p <
@@ -111,16 +127,24 @@ void pass_over_columns(const Reflectors& q, const Reflected& c, int last, Stream
   });
 }
 
-// In one launch, unless the panels are so long and few that they need split-K.
+// All panels at once, unless they are so long and few that each needs split-K.
 template <class T>
 void gram_of_panels(const Reflectors& q, const Matrices& grams, Reflecting plan, Arena arena,
                     Stream stream) {
   const int panels = ceil_div(q.count, plan.width);
   const int64_t blocks = q.batch * panels * triangle_size(ceil_div(plan.width, kTile));
   if (blocks >= plan.blocks || q.rows < 4 * plan.least_share * panels) {
-    return launch(panel_gram_kernel<T>,
-                  {blocks, kTileThreads, TileGemm<T, true, true>::kSharedBytes}, stream, q, grams,
-                  plan.width);
+    const int parts =
+        greater<int>(1, lesser<int64_t>(plan.blocks / blocks, q.rows / (2 * plan.least_share)));
+    Matrices all = grams;
+    if (parts > 1) all.data = arena.take<T>(parts * q.batch * grams.batch_stride);
+    launch(panel_gram_kernel<T>,
+           {blocks * parts, kTileThreads, TileGemm<T, true, true>::kSharedBytes}, stream, q, all,
+           plan.width, parts);
+    if (parts > 1)
+      launch(add_gram_parts_kernel<T>, {q.batch * q.count, plan.width}, stream, q, all, grams,
+             plan.width, parts);
+    return;
   }
   for (int first = 0; first < q.count; first += plan.width)
     form_panel_gram(q, grams, first, plan, arena, stream);
@@ -139,10 +163,11 @@ void panel_product(const Reflectors& q, GemmProblem problem, Reflecting plan, Ar
     return greater<int>(1, problem.size_k / (plan.least_share + sm90 * plan.least_share / 2));
   };
   // Narrow ones gain less on plain tiles, so they must fill more of the GPU.
-  const int fill = lesser(problem.rows, problem.columns) <= kTile ? 3 : 2;
+  const bool thin = lesser(problem.rows, problem.columns) <= kTile;
+  const int64_t large = tiles(2 * kTile) * (q.dtype == Dtype::kComplex128 && !thin ? 2 : 1);
   const bool sm90 = plan.sm90 && greater(problem.rows, problem.columns) > kTile &&
-                    4 * tiles(2 * kTile) * most(true) >= fill * plan.blocks;
-  const int64_t wanted = sm90 ? plan.blocks / tiles(2 * kTile) : 3 * plan.blocks / tiles(kTile);
+                    4 * large * most(true) >= (thin ? 3 : 2) * plan.blocks;
+  const int64_t wanted = sm90 ? plan.blocks / large : 3 * plan.blocks / tiles(kTile);
   problem.split_k = greater<int64_t>(1, lesser<int64_t>(wanted, most(sm90)));
   problem.skip = q.skip;
   problem.bounded = plan.bounded;

@@ -48,7 +48,7 @@ def _jacobi_blocks(dtype: torch.dtype, n: int, gpu: Gpu) -> int:
 def _chasing_blocks(dtype: torch.dtype, n: int, gpu: Gpu) -> int:
     """0 where two stages cannot run. Each 64 rows of a matrix need a block."""
     blocks = (3 if dtype is torch.float32 else 2) * gpu.multiprocessors
-    return blocks if has_sm90_gemm(dtype, gpu) and n <= 64 * blocks else 0
+    return blocks if has_sm90_gemm(dtype, gpu) and not dtype.is_complex and n <= 64 * blocks else 0
 
 
 def _prefers_two_stages(dtype: torch.dtype, batch: int, n: int, columns: int) -> bool:

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..._runtime.folding import Fold
 from ..._runtime.plan import SMALL, Plan, ceil_div
@@ -15,7 +14,6 @@ from ..._tensors import column_major, contiguous
 from ..eigh import cuda as eigh
 from ..matmul.cuda import gemm, scaled_outer_product
 from ..qr import cuda as qr
-from ..qr import cuda_plan as qr_plan
 from ..shared.cuda_teams import fits_thread, plan_teams
 from ..svd import cuda as svd
 from ..triangular.cuda import substitute
@@ -32,13 +30,6 @@ def is_fused(shape: tuple[int, ...], dtype: torch.dtype) -> bool:
     """Whether a warp's shared memory holds the matrix."""
     longer, shorter = max(shape[-2:]), min(shape[-2:])
     return shorter <= SMALL and longer <= 1024 and longer * shorter * dtype.itemsize <= 2**15
-
-
-def loses_to_torch(A: Tensor) -> bool:
-    """One thin matrix of moderate size is bound by the host: 0.74 to 0.97 times at 2000x40."""
-    shorter, longer = sorted(A.shape[-2:])
-    thin = A.numel() == shorter * longer <= 2**20 and shorter < 128 and longer > 256
-    return (thin and not is_fused(A.shape, A.dtype)) or qr_plan.loses_to_torch(A)
 
 
 def _plan_fused(A: View, nrhs: int, gpu: Gpu) -> Plan:
@@ -113,6 +104,9 @@ def _reciprocals(
 
 def _solve_triangle(r: CudaRecorder, p: Problem, R: View, C: View, Y: View, wide: bool) -> None:
     """Y = R⁺ C, or with Rᴴ for a wide matrix. The SVD skips the triangles of full rank."""
+    if not p.strict:
+        r.launch("count_pivots", **_sizes(R), triangle=R, rank=p.rank.address, info=p.info.address)
+        return substitute(r, R.mH if wide else R, C, Y, upper=not wide) if Y.numel() else None
     (batch, n, _), real, tests = R.shape, R.dtype.to_real(), 1 + bool(p.rule.wide_trial)
     sums = _numbers(r, real, tests, batch, n)
     full, needless = (_numbers(r, torch.int32, batch) for _ in range(2))
@@ -159,7 +153,7 @@ def _by_qr(r: CudaRecorder, p: Problem) -> None:
         with r.scope():
             order = contiguous if A.strides[-1] < A.strides[-2] else column_major
             both = r.temporary(order((batch, rows, n + 1), A.dtype))
-            r.copy(A, both.narrow(-1, 0, n))
+            r.launch("copy_tiles", **A.as_problem(), source=A, target=both, target_columns=n)
             r.copy(B, both.narrow(-1, n, 1))
             qr.factor(r, both, R)
         R = R.narrow(-2, 0, n)
@@ -203,9 +197,18 @@ def lstsq(
     )
     if not X.numel():
         B, X = (r.matrices((A.shape[0], k, 0), A.dtype) for k in A.shape[1:])
-        return _solve(r, Problem(A, B, X, rank, info, rule))
+        return _solve(r, Problem(A, B, X, rank, info, rule, strict=strict))
     with fold.written(X) as (_, folded):
-        _solve(r, Problem(A, fold.read(B), folded, rank, info, rule))
+        _solve(r, Problem(A, fold.read(B), folded, rank, info, rule, strict=strict))
+
+
+def as_gels_leaves_it(r: CudaRecorder, results: list[View], A: View, B: View, X: View) -> None:
+    padded, sums = results
+    r.copy(X, padded.narrow(-2, 0, X.shape[-2]))
+    residual = r.matrices(padded.shape, X.dtype)
+    gemm(r, A, X, residual, factor=-1, addend=B)
+    residual = r.flat(residual)
+    r.launch("column_sums", **residual.as_problem(), source=residual, sums=sums.address)
 
 
 def pinv(r: CudaRecorder, results: list[View], **arguments: Any) -> None:

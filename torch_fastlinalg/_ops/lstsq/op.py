@@ -13,11 +13,9 @@ from ..._runtime.registry import define
 from ..._runtime.replay import resolved
 from ..._tensors import Layout, are_vectors, column_major, contiguous, promoted, working_dtype
 from ..matmul.op import matmul, product_unless_failed
-from ..qr.op import qr
 from ..shared.failures import has_numbers, masked, succeeded
 from ..shared.sizes import split_size
 from ..svd.op import SVD_LIMIT
-from ..triangular.op import solve_triangular
 from . import cpu, cuda, reference
 from .pinv import of_rank
 from .rank import check_tolerances
@@ -43,8 +41,8 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None) -> Lstsq:
     return Lstsq(*_lstsq(A, B, rcond, True))
 
 
-def _layouts(A: Tensor, B: Tensor, rcond: float | None, **_: bool) -> tuple[Layout, ...]:
-    rows, columns, _count = checks.rectangular("lstsq", A, SVD_LIMIT, False)
+def _layouts(A: Tensor, B: Tensor, rcond: float | None, strict: bool) -> tuple[Layout, ...]:
+    rows, columns, _ = checks.rectangular("lstsq", A, SVD_LIMIT if strict else checks.LIMIT, False)
     checks.matrices("lstsq", "B", B)
     if B.shape[-2] != rows:
         shapes = f"got shapes {tuple(B.shape)} and {tuple(A.shape)}"
@@ -111,19 +109,14 @@ class LstsqDerivative(Derivative):
         return masked(dX, fit.ok), None, None
 
 
-def _of_full_rank(A: Tensor, B: Tensor) -> tuple[Tensor, Tensor]:
-    """The column-major solution, and which matrices failed. Large ones need no room for an SVD."""
-    rows, columns = A.shape[-2:]
-    if cuda.is_fused(A.shape, A.dtype):
-        X, rank, _ = _lstsq(A, B, None, False)
-        return X, rank < min(rows, columns)
-    if rows >= columns:
-        Q, R = qr(A)
-        X = solve_triangular(R, matmul(Q.mH, B), upper=True)
-    else:
-        Q, R = qr(A.mH)
-        X = matmul(Q, solve_triangular(R.mH, B, upper=False))
-    return X.mT.contiguous().mT, ~X.isfinite().all((-2, -1))
+def _gels_layouts(B: Tensor, X: Tensor, **_: Tensor) -> tuple[Layout, Layout]:
+    batch, real = X.shape[:-2], X.dtype.to_real()
+    return column_major((*batch, *B.shape[-2:]), X.dtype), contiguous((*batch, B.shape[-1]), real)
+
+
+def _gels_results(A: Tensor, B: Tensor, X: Tensor) -> tuple[Tensor, Tensor]:
+    padded = torch.nn.functional.pad(X.mT, (0, B.shape[-2] - X.shape[-2])).mT
+    return padded, (resolved(B) - matmul(A, X)).abs().square().sum(-2)
 
 
 def _for_torch(
@@ -131,25 +124,29 @@ def _for_torch(
 ) -> Any:
     """On CUDA torch has only gels, which takes the rank to be full and ignores `rcond`."""
     is_gels = driver == "gels" or (driver is None and A.is_cuda)
-    if not (is_gels and A.dim() > 1 and A.numel() and B.numel()) or cuda.loses_to_torch(A):
+    if not (is_gels and A.dim() > 1 and A.numel() and B.numel()):
         return None
     vectors, (rows, columns) = are_vectors(A, B), A.shape[-2:]
     if A.dim() != B.dim() + vectors:
         return None
-    B = resolved(B)  # Under a subclass, torch's subtraction would not see a lazy view.
     B = B.unsqueeze(-1) if vectors else B
-    X, failed = _of_full_rank(A, B)
-    if wait:  # A zero pivot or NaN gets torch's own outcome.
-        checks.check_info("lstsq", failed, str)
-    residuals = X.real.new_empty(0)
+    X, rank, _ = _lstsq(A, B, None, False)
+    residuals, no_values = (A.new_empty(0, dtype=X.dtype.to_real()) for _ in range(2))
     if rows > columns:
-        residuals = (B - matmul(A, X)).abs().square().sum(-2)
-        # torch solves in place of B, and compiled code expects those strides.
-        X = column_major((*X.shape[:-2], *B.shape[-2:]), X.dtype).new(X)[..., :columns, :].copy_(X)
-    no_rank = residuals.new_empty(0, dtype=torch.int64)
-    return X.squeeze(-1) if vectors else X, residuals, no_rank, residuals.new_empty(0)
+        X, residuals = _as_gels_leaves_it(A, B, X)
+        X = X.narrow(-2, 0, columns)
+    if wait:  # A zero pivot or NaN gets torch's own outcome.
+        checks.check_info("lstsq", rank < min(rows, columns), str)
+    return X.squeeze(-1) if vectors else X, residuals, rank.new_empty(0), no_values
 
 
+# torch solves in place of B, and compiled code expects those strides. It also sums the residuals.
+_as_gels_leaves_it = define(
+    "_as_gels_leaves_it(Tensor A, Tensor B, Tensor X) -> (Tensor padded, Tensor residuals)",
+    Declaration(
+        layouts=_gels_layouts, cuda=cuda.as_gels_leaves_it, formula=_gels_results, fused=True
+    ),
+)
 _OF_A = Result(0, batch_of="A")
 _lstsq = define(
     "lstsq(Tensor A, Tensor B, float? rcond=None, bool strict=True)"

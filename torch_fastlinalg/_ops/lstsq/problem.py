@@ -18,6 +18,7 @@ class Problem(NamedTuple):
     rule: RankRule
     given: View | None = None
     hermitian: bool = False
+    strict: bool = True  # Else the solution of a matrix that lacks rank does not matter.
 
     def as_fields(self) -> dict[str, Any]:
         rule = self.rule._asdict() | {

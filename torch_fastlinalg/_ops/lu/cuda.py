@@ -14,15 +14,14 @@ from ..._runtime.plan import SMALL, Plan, round_up
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
 from ..._tensors import broadcast_shapes, contiguous
-from ..matmul.cuda import gemm, summed_gemm
-from ..shared.cuda_failures import failure_flags
+from ..matmul.cuda import gemm
 from ..triangular.cuda import MOST_FOLDED_NRHS, substitute
 from ..triangular.cuda_plan import TILES
 from . import cuda_plan
 from .cuda_plan import panel_width, plan_fused, plan_panel
 
 
-class _Factors(NamedTuple):
+class Factors(NamedTuple):
     LU: View
     pivots: View  # As columns.
     info: View | None = None  # Dense. Where it is given and not 0, solutions are NaN.
@@ -166,7 +165,7 @@ def lu(r: CudaRecorder, results: list[View], A: View) -> None:
     r.launch("unpack_lu", **A.as_problem(), factors=LU, order=order.address, **addresses)
 
 
-def _permutation(r: CudaRecorder, factors: _Factors) -> dict[str, Any]:
+def _permutation(r: CudaRecorder, factors: Factors) -> dict[str, Any]:
     (LU, pivots, info), (batch, n, _) = factors, factors.LU.shape
     order = _integers(r, batch, n)
     _row_order(r, pivots, n, order)
@@ -174,7 +173,13 @@ def _permutation(r: CudaRecorder, factors: _Factors) -> dict[str, Any]:
     return shape | {"order": order.address, "info": info and info.address}
 
 
-def _solve_flat(r: CudaRecorder, factors: _Factors, B: View, X: View, adjoint: bool) -> None:
+def permute(r: CudaRecorder, factors: Factors, B: View, X: View, inverse: bool) -> None:
+    """X = P B, or Pᵀ B. All have one batch dimension, of one size."""
+    solve = {"nrhs": X.shape[-1], "b": B, "x": X, "adjoint": inverse}
+    r.launch("permute_rows", **_permutation(r, factors), **solve)
+
+
+def _solve_flat(r: CudaRecorder, factors: Factors, B: View, X: View, adjoint: bool) -> None:
     """All have one batch dimension, of one size."""
     LU, pivots, info = factors
     solve = {"nrhs": X.shape[-1], "b": B, "x": X, "adjoint": adjoint}
@@ -185,14 +190,14 @@ def _solve_flat(r: CudaRecorder, factors: _Factors, B: View, X: View, adjoint: b
         Y = r.matrices(X.shape, X.dtype)
         substitute(r, LU.mH, B, Y)
         substitute(r, LU.mH, Y, Y, upper=True, unit=True)
-        r.launch("permute_rows", **_permutation(r, factors), **solve | {"b": Y})
+        permute(r, factors, Y, X, True)
     else:
-        r.launch("permute_rows", **_permutation(r, factors), **solve)
+        permute(r, factors, B, X, False)
         substitute(r, LU, X, X, unit=True)
         substitute(r, LU, X, X, upper=True)
 
 
-def _solve(r: CudaRecorder, factors: _Factors, B: View, X: View, left: bool, adjoint: bool) -> None:
+def _solve(r: CudaRecorder, factors: Factors, B: View, X: View, left: bool, adjoint: bool) -> None:
     """Right-hand sides that share their factors become more columns."""
     if not left:
         B, X, adjoint = B.mH, X.mH, not adjoint
@@ -202,13 +207,17 @@ def _solve(r: CudaRecorder, factors: _Factors, B: View, X: View, left: bool, adj
         fold = Fold(r, X.batch, shared := X.batch)
     with r.scope(), fold.written(X) as (_, folded):
         flat = r.flat(factors.LU.over(shared)), _flat_pivots(r, factors.pivots.over(shared))
-        _solve_flat(r, _Factors(*flat, factors.info), fold.read(B), folded, adjoint)
+        _solve_flat(r, Factors(*flat, factors.info), fold.read(B), folded, adjoint)
+
+
+def flat_factors(r: CudaRecorder, LU: View, pivots: View) -> Factors:
+    return Factors(r.flat(LU), _flat_pivots(r, _as_columns(pivots)))
 
 
 def lu_solve(
     r: CudaRecorder, results: list[View], LU: View, pivots: View, B: View, left: bool, adjoint: bool
 ) -> None:
-    _solve(r, _Factors(LU, _as_columns(pivots)), B, results[0], left, adjoint)
+    _solve(r, Factors(LU, _as_columns(pivots)), B, results[0], left, adjoint)
 
 
 def solve(
@@ -241,31 +250,10 @@ def solve(
     else:
         LU = _factor_copy(r, A, pivots, info, strict).unflattened(A.batch)
     if X.numel():
-        _solve(r, _Factors(LU, _as_columns(pivots), info if strict else None), B, X, left, False)
+        _solve(r, Factors(LU, _as_columns(pivots), info if strict else None), B, X, left, False)
 
 
-def solve_backward(
-    r: CudaRecorder,
-    results: list[View],
-    LU: View,
-    pivots: View,
-    X: View,
-    grad: View,
-    left: bool,
-    as_torch: bool,
-    **_: Any,
-) -> None:
-    gA, gB = results
-    _solve(r, _Factors(LU, _as_columns(pivots)), grad, gB, left, True)
-    failure_flag = None if as_torch else failure_flags(r, X)
-    if failure_flag:
-        r.copy(gB, gB, failure_flag=failure_flag)
-    if gA:
-        a, b = (gB, X.mH) if left else (X.mH, gB)
-        summed_gemm(r, a, b, gA, failure_flag, factor=-1)
-
-
-def _invert_factors(r: CudaRecorder, factors: _Factors, X: View, scale: View | None = None) -> None:
+def _invert_factors(r: CudaRecorder, factors: Factors, X: View, scale: View | None = None) -> None:
     """U⁻¹ L⁻¹ P. The permutation comes last, so that the first solve can skip zeros.
 
     Solving by U in blocks, with sm90 GEMMs between them, is no faster.
@@ -283,7 +271,7 @@ def inv(r: CudaRecorder, results: list[View], A: View, strict: bool = True, **_:
     if not _fused(r, A, info=info.address, strict=strict, solve={"nrhs": X.shape[-1], "x": X}):
         pivots = _integers(r, *X.shape[:-1])
         LU = _factor_copy(r, A, pivots, info, strict)
-        _invert_factors(r, _Factors(LU, r.flat(_as_columns(pivots)), info if strict else None), X)
+        _invert_factors(r, Factors(LU, r.flat(_as_columns(pivots)), info if strict else None), X)
 
 
 def scaled_inverse(
@@ -294,7 +282,7 @@ def scaled_inverse(
     if n <= 4:  # Factoring again is quicker than reading the pivots.
         _fused(r, A, solve=solve)
     elif not _fused(r, LU, known_pivots=pivots, solve=solve):
-        _invert_factors(r, _Factors(r.flat(LU), pivots), X, scale)
+        _invert_factors(r, Factors(r.flat(LU), pivots), X, scale)
 
 
 def _determinants(r: CudaRecorder, A: View, kept: list[View], **wanted: View) -> None:
@@ -311,7 +299,8 @@ def _determinants(r: CudaRecorder, A: View, kept: list[View], **wanted: View) ->
 
 
 def det(r: CudaRecorder, results: list[View], A: View) -> None:
-    _determinants(r, A, [], values=results[0])
+    """The factors follow the result, if they are wanted."""
+    _determinants(r, A, results[1:], values=results[0])
 
 
 def slogdet(r: CudaRecorder, results: list[View], A: View) -> None:

@@ -8,7 +8,7 @@ from ..._runtime.target import Gpu
 _THREAD = Plan("native", "lu_thread", "in registers, a thread per matrix")
 _LANES = Plan("native", "lu_lanes", "in registers, a row per lane")
 _WARP = Plan("native", "lu_warp", "in registers, a warp per matrix")
-_COLUMN = Plan("native", "lu_column", "blocked, down to single columns")
+_TALL_WIDTH = 8
 
 
 def _block_bytes(dtype: torch.dtype, rows: int, columns: int, strip: int) -> int:
@@ -62,8 +62,8 @@ def block_widths(dtype: torch.dtype, batch: int, rows: int, panel: int) -> tuple
 
     Halving all the way, as getrf2 does, is 2% slower at 60x1024 and 13 to 22% on one matrix.
     """
-    if panel == 1:
-        return 1024, 256, 64, 16, 4
+    if panel == _TALL_WIDTH:
+        return 256, 32
     if batch * rows * dtype.itemsize > 2**17 and batch > 8:  # Bound by memory.
         return (256, 128, 64) if rows > 256 else (64,)
     return (1024, 256) if rows > 8192 else (256,) if batch * rows > 2048 else ()
@@ -75,9 +75,9 @@ def _most_rows(dtype: torch.dtype) -> int:
 
 
 def panel_width(dtype: torch.dtype, rows: int, gpu: Gpu) -> int:
-    """1 if the GPU's registers cannot hold a wider panel."""
+    """A panel that the GPU's registers cannot hold stays in memory, and is narrow."""
     if rows > _most_rows(dtype) * gpu.multiprocessors:
-        return 1
+        return _TALL_WIDTH
     return 16 if dtype is torch.complex128 else 32
 
 
@@ -99,8 +99,12 @@ def _cluster_size(dtype: torch.dtype, batch: int, rows: int, gpu: Gpu) -> int:
 
 def plan_panel(dtype: torch.dtype, batch: int, rows: int, width: int, gpu: Gpu) -> Plan:
     """For the rows that remain."""
-    if width == 1:
-        return _COLUMN
+    if width == _TALL_WIDTH:
+        settings = {
+            "blocks": min(ceil_div(rows, 32 * width), ceil_div(4 * gpu.multiprocessors, batch))
+        }
+        algorithm = f"blocked, down to panels of {width} in memory"
+        return Plan("native", "lu_tall_panel", algorithm, settings=settings)
     cluster = _cluster_size(dtype, batch, rows, gpu)
     size = cluster or _group_size(dtype, batch, rows, gpu)
     # Two rows share each read of the pivot's row: 7% faster at 640x512, but 4% slower at 1x4096.

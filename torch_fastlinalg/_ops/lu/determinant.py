@@ -37,14 +37,13 @@ from ..shared.failures import has_numbers, is_on_host, masked, or_identity
 from ..shared.ties import kink
 from . import cpu, cuda, reference
 from .factor import (
-    PIVOTS,
     LuFactorEx,
     factor_layouts,
-    is_left_to_torch,
     lu_factor_ex,
     lu_solve,
 )
 from .op import inv_ex
+from .permutation import PIVOTS
 from .product import permutation_sign, scaled_product, times_power_of_two
 
 
@@ -193,15 +192,32 @@ class SlogdetDerivative(Derivative):
         return 1j * trace.imag * sign.where(sign == sign, 0), trace.real.clone(), None, None
 
 
-def _det_for_torch(_: bool, A: Tensor) -> Tensor | None:
-    """Above 32×32, torch's backward pass has fewer LUs than ours."""
-    if is_left_to_torch(A) or (A.requires_grad and A.shape[-1] > SMALL):
-        return None
-    return _det(A)
+class DetByFactorsDerivative(Derivative):
+    """As in torch, it is the determinant times the inverse, unless it is differentiated again."""
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.mark_non_differentiable(*output[1:])
+        save(ctx, inputs[0], *output)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> tuple[Tensor | None]:
+        A, value, LU, pivots = ctx.saved_tensors
+        if grad is None:
+            return (None,)
+        if torch.is_grad_enabled():
+            return (_det_gradient(A, value, grad).add(per_matrix(value.detach()) * 0),)
+        return (_scaled_inverse(A, LU, pivots, value * grad.conj()).mH,)
+
+
+def _det_for_torch(_: bool, A: Tensor) -> Tensor:
+    """Above 32×32 the cofactors take three LUs, and torch's gradient none."""
+    by_factors = A.requires_grad and torch.is_grad_enabled() and A.dim() > 1 and A.shape[-1] > SMALL
+    return _det_with_factors(A)[0] if by_factors else _det(A)
 
 
 def _slogdet_for_torch(_: bool, A: Tensor) -> Any:
-    return None if is_left_to_torch(A) else _slogdet(A)
+    return _slogdet(A)
 
 
 _ONE = Result(0, unit=True)
@@ -215,6 +231,17 @@ _det = define(
         reference=reference.det,
         derivative=DetDerivative,
         replaces=Replacement("linalg_det", _det_for_torch, composite=True),
+    ),
+)
+# Only for the override's plain calls, which have no tangents.
+_det_with_factors = define(
+    "_det_with_factors(Tensor A) -> (Tensor value, Tensor LU, Tensor pivots)",
+    Declaration(
+        layouts=lambda A: (_determinant_layouts("det", A)[0], *factor_layouts("det", A)[:2]),
+        results=(_ONE, MATRIX, VECTOR),
+        cuda=cuda.det,
+        reference=reference.det,
+        derivative=DetByFactorsDerivative,
     ),
 )
 _det_backward = define(

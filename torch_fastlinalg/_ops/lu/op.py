@@ -30,15 +30,14 @@ from ..._tensors import (
 )
 from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, unchecked, usable
-from . import cpu, cuda, reference
+from . import cpu, cuda, cuda_backward, reference
 from .factor import (
-    PIVOTS,
     cause,
     factor_layouts,
-    is_left_to_torch,
     lu_solve,
     solution_layout,
 )
+from .permutation import PIVOTS
 
 
 class SolveEx(NamedTuple):
@@ -191,7 +190,7 @@ def _with_factors(op: str, A: Tensor, B: Tensor, left: bool, raises: bool, stric
 def _solve_for_torch(
     wait: bool, A: Tensor, B: Tensor, left: bool = True, check_errors: bool = False
 ) -> Any:
-    if is_left_to_torch(A) or (not left and are_vectors(A, B)):
+    if not left and are_vectors(A, B):
         return None
     X, info = _of_matrices_or_vectors(A, B, left, check_errors and wait, not wait)
     if X.dim() > 1 and are_vectors(A, B):  # torch lays those out as if they were matrices.
@@ -200,11 +199,7 @@ def _solve_for_torch(
 
 
 def _inv_for_torch(wait: bool, A: Tensor, check_errors: bool = False) -> Any:
-    return (
-        None
-        if is_left_to_torch(A)
-        else unchecked(wait, _inv_ex(A, check_errors and wait, not wait))
-    )
+    return unchecked(wait, _inv_ex(A, check_errors and wait, not wait))
 
 
 _ASKED = Failure(cause, lambda check_errors, **_: check_errors)
@@ -256,7 +251,7 @@ _solve_backward = define(
             column_major(X.shape, X.dtype),
         ),
         operands={"pivots": PIVOTS},
-        cuda=cuda.solve_backward,
+        cuda=cuda_backward.solve_backward,
         reference=_by_factors,
         formula=_solve_gradients,
         fused=True,

@@ -109,7 +109,7 @@ def _diagonal_and_sign(A: Tensor, kept: list[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def det(results: list[Tensor], A: Tensor) -> None:
-    entries, sign = _diagonal_and_sign(A, [])
+    entries, sign = _diagonal_and_sign(A, results[1:])
     mantissa, exponent = scaled_product(entries)
     results[0].copy_(times_power_of_two(mantissa * sign, exponent) + 0)
 

@@ -14,6 +14,7 @@ from ..shared.cuda_failures import failure_flags
 from .cuda_plan import plan_gemm
 
 _RUN_TERMS = 1024  # At n = 8192 in float64, 256 take 11% longer.
+LONGEST_RUN = 4096  # For products that need only be as accurate as cuBLAS's, and as fast.
 
 
 class Part(IntEnum):

@@ -19,7 +19,13 @@ def _plan_small(batch: int, rows: int, columns: int, size_k: int, gpu: Gpu) -> P
 
 
 def has_sm90_gemm(dtype: torch.dtype, gpu: Gpu) -> bool:
-    return gpu.warpgroups and not dtype.is_complex
+    return gpu.warpgroups and dtype is not torch.complex64
+
+
+def _suits_complex(batch: int, rows: int, columns: int, size_k: int, gpu: Gpu) -> bool:
+    tiles = batch * ceil_div(rows, 64) * ceil_div(columns, 64)
+    padded = batch * ceil_div(rows, 128) * 2 * ceil_div(columns, 64)
+    return size_k >= 64 and tiles > gpu.multiprocessors and 3 * padded <= 4 * tiles
 
 
 def _takes_sm90(
@@ -27,6 +33,8 @@ def _takes_sm90(
 ) -> bool:
     """sm90 tiles win from 64 of them, at 1x1024, and lose to their padding at 192 but not 320."""
     sm90, narrow = (ceil_div(rows, side) * ceil_div(columns, side) for side in (128, 64))
+    if dtype.is_complex:
+        return has_sm90_gemm(dtype, gpu) and _suits_complex(batch, rows, columns, size_k, gpu)
     if min(rows, columns) <= 64:  # With K = 64, narrow ones cost an LU of 640x512 2%.
         busy = batch * sm90 * size_k >= 192 * gpu.multiprocessors
         return has_sm90_gemm(dtype, gpu) and min(max(rows, columns), size_k) >= 128 and busy
@@ -44,7 +52,8 @@ def plan_gemm(
     sm90 = _takes_sm90(dtype, batch, rows, columns, size_k, gpu)
     sm90 &= not is_uneven or max(rows, columns, size_k) > 128
     side = 128 if sm90 else 64
-    tiles = batch * ceil_div(rows, side) * ceil_div(columns, side)
+    across = 64 if dtype.is_complex else side
+    tiles = batch * ceil_div(rows, side) * ceil_div(columns, across)
     # The parts of a split take no more memory than half of an operand.
     resident = 1 if sm90 else max(1, 16 // dtype.itemsize)
     to_fill = min(
@@ -52,4 +61,4 @@ def plan_gemm(
     )
     settings = {"split_k": max(1, to_fill, ceil_div(size_k, _TILE_CHAIN))}
     kernel = "gemm_sm90" if sm90 else "gemm_tiles"
-    return Plan("native", kernel, f"{side}x{side} products", settings=settings)
+    return Plan("native", kernel, f"{side}x{across} products", settings=settings)

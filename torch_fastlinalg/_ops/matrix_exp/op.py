@@ -65,7 +65,7 @@ def _of_numbers(A: Tensor) -> Tensor:
 
 
 def _for_torch(wait: bool, A: Tensor) -> Tensor | None:
-    served = A.dim() > 1 and A.numel() and A.shape[-1] > 1 and not cuda.loses_to_torch(A)
+    served = A.dim() > 1 and A.numel() and A.shape[-1] > 1
     return _matrix_exp(A) if served else None
 
 

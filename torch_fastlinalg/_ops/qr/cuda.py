@@ -5,7 +5,7 @@ from typing import Any
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
 from ..._tensors import value_rounding
-from ..shared.ties import QUIET
+from ..shared.ties import QUIET, dependence
 from .cuda_plan import plan_qr
 
 
@@ -51,6 +51,7 @@ def qr_backward(
         **out.as_problem(),
         **{name: view and r.flat(view) for name, view in given.items()},
         q_columns=width if gQ else min(out.shape[1:]),
+        dependence=dependence(Q.dtype),
         noise=QUIET * value_rounding(rows, Q.dtype),
         out=out.address,
     )

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 from ..._runtime.plan import Plan, ceil_div, round_up
 from ..._runtime.target import Gpu
@@ -151,11 +150,3 @@ def plan_qr(
         settings["back"] = back._asdict()
         algorithm += f"; Q by {back}"
     return Plan("native", "qr_large", algorithm, settings=settings, cooperative=group_size > 1)
-
-
-def loses_to_torch(A: Tensor) -> bool:
-    """One complex128 matrix has 1.6 times its speed, but 0.86 if the panels lack rank."""
-    if A.dtype is not torch.complex128 or A.dim() < 2:
-        return False
-    rows, columns = A.shape[-2:]
-    return A.numel() == rows * columns and min(rows, columns) > 256 and rows < 16 * columns

@@ -18,7 +18,7 @@ from ..._runtime.registry import define
 from ..._tensors import contiguous, diagonal, identity_like, split_columns, value_rounding
 from ..matmul.op import matmul
 from ..shared.failures import ALL_SUCCEEDED, has_no_nan, is_finite, is_on_host, masked
-from ..shared.ties import QUIET, column_sizes, kink
+from ..shared.ties import QUIET, column_sizes, dependence, kink
 from ..triangular.op import solve_triangular_op
 from . import cuda
 
@@ -54,12 +54,9 @@ def _without_unread(Q: Tensor, R: Tensor, gQ: Tensor, gR: Tensor) -> list[Tensor
 
 
 def _without_dependent(square: Tensor, B: Tensor, gQ: Tensor) -> tuple[Tensor, Tensor]:
-    """A dependent column does no harm if neither it nor a later one has to turn.
-
-    In double precision that includes one which is dependent up to float32's rounding.
-    """
+    """A dependent column does no harm if neither it nor a later one has to turn."""
     finfo = torch.finfo(square.dtype)
-    least = (max(finfo.eps**0.5, 1e-5) * column_sizes(square)).clamp(min=finfo.tiny)
+    least = (dependence(square.dtype) * column_sizes(square)).clamp(min=finfo.tiny)
     dependent = diagonal(square).abs().unsqueeze(-2) <= least
     if is_on_host(dependent) and not dependent.any():
         return square, B

@@ -21,7 +21,6 @@ from ..._tensors import (
     working_dtype,
 )
 from . import cpu, cuda, reference
-from .cuda_plan import loses_to_torch
 from .derivatives import GeqrfDerivative, QrDerivative
 
 
@@ -61,7 +60,7 @@ def _packed_layouts(A: Tensor) -> tuple[Layout, Layout]:
 
 
 def _for_torch(_: bool, A: Tensor, mode: str = "reduced") -> Any:
-    return None if loses_to_torch(A) else _qr(A, mode)
+    return _qr(A, mode)
 
 
 _qr = define(

@@ -19,6 +19,14 @@ from .failures import is_on_host
 QUIET = 16
 
 
+def dependence(dtype: torch.dtype) -> float:
+    """The largest pivot of a dependent column in QR, as a fraction of that column.
+
+    In double precision it covers one that is dependent up to float32's rounding.
+    """
+    return max(torch.finfo(dtype).eps ** 0.5, 1e-5)
+
+
 def kink(x: Tensor, where: Tensor) -> Tensor:
     """Zeros, whose derivative by x is NaN in the given places and zero in the others.
 

@@ -1,12 +1,12 @@
 """Plans for the triangular solves."""
 
 import torch
-from torch import Tensor
 
 from ..._runtime.plan import SMALL, Plan
+from ..._runtime.target import Gpu
+from ..matmul.cuda_plan import has_sm90_gemm
 
 TILES = Plan("native", "solve_tiles", "64x64 tiles in dependency order")
-HUGE = 6144  # Beyond, cuBLAS's double-precision products make up for its slower steps.
 
 
 def _suits_groups(dtype: torch.dtype, batch: int, n: int, nrhs: int) -> bool:
@@ -32,6 +32,15 @@ def plan_solve(dtype: torch.dtype, batch: int, n: int, nrhs: int) -> Plan:
     return TILES
 
 
+def leaf_rows(dtype: torch.dtype, batch: int, n: int, nrhs: int, gpu: Gpu) -> int:
+    """The most that one launch solves. A larger triangle is halved, with a GEMM between."""
+    if dtype.to_real() is torch.float32 or not has_sm90_gemm(dtype, gpu):
+        return n
+    if plan_solve(dtype, batch, n, nrhs) is not TILES or nrhs < 128:
+        return n
+    return 512 if dtype.is_complex else 2048
+
+
 def is_worth_gathering(n: int, nrhs: int) -> bool:
     """Whether right-hand sides that share a triangle should be copied side by side first."""
     return n > SMALL and nrhs < 32
@@ -40,15 +49,3 @@ def is_worth_gathering(n: int, nrhs: int) -> bool:
 def is_thin(n: int, nrhs: int) -> bool:
     """Whether a factor's gradient is cheaper from products with the solution than with itself."""
     return n > SMALL and 2 * nrhs < n
-
-
-def loses_to_torch(T: Tensor, B: Tensor) -> bool:
-    """Tiles reach 0.94 of its speed in float64 at n = 8192. In complex128 they can fall to 0.78."""
-    n = T.shape[-1] if T.dim() else 0
-    if n <= 128 or T.dtype not in (torch.float64, torch.complex128) or not T.numel():
-        return False
-    nrhs = B.numel() * n // T.numel()
-    if n > HUGE:
-        return nrhs > (512 if T.is_complex() else 2048)
-    lone = T.is_complex() and T.numel() == n * n
-    return lone and nrhs < 8192 and plan_solve(T.dtype, 1, n, nrhs) is TILES

@@ -15,7 +15,6 @@ from ..._tensors import Layout, column_major, triangle, working_dtype
 from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, usable
 from . import cpu, cuda, reference
-from .cuda_plan import loses_to_torch
 
 
 def solve_triangular(
@@ -138,13 +137,13 @@ class CholeskySolveDerivative(Derivative):
 
 def _triangular_for_torch(
     _: bool, A: Tensor, B: Tensor, upper: bool, left: bool = True, unitriangular: bool = False
-) -> Tensor | None:
-    return None if loses_to_torch(A, B) else solve_triangular_op(A, B, upper, left, unitriangular)
+) -> Tensor:
+    return solve_triangular_op(A, B, upper, left, unitriangular)
 
 
 # torch gives the unread triangle of a factor a gradient, so its own formula stays here.
-def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor | None:
-    return None if loses_to_torch(L, B) else cholesky_solve(B, L, upper)
+def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor:
+    return cholesky_solve(B, L, upper)
 
 
 def _one_vector(A: Tensor) -> Tensor:
