@@ -8,7 +8,7 @@ SOURCES := $(NATIVE) $(shell find cmake torch_fastlinalg -type f -not -name '*.p
 BUILD ?= build
 OLDEST_AND_NEWEST := 2.11 2.16
 
-.PHONY: run test torches soak sanitize wheel installs architectures bench tables lint emulator
+.PHONY: run test torches soak sanitize wheel installs architectures bench sweep tables lint emulator
 
 run: .venv/installed
 	$(BIN)/python -m torch_fastlinalg
@@ -42,6 +42,9 @@ architectures: build/tools/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+sweep: .venv/installed
+	$(BIN)/python -m benchmarks.override benchmarks/results/override.csv $(ARGS)
 
 tables: .venv/installed
 	$(BIN)/python -m benchmarks.tables

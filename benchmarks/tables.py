@@ -1,7 +1,9 @@
-"""Writes the manual's tables from the benchmark's JSON in benchmarks/results."""
+"""Writes the manual's tables from the measurements in benchmarks/results."""
 
+import csv
 import json
 import re
+import statistics
 from pathlib import Path
 from typing import Any
 
@@ -44,17 +46,33 @@ def _by_op(rows: list[Row], results: _Results) -> list[list[str]]:
     return lines
 
 
+def _by_call() -> list[list[str]]:
+    ratios: dict[str, tuple[list[float], list[float]]] = {}
+    for r in csv.DictReader((_ROOT / "benchmarks/results/override.csv").read_text().splitlines()):
+        passes = ratios.setdefault(r["call"].split(",")[0], ([], []))
+        passes[int(r["backward"])].append(float(r["torch_ms"]) / float(r["ours_ms"]))
+    lines = [["torch's call", "Times faster: least", "Median", "With backward: least", "Median"]]
+    lines.append(["---", *["--:"] * 4])
+    for call, passes in ratios.items():
+        lines.append([call, *(_figure(f(x)) for x in passes for f in (min, statistics.median))])
+    return lines
+
+
 def updated(text: str) -> str:
     """A table follows a comment with its name, and ends at the next blank line."""
     files = [json.loads(x.read_text()) for x in sorted(_ROOT.glob("benchmarks/results/*.json"))]
     results = {Row(**found["row"]): found for file in files for found in file["results"]}
 
-    def table(match: re.Match[str]) -> str:
-        rows = TABLES[match[2]]
+    def cells(name: str) -> list[list[str]]:
+        if name == "override":
+            return _by_call()
+        rows = TABLES[name]
         if wrong := [str(row) for row in rows if not results[row]["error"] <= 1]:
             raise ValueError(f"these missed their tolerance: {wrong}")
-        lines = (_by_op if match[2] == "cpu" else _by_row)(rows, results)
-        return match[1] + "".join(f"| {' | '.join(line)} |\n" for line in lines)
+        return (_by_op if name == "cpu" else _by_row)(rows, results)
+
+    def table(match: re.Match[str]) -> str:
+        return match[1] + "".join(f"| {' | '.join(line)} |\n" for line in cells(match[2]))
 
     return re.sub(r"(<!-- table: (\w+) -->\n)(?:\|.*\n)*", table, text)
 

@@ -154,7 +154,7 @@ def solves_by_halves(leaf):
 
 def sm90_squarings(columns):
     def width(dtype, batch, n, gpu):
-        return gpu.warpgroups * (64 if dtype.is_complex else columns)
+        return gpu.warpgroups * (columns if dtype is torch.float64 else 64)
 
     return replanned(expm, _sm90_columns=width)
 

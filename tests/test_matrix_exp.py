@@ -35,8 +35,7 @@ def test_squarings_pass_between_tiles(native):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "columns"),
-    [*((dtype, 64) for dtype in DTYPES), *((dtype, 128) for dtype in DTYPES[:2])],
+    ("dtype", "columns"), [*((dtype, 64) for dtype in DTYPES), (torch.float64, 128)]
 )
 def test_squarings_pass_between_sm90_tiles(native, pretend, dtype, columns):
     A = gaussian(3, 131, dtype, native) * torch.tensor([1, 0.002, 0.4]).view(3, 1, 1).to(native)

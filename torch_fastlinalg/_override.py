@@ -59,7 +59,7 @@ def _served(
     options: dict[str, Any],
     on_failure: Callable[[], Any] = lambda: None,
 ) -> Any:
-    """Our results, or None for a call that torch refuses, serves alone or serves faster.
+    """Our results, or None for a call that torch refuses or serves alone.
 
     A call that fails goes to torch too, which then raises its own error, or none.
     """

@@ -29,15 +29,17 @@ power_norms_kernel(ExpmPowers problem, int* norms) {
   const int64_t column = global_warp_index(), index = column / problem.n;
   if (index >= problem.batch || (kCount == 2 && problem.lowered && skips(problem, kCube, index)))
     return;
+  int bits[kCount];
 #pragma unroll
   for (int k = 0; k < kCount; ++k) {
     const T* entries = column_of<T>(problem, kCount - 1 + k, column);
-    const int bits = leading_bits(group_sum(sum_over<kWarp>(lane_index(), problem.n, [&](int i) {
+    bits[k] = leading_bits(group_sum(sum_over<kWarp>(lane_index(), problem.n, [&](int i) {
       return kIsComplex<T> ? sqrt(squared(entries[i])) : abs1(entries[i]);
     })));
-    int* place = norms + index * kCount + k;
-    if (lane_index() == 0 && load_relaxed(place) < bits) atomicMax(place, bits);
   }
+#pragma unroll
+  for (int k = 0; k < kCount; ++k)
+    if (lane_index() == 0) atomicMax(norms + index * kCount + k, bits[k]);
 }
 
 // A thread for each matrix, here and below.
@@ -84,7 +86,7 @@ count_squarings_kernel(ExpmPowers problem, const int* norms) {
 
 // A warp for each column.
 template <class T>
-FL_KERNEL(kThreads, kIsSingle<T> ? 4 : 2)
+FL_KERNEL(kThreads, kIsSingle<T> ? 3 : 2)
 taylor_terms_kernel(ExpmPowers problem, ExpmTerms terms) {
   using R = Real<T>;
   constexpr int kRun = 16 / sizeof(T);  // Entries whose loads are in flight together.

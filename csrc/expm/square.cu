@@ -178,8 +178,9 @@ void expm_square(const ExpmPowers& problem, Squaring squaring, Arena arena, Stre
                  {0, kTileThreads, PlainTile<T>::kSharedBytes});
     }
     if (squaring.sm90_columns == kTile) return run_sm90(scalar, std::integral_constant<int, 1>());
-    require(!kIsComplex<T>, "complex tiles are narrow");
-    if constexpr (!kIsComplex<T>) run_sm90(scalar, std::integral_constant<int, 2>());
+    constexpr bool kHasWide = std::is_same_v<T, double>;
+    require(kHasWide, "only float64 has wide tiles");
+    if constexpr (kHasWide) run_sm90(scalar, std::integral_constant<int, 2>());
   });
 }
 

@@ -41,8 +41,10 @@ def milliseconds(work: Work, capturable: bool) -> float:
     return statistics.median(times)
 
 
-def eager_milliseconds(works: list[tuple[Work, Callable[[], Any]]]) -> list[float]:
-    """Wall times of calls in a row, each work in its own setting. The works take turns."""
+def eager_milliseconds(
+    works: list[tuple[Work, Callable[[], Any]]], turns: int = 9, seconds: float = 0.01
+) -> list[float]:
+    """Wall times of calls in a row, each work in its own setting. They take turns of `seconds`."""
     wait = (torch.cuda if torch.cuda.is_available() else torch.cpu).synchronize
 
     def timed(work: Work, calls: int) -> float:
@@ -54,11 +56,13 @@ def eager_milliseconds(works: list[tuple[Work, Callable[[], Any]]]) -> list[floa
         return (time.perf_counter() - start) / calls
 
     times: list[list[float]] = [[] for _ in works]
-    for _ in range(9):
+    for _ in range(turns):
         for mine, (work, setting) in zip(times, works, strict=True):
             with setting():
-                once = timed(work, 2)
-                mine.append(1000 * timed(work, min(200, math.ceil(0.01 / once))))
+                work()
+                once = timed(work, 1)
+                calls = min(200, math.ceil(seconds / once))
+                mine.append(1000 * (once if calls == 1 else timed(work, calls)))
     return list(map(statistics.median, times))
 
 

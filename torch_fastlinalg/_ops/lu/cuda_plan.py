@@ -66,6 +66,8 @@ def block_widths(dtype: torch.dtype, batch: int, rows: int, panel: int) -> tuple
         return 256, 32
     if batch * rows * dtype.itemsize > 2**17 and batch > 8:  # Bound by memory.
         return (256, 128, 64) if rows > 256 else (64,)
+    if dtype is torch.complex128 and rows >= 2048:  # 12% faster than (256,) at 2048, 9% at 8192.
+        return (1024, 256, 64) if rows > 4096 else (512, 128)
     return (1024, 256) if rows > 8192 else (256,) if batch * rows > 2048 else ()
 
 

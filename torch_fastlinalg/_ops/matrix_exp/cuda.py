@@ -23,10 +23,11 @@ def _lowers_degree(batch: int, n: int) -> bool:
 
 
 def _sm90_columns(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> int:
+    """Wide tiles gain only in float64. Those of 64x64 are quicker for a few small matrices."""
     narrow = batch * ceil_div(n, 128) * ceil_div(n, 64)
     if not gpu.warpgroups or n <= 64 or 2 * narrow <= gpu.multiprocessors:
         return 0
-    return 64 if dtype.is_complex or narrow <= gpu.multiprocessors else 128
+    return 128 if dtype is torch.float64 and narrow > 2 * gpu.multiprocessors else 64
 
 
 def _plan_squarings(dtype: torch.dtype, batch: int, n: int, gpu: Gpu) -> Plan:
