@@ -19,6 +19,7 @@ _SMALL = "1x8 1024x8 1x32"
 _USUAL = f"{_SMALL} 1x64 16x64 1x128 1x256 4x256 1x512 1x1024"
 _LARGE = f"{_USUAL} 1x2048 1x4096"
 _OBLONG = "1x2000x40 1x4096x256 1x128x512"
+_THIN = "1x100x10 1x250x32 1x1000x4 1x16x400 16x500x16"
 
 
 class Call(NamedTuple):
@@ -64,13 +65,13 @@ CALLS = {
     "inv": Call(linalg.inv, _alone, _LARGE),
     "det": Call(linalg.det, _alone, _USUAL),
     "slogdet": Call(lambda A: linalg.slogdet(A)[1], _alone, _LARGE),
-    "qr": Call(linalg.qr, _alone, f"{_USUAL} 1x2048 {_OBLONG}"),
+    "qr": Call(linalg.qr, _alone, f"{_USUAL} 1x2048 {_OBLONG} {_THIN}"),
     "svd": Call(lambda A: [x.abs() for x in linalg.svd(A, False)], _alone, f"{_USUAL} {_OBLONG}"),
     "svdvals": Call(linalg.svdvals, _alone, f"{_USUAL} {_OBLONG}"),
     **_solves(
-        "lstsq", lambda A, B: linalg.lstsq(A, B)[0], _alone, f"{_SMALL} 1x128 1x512 {_OBLONG}"
+        "lstsq", lambda A, B: linalg.lstsq(A, B)[0], _alone, f"{_SMALL} 1x128 1x512 {_OBLONG} {_THIN}"
     ),
-    "pinv": Call(linalg.pinv, _alone, f"{_SMALL} 1x128 1x2000x40"),
+    "pinv": Call(linalg.pinv, _alone, f"{_SMALL} 1x128 1x2000x40 {_THIN}"),
     "matrix_exp": Call(linalg.matrix_exp, _alone, f"{_USUAL} 1x2048"),
     "eig": Call(lambda A: [x.abs() for x in linalg.eig(A)], _alone, "1x8 16x8 1x32"),
 }

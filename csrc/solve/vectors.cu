@@ -41,7 +41,7 @@ struct Patch {
   }
 };
 
-// Lane l holds unknowns l and l + 32.
+// Lane l holds unknowns l and l + 32. It sets each aside once solved, which spares a branch.
 template <class T, int kVectors>
 FL_DEVICE void substitute(const Storage<T, kVectors>& storage, T (&x)[2]) {
   const int lane = lane_index();
@@ -49,14 +49,16 @@ FL_DEVICE void substitute(const Storage<T, kVectors>& storage, T (&x)[2]) {
   for (int half = 0; half < 2; ++half) {
     const int mine = half * kWarp + lane;
     const T inverse = storage.diagonal[mine][mine];
+    T solved = 0;
 #pragma unroll 8
     for (int j = 0; j < kWarp; ++j) {
       const T* column = storage.diagonal[half * kWarp + j];
       const T known = shuffle(x[half] * inverse, j);
-      if (lane > j) x[half] = subtract_product(x[half], column[mine], known);
+      if (lane == j) solved = known;
+      x[half] = subtract_product(x[half], column[mine], known);
       if (half == 0) x[1] = subtract_product(x[1], column[kWarp + lane], known);
     }
-    x[half] = x[half] * inverse;
+    x[half] = solved;
   }
 }
 

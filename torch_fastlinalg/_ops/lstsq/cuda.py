@@ -32,12 +32,14 @@ def is_fused(shape: tuple[int, ...], dtype: torch.dtype) -> bool:
     return shorter <= SMALL and longer <= 1024 and longer * shorter * dtype.itemsize <= 2**15
 
 
-def _plan_fused(A: View, nrhs: int, gpu: Gpu) -> Plan:
-    """A team takes enough right-hand sides to repay its factorisation."""
+def _plan_fused(A: View, nrhs: int, shared_out: bool, gpu: Gpu) -> Plan:
+    """A team takes enough right-hand sides to repay its factorisation, unless the GPU is idle."""
     batch, rows, columns = A.shape
     size = rows * columns * A.dtype.itemsize
     wanted = (512 if fits_thread(size) else 32) * gpu.multiprocessors
     chunk = max(4, min(rows, columns), ceil_div(nrhs, ceil_div(wanted, batch)))
+    if shared_out and (idle := 4 * gpu.multiprocessors // batch):
+        chunk = min(chunk, max(1, ceil_div(nrhs, idle)))
     method = "Householder QR, and Jacobi where it lacks rank,"
     return plan_teams("lstsq_small", method, batch * ceil_div(nrhs, chunk), size, gpu, chunk=chunk)
 
@@ -52,7 +54,7 @@ def _suits_gram_schmidt(p: Problem) -> bool:
 def _fused(r: CudaRecorder, p: Problem) -> None:
     if first := _suits_gram_schmidt(p):
         r.launch(_GRAM_SCHMIDT, **p.as_fields())
-    r.launch(_plan_fused(p.A, p.X.shape[-1], r.gpu), **p.as_fields(), only_pending=first)
+    r.launch(_plan_fused(p.A, p.X.shape[-1], not first, r.gpu), **p.as_fields(), only_pending=first)
 
 
 def _numbers(r: CudaRecorder, dtype: torch.dtype, *shape: int) -> View:

@@ -23,9 +23,19 @@ def has_sm90_gemm(dtype: torch.dtype, gpu: Gpu) -> bool:
 
 
 def _suits_complex(batch: int, rows: int, columns: int, size_k: int, gpu: Gpu) -> bool:
-    tiles = batch * ceil_div(rows, 64) * ceil_div(columns, 64)
-    padded = batch * ceil_div(rows, 128) * 2 * ceil_div(columns, 64)
-    return size_k >= 64 and tiles > gpu.multiprocessors and 3 * padded <= 4 * tiles
+    """sm90 tiles gain 1.2 times at 1x1024, and where parts of 128 terms or more fill the GPU."""
+    tiles, sm90 = (batch * ceil_div(rows, side) * ceil_div(columns, 64) for side in (64, 128))
+    splits = gpu.multiprocessors // sm90
+    full = tiles > gpu.multiprocessors or 2 <= splits <= size_k // 128
+    return size_k >= 64 and full and 3 * sm90 <= 2 * tiles
+
+
+def _least_part(dtype: torch.dtype, rows: int, columns: int, size_k: int) -> int:
+    """The terms in a part of a split sum. Long ones take no more memory than half of an operand.
+
+    In complex128, short ones halve the time at 1x256 and 1x512, for at most 17 MB on an H100.
+    """
+    return 64 if dtype is torch.complex128 and size_k > 128 else max(256, 2 * min(rows, columns))
 
 
 def _takes_sm90(
@@ -54,11 +64,9 @@ def plan_gemm(
     side = 128 if sm90 else 64
     across = 64 if dtype.is_complex else side
     tiles = batch * ceil_div(rows, side) * ceil_div(columns, across)
-    # The parts of a split take no more memory than half of an operand.
     resident = 1 if sm90 else max(1, 16 // dtype.itemsize)
-    to_fill = min(
-        size_k // max(256, 2 * min(rows, columns)), resident * gpu.multiprocessors // tiles
-    )
+    most_parts = size_k // _least_part(dtype, rows, columns, size_k)
+    to_fill = min(most_parts, resident * gpu.multiprocessors // tiles)
     settings = {"split_k": max(1, to_fill, ceil_div(size_k, _TILE_CHAIN))}
     kernel = "gemm_sm90" if sm90 else "gemm_tiles"
     return Plan("native", kernel, f"{side}x{across} products", settings=settings)

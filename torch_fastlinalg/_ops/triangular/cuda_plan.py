@@ -33,12 +33,20 @@ def plan_solve(dtype: torch.dtype, batch: int, n: int, nrhs: int) -> Plan:
 
 
 def leaf_rows(dtype: torch.dtype, batch: int, n: int, nrhs: int, gpu: Gpu) -> int:
-    """The most that one launch solves. A larger triangle is halved, with a GEMM between."""
+    """The most that one launch solves. A larger triangle is halved, with a GEMM between.
+
+    In complex128, leaves of 256 are 15 to 30% quicker than those of 1024 with 1,024 vectors, and
+    as much slower with 4,096.
+    """
     if dtype.to_real() is torch.float32 or not has_sm90_gemm(dtype, gpu):
         return n
     if plan_solve(dtype, batch, n, nrhs) is not TILES or nrhs < 128:
         return n
-    return 512 if dtype.is_complex else 2048
+    if not dtype.is_complex:
+        return 2048
+    if batch * nrhs >= (2048 if n > 512 else 4096):
+        return 1024
+    return 256 if batch * nrhs > 512 else 512
 
 
 def is_worth_gathering(n: int, nrhs: int) -> bool:
