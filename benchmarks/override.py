@@ -69,7 +69,10 @@ CALLS = {
     "svd": Call(lambda A: [x.abs() for x in linalg.svd(A, False)], _alone, f"{_USUAL} {_OBLONG}"),
     "svdvals": Call(linalg.svdvals, _alone, f"{_USUAL} {_OBLONG}"),
     **_solves(
-        "lstsq", lambda A, B: linalg.lstsq(A, B)[0], _alone, f"{_SMALL} 1x128 1x512 {_OBLONG} {_THIN}"
+        "lstsq",
+        lambda A, B: linalg.lstsq(A, B)[0],
+        _alone,
+        f"{_SMALL} 1x128 1x512 {_OBLONG} {_THIN}",
     ),
     "pinv": Call(linalg.pinv, _alone, f"{_SMALL} 1x128 1x2000x40 {_THIN}"),
     "matrix_exp": Call(linalg.matrix_exp, _alone, f"{_USUAL} 1x2048"),

@@ -34,8 +34,8 @@ fastlinalg::_eigvalsh_ex(Tensor A, str UPLO="L", str backend="auto", int subset_
 fastlinalg::_first_order(Tensor V, Tensor A, Tensor values) -> Tensor
 fastlinalg::_gaussian(Tensor A, Tensor B) -> (Tensor inv_quad, Tensor logdet, Tensor info, Tensor L, Tensor Z)
 fastlinalg::_gaussian_backward(Tensor L, Tensor Z, Tensor? gq, Tensor? gl, bool for_A) -> (Tensor?, Tensor?)
-fastlinalg::_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U)
-fastlinalg::_lu_backward(Tensor LU, Tensor pivots, Tensor grad, bool as_torch) -> Tensor
+fastlinalg::_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U, Tensor pivots)
+fastlinalg::_lu_backward(Tensor L, Tensor U, Tensor pivots, Tensor gL, Tensor gU, bool as_torch) -> Tensor
 fastlinalg::_lu_solve_backward(Tensor LU, Tensor pivots, Tensor X, Tensor grad, bool left, bool adjoint, bool for_LU, bool as_torch) -> (Tensor?, Tensor)
 fastlinalg::_lyapunov(Tensor H, Tensor X, Tensor? w=None, Tensor? V=None, Tensor? size=None, str equation="skew") -> Tensor
 fastlinalg::_matmul(Tensor A, Tensor B, bool triangular=False) -> Tensor

@@ -184,12 +184,14 @@ def test_what_we_do_not_serve_is_as_in_torch(A, launches):
 
 
 @pytest.mark.parametrize("create_graph", [False, True])
-@pytest.mark.parametrize("case", ["lu_factor", "lu_solve", "det"])
+@pytest.mark.parametrize("case", ["lu_factor", "tall lu", "wide lu", "lu_solve", "det"])
 def test_lus_gradients_are_torchs_in_one_call(native, launches, case, create_graph):
     A = families.rectangular("gaussian", (2, 35, 35), torch.complex128, native) / 4
     LU, pivots = torch.linalg.lu_factor(A)
     function, X = {
         "lu_factor": (lambda A: torch.linalg.lu_factor(A).LU, A),
+        "tall lu": (lambda A: torch.cat(torch.linalg.lu(A[..., :20])[1:], -2), A),
+        "wide lu": (lambda A: torch.linalg.lu(A[..., :20, :]).U, A),
         "lu_solve": (lambda LU: torch.linalg.lu_solve(LU, pivots, LU[..., :2]), LU),
         "det": (torch.linalg.det, A),
     }[case]
@@ -205,7 +207,7 @@ def test_lus_gradients_are_torchs_in_one_call(native, launches, case, create_gra
     assert create_graph or len(launches) == 2
 
 
-@pytest.mark.parametrize(("rows", "columns", "nrhs"), [(90, 40, 1), (90, 40, 3), (40, 90, 2)])
+@pytest.mark.parametrize(("rows", "columns", "nrhs"), [(90, 40, 1), (30, 20, 3), (40, 90, 2)])
 def test_least_squares_beyond_one_kernel(native, launches, rows, columns, nrhs):
     A, B = (torch.randn(2, rows, k, dtype=torch.complex128).to(native) for k in (columns, nrhs))
     fit = partial(torch.linalg.lstsq, driver="gels")

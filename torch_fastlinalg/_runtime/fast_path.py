@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .replay import Run, Runner, is_freed
+from .replay import Run, Runner, is_freed, resolved
 from .torch_private import guard_of, is_below_autograd, is_plain, is_watched
 
 
@@ -48,9 +48,13 @@ def caller(
                     return guarded(*arguments)
                 if record:
                     return record(guarded, *arguments)
-        if not is_plain(tensors) or is_watched():
+        if not is_plain(tensors, or_conjugate=True) or is_watched():
             return dispatch(*arguments)
         records = _records(tensors)
+        if any(x is not None and x.is_conj() for x in tensors):  # As torch's gradients pass them.
+            if records:
+                return dispatch(*arguments)
+            return call(*map(resolved, tensors), *arguments[count:])
         if records and not record and formula:
             return formula(*arguments)
         if types not in accepted:

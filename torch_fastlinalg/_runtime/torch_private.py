@@ -128,6 +128,7 @@ _BACKEND_KEYS = {_bits_of("CPU"), _bits_of("CUDA")}
 _OTHER_KEYS = ~_bits_of(
     "CPU CUDA AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA ADInplaceOrView BackendSelect"
 )
+_OTHER_KEYS_THAN_CONJUGATE = _OTHER_KEYS & ~_bits_of("Conjugate")
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
@@ -136,11 +137,13 @@ def only_backend_remains(keys: DispatchKeySet) -> bool:
 
 
 def are_plain(keys: DispatchKeySet) -> bool:
-    """`is_plain`, for a call that is in the dispatcher."""
-    return has_fast_path and not _bits(keys) & _OTHER_KEYS and forward_ad._current_level < 0
+    """`is_plain` but for conjugate views, of a call that is in the dispatcher."""
+    if not has_fast_path:
+        return False
+    return not _bits(keys) & _OTHER_KEYS_THAN_CONJUGATE and forward_ad._current_level < 0
 
 
-def is_plain(tensors: tuple[Any, ...]) -> bool:
+def is_plain(tensors: tuple[Any, ...], or_conjugate: bool = False) -> bool:
     """Whether it is known that no subclass, lazy view, mode, transform or tangent is involved."""
     if not has_fast_path:
         return False
@@ -150,7 +153,8 @@ def is_plain(tensors: tuple[Any, ...]) -> bool:
             keys |= _bits(_keys_of(x))
         elif x is not None:
             return False
-    return not (keys & _OTHER_KEYS or forward_ad._current_level >= 0 or _has_function_mode())
+    keys &= _OTHER_KEYS_THAN_CONJUGATE if or_conjugate else _OTHER_KEYS
+    return not (keys or forward_ad._current_level >= 0 or _has_function_mode())
 
 
 def is_watched() -> bool:

@@ -183,7 +183,8 @@ def _by_eigh(r: CudaRecorder, p: Problem) -> None:
 
 
 def _solve(r: CudaRecorder, p: Problem) -> None:
-    if is_fused(p.A.shape, p.A.dtype):
+    """With no rank to test, QR is 2 to 4 times quicker than one kernel at 32 columns."""
+    if is_fused(p.A.shape, p.A.dtype) and (p.strict or min(p.A.shape[1:]) <= 16):
         return _fused(r, p)
     (_by_eigh if p.hermitian else _by_qr)(r, p)
 

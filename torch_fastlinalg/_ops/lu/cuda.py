@@ -150,18 +150,14 @@ def lu_factor(
 
 def lu(r: CudaRecorder, results: list[View], A: View) -> None:
     A = r.flat(A)
-    batch, rows, columns = A.shape
-    pivots, order, info = (
-        _integers(r, batch, min(rows, columns)),
-        _integers(r, batch, rows),
-        _integers(r, batch),
-    )
+    batch, rows, _ = A.shape
+    pivots, order, info = results[3], _integers(r, batch, rows), _integers(r, batch)
     if _fused_plan(r, A):
         lu_factor(r, [LU := r.matrices(A.shape, A.dtype), pivots, info], A, False)
     else:
         LU = _factor_copy(r, A, pivots, info, False)
     _row_order(r, r.flat(_as_columns(pivots)), rows, order)
-    addresses = {name: x.address for name, x in zip("plu", results, strict=True)}
+    addresses = {name: x.address for name, x in zip("plu", results, strict=False)}
     r.launch("unpack_lu", **A.as_problem(), factors=LU, order=order.address, **addresses)
 
 

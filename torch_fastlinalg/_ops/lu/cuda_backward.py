@@ -19,27 +19,36 @@ def _unit_lower(r: CudaRecorder, square: View) -> View:
 
 
 def lu_backward(
-    r: CudaRecorder, results: list[View], LU: View, pivots: View, grad: View, as_torch: bool
+    r: CudaRecorder,
+    results: list[View],
+    L: View,
+    U: View,
+    pivots: View,
+    gL: View,
+    gU: View,
+    as_torch: bool,
 ) -> None:
-    factors, grad, gA = flat_factors(r, LU, pivots), r.flat(grad), r.flat(results[0])
+    factors, gA = flat_factors(r, L, pivots), r.flat(results[0])
     (_, rows, columns), n = gA.shape, min(gA.shape[1:])
-    F, whole = r.matrices(gA.shape, gA.dtype), (factors.LU, grad)
-    square, gL, leading = (x.narrow(1, 0, n).narrow(2, 0, n) for x in (*whole, F))
-    gU = gL
+    F = r.matrices(gA.shape, gA.dtype)
+    lower, upper = (factors.LU, r.flat(gL)), (r.flat(U), r.flat(gU))
+    L, gL, U, gU, leading = (x.narrow(1, 0, n).narrow(2, 0, n) for x in (*lower, *upper, F))
     if rows > n:
-        below, given, rest = (x.narrow(1, n, rows - n) for x in (*whole, F))
-        substitute(r, square, given.mH, rest.mH, upper=True)
-        gemm(r, below.mH, rest, gU := r.matrices(gL.shape, F.dtype), factor=-1, addend=gL)
+        below, given, rest = (x.narrow(1, n, rows - n) for x in (*lower, F))
+        substitute(r, U, given.mH, rest.mH, upper=True)
+        addend, gU = gU, r.matrices(gU.shape, F.dtype)
+        gemm(r, below.mH, rest, gU, factor=-1, addend=addend)
     elif columns > n:
-        beside, given, rest = (x.narrow(2, n, columns - n) for x in (*whole, F))
-        substitute(r, square.mH, given, rest, upper=True, unit=True)
-        gemm(r, rest, beside.mH, gL := r.matrices(gU.shape, F.dtype), factor=-1, addend=gU)
+        beside, given, rest = (x.narrow(2, n, columns - n) for x in (*upper, F))
+        substitute(r, L.mH, given, rest, upper=True, unit=True)
+        addend, gL = gL, r.matrices(gL.shape, F.dtype)
+        gemm(r, rest, beside.mH, gL, factor=-1, addend=addend)
     triangles = {"a_part": Part.UPPER, "b_part": Part.LOWER}
     with r.scope():
-        gemm(r, _unit_lower(r, square).mH, gL, leading, result=Output.STRICTLY_LOWER, **triangles)
-    gemm(r, square, gU.mH, leading.mH, result=Output.LOWER_ONLY, **triangles)
-    substitute(r, square, leading.mH, leading.mH, upper=True)
-    substitute(r, square.mH, leading, leading, upper=True, unit=True)
+        gemm(r, _unit_lower(r, L).mH, gL, leading, result=Output.STRICTLY_LOWER, **triangles)
+    gemm(r, U, gU.mH, leading.mH, result=Output.LOWER_ONLY, **triangles)
+    substitute(r, U, leading.mH, leading.mH, upper=True)
+    substitute(r, L.mH, leading, leading, upper=True, unit=True)
     permute(r, factors, F, gA, True)
     if not as_torch:
         r.copy(gA, gA, failure_flag=failure_flags(r, factors.LU))

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import Declaration
@@ -41,7 +42,17 @@ class _Blocks:
         return torch.cat([square, rest], -2 if self.tall else -1)
 
 
-def _factor_gradient(LU: Tensor, pivots: Tensor, grad: Tensor, as_torch: bool) -> Tensor:
+def _packed(L: Tensor, U: Tensor) -> Tensor:
+    if L is U:
+        return L
+    below = pad(L.tril(-1), (0, U.shape[-1] - L.shape[-1]))
+    return below + pad(U.triu(), (0, 0, 0, L.shape[-2] - U.shape[-2]))
+
+
+def _factor_gradient(
+    L: Tensor, U: Tensor, pivots: Tensor, gL: Tensor, gU: Tensor, as_torch: bool
+) -> Tensor:
+    LU, grad = _packed(L, U), _packed(gL, gU)
     f = _Blocks(LU, as_torch)
     under_L = partial(solve_triangular, f.L.mH, upper=True, unitriangular=True)
     over_U = partial(solve_triangular, f.U.mH, upper=False, left=False)
@@ -70,7 +81,7 @@ class LuDerivative(Derivative):
         LU, pivots = ctx.saved_tensors
         if grad is None or not LU.numel():
             return (grad,)
-        return (_lu_backward(LU, pivots, grad, ctx.as_torch),)
+        return (_lu_backward(LU, LU, pivots, grad, grad, ctx.as_torch),)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> tuple[Tensor | None, ...]:
@@ -88,6 +99,21 @@ class LuDerivative(Derivative):
         elif rest.shape[-1]:
             rest = under_L(rest - matmul(dL, f.rest))
         return f.joined(dL + dU, rest), *[None] * ctx.extra_outputs
+
+
+class UnpackedLuDerivative(Derivative):
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        ctx.mark_non_differentiable(output[0])
+        save(ctx, *output[1:])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None]:
+        (L, U, pivots), (_, gL, gU, _) = ctx.saved_tensors, grads
+        if gL is None and gU is None:
+            return (None,)
+        gL, gU = (torch.zeros_like(X) if g is None else g for X, g in ((L, gL), (U, gU)))
+        return (_lu_backward(L, U, pivots, gL, gU, True),)
 
 
 def _solve_gradients(
@@ -127,10 +153,12 @@ def _solve_gradients(
     return -gL.tril(-1) - gU.triu(), gB
 
 
+# Packed factors stand for both L and U, and so does their cotangent.
 _lu_backward = define(
-    "_lu_backward(Tensor LU, Tensor pivots, Tensor grad, bool as_torch) -> Tensor",
+    "_lu_backward(Tensor L, Tensor U, Tensor pivots, Tensor gL, Tensor gU, bool as_torch)"
+    " -> Tensor",
     Declaration(
-        layouts=lambda LU, **_: (column_major(LU.shape, LU.dtype),),
+        layouts=lambda L, U, **_: (column_major((*L.shape[:-1], U.shape[-1]), L.dtype),),
         operands={"pivots": PIVOTS},
         cuda=cuda_backward.lu_backward,
         formula=_factor_gradient,

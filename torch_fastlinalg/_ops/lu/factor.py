@@ -31,7 +31,7 @@ from ..matmul.op import matmul
 from ..shared.failures import has_numbers, masked, unchecked
 from ..triangular.op import solve_triangular
 from . import cpu, cuda, reference
-from .derivatives import LuDerivative, lu_solve_backward
+from .derivatives import LuDerivative, UnpackedLuDerivative, lu_solve_backward
 from .permutation import PIVOTS, permuted
 
 
@@ -151,11 +151,17 @@ def _factor_for_torch(wait: bool, A: Tensor, pivot: bool = True, check_errors: b
 def _unpacked_layouts(A: Tensor) -> tuple[Layout, ...]:
     rows, columns, count = checks.rectangular("lu", A, checks.LIMIT, False)
     shapes = (rows, rows), (rows, count), (count, columns)
-    return tuple(contiguous((*A.shape[:-2], *shape), working_dtype(A)) for shape in shapes)
+    factors = (contiguous((*A.shape[:-2], *shape), working_dtype(A)) for shape in shapes)
+    return *factors, contiguous((*A.shape[:-2], count), torch.int32)
+
+
+def _unpacked(A: Tensor) -> tuple[Tensor, ...]:
+    LU, pivots, _ = _lu_factor_ex(A, False, False)
+    return *torch.lu_unpack(LU, pivots), pivots
 
 
 def _unpacked_for_torch(_: bool, A: Tensor, pivot: bool = True) -> Any:
-    return _lu(A) if pivot and A.numel() else None
+    return _lu(A)[:3] if pivot and A.numel() else None
 
 
 def _solve_for_torch(
@@ -210,13 +216,15 @@ _lu_solve = define(
         ),
     ),
 )
+# Only for the override, whose tracers and tangents see torch's op.
 _lu = define(
-    "_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U)",
+    "_lu(Tensor A) -> (Tensor P, Tensor L, Tensor U, Tensor pivots)",
     Declaration(
         layouts=_unpacked_layouts,
-        results=(MATRIX,) * 3,
+        results=(MATRIX, MATRIX, MATRIX, VECTOR),
         cuda=cuda.lu,
-        formula=lambda A: torch.lu_unpack(*_lu_factor_ex(A, False, False)[:2]),
+        derivative=UnpackedLuDerivative,
+        formula=_unpacked,
         replaces=Replacement("linalg_lu", _unpacked_for_torch),
     ),
 )

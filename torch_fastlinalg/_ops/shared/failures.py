@@ -22,7 +22,7 @@ def is_on_host(X: Tensor) -> bool:
     """Whether a formula may branch on its values."""
     return (
         X.is_cpu
-        and torch_private.is_plain((X.conj() if X.is_conj() else X,))
+        and torch_private.is_plain((X,), or_conjugate=True)
         and not torch.compiler.is_compiling()
     )
 
