@@ -24,7 +24,7 @@ def test_schemas():
 fastlinalg::_as_gels_leaves_it(Tensor A, Tensor B, Tensor X) -> (Tensor padded, Tensor residuals)
 fastlinalg::_cholesky_backward(Tensor L, Tensor grad, bool upper, bool as_torch) -> Tensor
 fastlinalg::_cholesky_inverse_backward(Tensor L, Tensor X, Tensor grad, bool upper) -> Tensor
-fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L) -> (Tensor, Tensor?)
+fastlinalg::_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L, bool as_torch) -> (Tensor, Tensor?)
 fastlinalg::_constant(Tensor x) -> Tensor
 fastlinalg::_det_backward(Tensor A, Tensor value, Tensor grad) -> Tensor
 fastlinalg::_det_with_factors(Tensor A) -> (Tensor value, Tensor LU, Tensor pivots)
@@ -46,6 +46,7 @@ fastlinalg::_matrix_function_ex(Tensor A, str backend, str kind, float power, fl
 fastlinalg::_pinv_with_rank(Tensor A, Tensor? rank, float? atol=None, float? rtol=None, bool hermitian=False) -> (Tensor, Tensor, Tensor)
 fastlinalg::_polar_backward(Tensor U, Tensor H, Tensor? gU, Tensor? gH) -> Tensor
 fastlinalg::_qr_backward(Tensor Q, Tensor R, Tensor? gQ, Tensor? gR) -> Tensor
+fastlinalg::_qr_backward_as_torch(Tensor Q, Tensor R, Tensor? gQ, Tensor? gR) -> Tensor
 fastlinalg::_refuse(Tensor x) -> Tensor
 fastlinalg::_row_order(Tensor pivots, Tensor like) -> Tensor
 fastlinalg::_scaled_inverse(Tensor A, Tensor LU, Tensor pivots, Tensor scale) -> Tensor

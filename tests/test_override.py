@@ -183,21 +183,29 @@ def test_what_we_do_not_serve_is_as_in_torch(A, launches):
     assert not launches
 
 
+FUSED_GRADIENTS = {
+    "lu_factor": lambda A, _: torch.linalg.lu_factor(A).LU,
+    "tall lu": lambda A, _: torch.cat(torch.linalg.lu(A[..., :20])[1:], -2),
+    "wide lu": lambda A, _: torch.linalg.lu(A[..., :20, :]).U,
+    "lu_solve": lambda A, pivots: torch.linalg.lu_solve(A, pivots, A[..., :2]),
+    "det": lambda A, _: torch.linalg.det(A),
+    "qr": lambda A, _: torch.cat(torch.linalg.qr(A[..., :20]), -2),
+    "Q": lambda A, _: torch.linalg.qr(A).Q,
+    "R": lambda A, _: torch.linalg.qr(A).R,
+    "cholesky_solve": lambda A, _: torch.cholesky_solve(A + 1, A),
+    "one vector": lambda A, _: torch.cholesky_solve(A[..., :1], A, upper=True),
+    "shared factor": lambda A, _: torch.cholesky_solve(A, A[0], upper=True),
+}
+
+
 @pytest.mark.parametrize("create_graph", [False, True])
-@pytest.mark.parametrize("case", ["lu_factor", "tall lu", "wide lu", "lu_solve", "det"])
-def test_lus_gradients_are_torchs_in_one_call(native, launches, case, create_graph):
+@pytest.mark.parametrize("case", FUSED_GRADIENTS)
+def test_gradients_are_torchs_in_one_call(native, launches, case, create_graph):
     A = families.rectangular("gaussian", (2, 35, 35), torch.complex128, native) / 4
-    LU, pivots = torch.linalg.lu_factor(A)
-    function, X = {
-        "lu_factor": (lambda A: torch.linalg.lu_factor(A).LU, A),
-        "tall lu": (lambda A: torch.cat(torch.linalg.lu(A[..., :20])[1:], -2), A),
-        "wide lu": (lambda A: torch.linalg.lu(A[..., :20, :]).U, A),
-        "lu_solve": (lambda LU: torch.linalg.lu_solve(LU, pivots, LU[..., :2]), LU),
-        "det": (torch.linalg.det, A),
-    }[case]
+    X, pivots = torch.linalg.lu_factor(A + 2 * torch.eye(35, device=native))
 
     def gradient():
-        Y = function(X.requires_grad_())
+        Y = FUSED_GRADIENTS[case](X.requires_grad_(), pivots)
         (first,) = torch.autograd.grad(Y, X, Y.detach().sgn() + 1j, create_graph=create_graph)
         return torch.autograd.grad(first, X, A) if create_graph else first
 

@@ -114,10 +114,11 @@ def _out_kernel(ours: Replacement, stock: Any, names: list[str]) -> Callable[...
 
 def _autograd_kernel(ours: Replacement, stock: Any) -> Callable[..., Any]:
     """Plain calls get our backward pass. Tracers, subclasses and tangents must see torch's op."""
+    covers = ours.covers
 
     def kernel(keys: Any, *arguments: Any, **options: Any) -> Any:
         by_torch = partial(stock.call_boxed, keys, *arguments, **options)
-        plain = torch_private.are_plain(keys)
+        plain = torch_private.are_plain(keys) and (not covers or covers(*arguments, **options))
         results = _served(ours, arguments, options, by_torch) if plain else None
         return by_torch() if results is None else results
 

@@ -67,6 +67,7 @@ class Replacement(NamedTuple):
     name: str  # With an overload after a dot, only that one.
     function: Callable[..., Any]  # Takes `wait` and then that op's arguments. None declines.
     with_derivative: bool = True  # Else torch's formula stays, and calls the replaced ops.
+    covers: Callable[..., bool] | None = None  # Of that op's arguments. For others it stays too.
     picks_signs: bool = False  # Its results differ from torch's by more than rounding.
     strides_out: bool = True  # An empty `out` gets the result's strides. Else it is contiguous.
     # torch builds it from replaced ops, so only plain calls get ours.

@@ -1,11 +1,14 @@
-"""The QR factorisation, and its gradient for small matrices."""
+"""The QR factorisation, and its gradients."""
 
+from functools import partial
 from typing import Any
 
 from ..._runtime.recorder import CudaRecorder
 from ..._runtime.view import View
 from ..._tensors import value_rounding
+from ..matmul.cuda import LONGEST_RUN, Output, gemm
 from ..shared.ties import QUIET, dependence
+from ..triangular.cuda import substitute
 from .cuda_plan import plan_qr
 
 
@@ -55,3 +58,17 @@ def qr_backward(
         noise=QUIET * value_rounding(rows, Q.dtype),
         out=out.address,
     )
+
+
+def qr_backward_as_torch(
+    r: CudaRecorder, results: list[View], Q: View, R: View, gQ: View | None, gR: View | None
+) -> None:
+    """As its formula in derivatives.py. The result is formed as its adjoint."""
+    out, M = results[0].mH, r.matrices(R.shape, R.dtype)
+    multiply = partial(gemm, r, run_terms=LONGEST_RUN * (Q.shape[-1] >= 512))
+    if gR:
+        multiply(R, gR.mH, M, result=Output.LOWER_ONLY if gQ else Output.HERMITIAN)
+    if gQ:
+        multiply(gQ.mH, Q, M, result=Output.HERMITIAN, factor=-1, addend=gR and M)
+    multiply(M, Q.mH, out, addend=gQ and gQ.mH)
+    substitute(r, R, out, out, upper=True)

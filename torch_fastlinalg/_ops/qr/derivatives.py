@@ -15,7 +15,14 @@ from ..._runtime.autograd import Derivative, save
 from ..._runtime.declaration import Declaration
 from ..._runtime.plan import is_roomy
 from ..._runtime.registry import define
-from ..._tensors import contiguous, diagonal, identity_like, split_columns, value_rounding
+from ..._tensors import (
+    contiguous,
+    diagonal,
+    hermitian_from_lower,
+    identity_like,
+    split_columns,
+    value_rounding,
+)
 from ..matmul.op import matmul
 from ..shared.failures import ALL_SUCCEEDED, has_no_nan, is_finite, is_on_host, masked
 from ..shared.ties import QUIET, column_sizes, dependence, kink
@@ -94,6 +101,13 @@ def _masked_gradient(Q: Tensor, R: Tensor, gQ: Tensor | None, gR: Tensor | None)
     return _gradient(Q, R, masked(gQ, ok), masked(gR, ok))
 
 
+def _torchs_gradient(Q: Tensor, R: Tensor, gQ: Tensor | None, gR: Tensor | None) -> Tensor:
+    """(gQ + Q M) R⁻ᴴ, where the Hermitian M has the lower triangle of R gRᴴ - gQᴴ Q."""
+    gQ, gR = (torch.zeros_like(X) if g is None else g for X, g in ((Q, gQ), (R, gR)))
+    M = hermitian_from_lower(R @ gR.mH - gQ.mH @ Q)
+    return torch.linalg.solve_triangular(R.mH, gQ + Q @ M, upper=False, left=False)
+
+
 class QrDerivative(Derivative):
     """The extra vectors of a complete basis have the derivative of their subspace."""
 
@@ -107,6 +121,8 @@ class QrDerivative(Derivative):
         if gQ is None and gR is None:
             return (None,)
         first, R = ctx.saved_tensors
+        if ctx.as_torch:
+            return (_backward_as_torch(first, R, gQ, gR),)
         return (_backward(_basis(ctx.mode, first), R, None if ctx.mode == "r" else gQ, gR),)
 
     @staticmethod
@@ -143,6 +159,15 @@ _backward = define(
         cuda=cuda.qr_backward,
         cuda_supports=lambda Q, R, **_: is_roomy((Q.shape[-2], R.shape[-1]), R.dtype),
         formula=_masked_gradient,
+        fused=True,
+    ),
+)
+_backward_as_torch = define(
+    "_qr_backward_as_torch(Tensor Q, Tensor R, Tensor? gQ, Tensor? gR) -> Tensor",
+    Declaration(
+        layouts=lambda Q, **_: (contiguous(Q.shape, Q.dtype),),
+        cuda=cuda.qr_backward_as_torch,
+        formula=_torchs_gradient,
         fused=True,
     ),
 )

@@ -63,6 +63,10 @@ def _for_torch(_: bool, A: Tensor, mode: str = "reduced") -> Any:
     return _qr(A, mode)
 
 
+def _has_torchs_gradient(A: Tensor, mode: str = "reduced") -> bool:
+    return not A.requires_grad or (mode == "reduced" and A.dim() > 1 and A.shape[-2] >= A.shape[-1])
+
+
 _qr = define(
     'qr(Tensor A, str mode="reduced") -> (Tensor Q, Tensor R)',
     Declaration(
@@ -72,7 +76,7 @@ _qr = define(
         cpu=CpuKernel(cpu.qr),
         reference=reference.qr,
         derivative=QrDerivative,
-        replaces=Replacement("linalg_qr", _for_torch, with_derivative=False),
+        replaces=Replacement("linalg_qr", _for_torch, covers=_has_torchs_gradient),
     ),
 )
 _geqrf = define(

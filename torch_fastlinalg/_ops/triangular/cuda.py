@@ -129,21 +129,32 @@ def factor_gradient(r: CudaRecorder, L: View, G: View, gL: View, **options: Any)
 
 
 def cholesky_solve_backward(
-    r: CudaRecorder, results: list[View], L: View, X: View, grad: View, upper: bool, **_: bool
+    r: CudaRecorder,
+    results: list[View],
+    L: View,
+    X: View,
+    grad: View,
+    upper: bool,
+    as_torch: bool,
+    **_: bool,
 ) -> None:
+    """torch's formula takes the factor for a whole matrix."""
     gB, gL = results
     if upper:
         L, gL = L.mH, gL and gL.mH
     substitute(r, L, grad, gB, twice=True)
-    failure_flag = failure_flags(
-        r, X.row(-1)
-    )  # NaN spreads from the first unknown of the second solve.
-    r.copy(gB, gB, failure_flag=failure_flag)
+    failure_flag = None
+    if not as_torch:  # NaN spreads from the first unknown of the second solve.
+        r.copy(gB, gB, failure_flag=(failure_flag := failure_flags(r, X.row(-1))))
     if not gL:
         return
     n, nrhs = X.shape[-2:]
     if not is_thin(n, nrhs * Fold(r, X.batch, L.batch).count):
         G = r.matrices(L.shape, X.dtype)
+        if as_torch:
+            summed_gemm(r, gB, X.mH, G, None, result=Output.LOWER_ONLY)
+            summed_gemm(r, X, gB.mH, G, None, result=Output.HERMITIAN, addend=G)
+            return gemm(r, G, L, gL, factor=-1, run_terms=LONGEST_RUN)
         summed_gemm(r, gB, X.mH, G, failure_flag)
         return factor_gradient(r, L, G, gL, failure_flag=failure_flags(r, L.diagonal()))
     # (gB Xᴴ + X gBᴴ) L is [gB X] times the adjoint of Lᴴ [X gB].
@@ -155,6 +166,7 @@ def cholesky_solve_backward(
     fold = Fold(r, X.batch, L.batch)
     with r.scope(), fold.written(images) as (_place, folded):
         swapped = fold.read(sides.narrow(-1, nrhs, 2 * nrhs))
-        gemm(r, r.flat(L).mH, swapped, folded, a_part=Part.UPPER)
+        gemm(r, r.flat(L).mH, swapped, folded, a_part=Part.FULL if as_torch else Part.UPPER)
     both = sides.narrow(-1, 0, 2 * nrhs)
-    summed_gemm(r, both, images.mH, gL, failure_flag, factor=-1, result=Output.LOWER)
+    result = Output.FULL if as_torch else Output.LOWER
+    summed_gemm(r, both, images.mH, gL, failure_flag, factor=-1, result=result)

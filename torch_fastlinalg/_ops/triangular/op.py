@@ -1,10 +1,12 @@
 """solve_triangular and cholesky_solve.
 
-Each reads one triangle of its matrix, so the gradient of the other triangle is zero.
+Each reads one triangle of its matrix, so the gradient of the other triangle is zero. Only in place
+of torch's `cholesky_solve` is it not.
 """
 
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ..._runtime import checks
@@ -108,8 +110,12 @@ def matrix_tangent(L: Tensor, upper: bool, dL: Tensor) -> Tensor:
 
 
 def _solve_gradients(
-    L: Tensor, X: Tensor, grad: Tensor, upper: bool, for_L: bool
+    L: Tensor, X: Tensor, grad: Tensor, upper: bool, for_L: bool, as_torch: bool
 ) -> tuple[Tensor, Tensor | None]:
+    if as_torch:  # Its derivatives must fill the unread triangle too.
+        gB = torch.cholesky_solve(grad, L, upper)
+        G = -(gB @ X.mH + X @ gB.mH).sum_to_size(L.shape)
+        return gB, (L @ G if upper else G @ L) if for_L else None
     ok = has_numbers(X)
     L = usable(L, ok)
     gB = cholesky_solve(masked(grad, ok), L, upper)
@@ -126,7 +132,7 @@ class CholeskySolveDerivative(Derivative):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, Tensor | None]:
-        return _solve_backward(*ctx.saved_tensors, grad, ctx.upper, ctx.wanted[1])
+        return _solve_backward(*ctx.saved_tensors, grad, ctx.upper, ctx.wanted[1], ctx.as_torch)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dB: Tensor, dL: Tensor) -> Tensor:
@@ -141,7 +147,6 @@ def _triangular_for_torch(
     return solve_triangular_op(A, B, upper, left, unitriangular)
 
 
-# torch gives the unread triangle of a factor a gradient, so its own formula stays here.
 def _solve_for_torch(_: bool, B: Tensor, L: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(B, L, upper)
 
@@ -171,9 +176,7 @@ _cholesky_solve = define(
         cpu=CpuKernel(cpu.cholesky_solve, lambda B, L, **_: cpu.supports(L, B)),
         reference=reference.cholesky_solve,
         derivative=CholeskySolveDerivative,
-        replaces=Replacement(
-            "cholesky_solve", _solve_for_torch, with_derivative=False, strides_out=False
-        ),
+        replaces=Replacement("cholesky_solve", _solve_for_torch, strides_out=False),
         example=lambda L: (_one_vector(L), L),
     ),
 )
@@ -189,8 +192,8 @@ triangular_backward = define(
     ),
 )
 _solve_backward = define(
-    "_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L)"
-    " -> (Tensor, Tensor?)",
+    "_cholesky_solve_backward(Tensor L, Tensor X, Tensor grad, bool upper, bool for_L,"
+    " bool as_torch) -> (Tensor, Tensor?)",
     Declaration(
         layouts=lambda L, X, for_L, **_: (_like(X), _like(L, for_L)),
         cuda=cuda.cholesky_solve_backward,
