@@ -148,10 +148,6 @@ def _factor_for_torch(wait: bool, A: Tensor, pivot: bool = True, check_errors: b
     return unchecked(wait, _lu_factor_ex(A, check_errors and wait, False))
 
 
-def _raising_for_torch(wait: bool, A: Tensor, pivot: bool = True) -> Any:
-    return _lu_factor_ex(A, wait, False)[:2] if pivot else None
-
-
 def _unpacked_layouts(A: Tensor) -> tuple[Layout, ...]:
     rows, columns, count = checks.rectangular("lu", A, checks.LIMIT, False)
     shapes = (rows, rows), (rows, count), (count, columns)
@@ -189,7 +185,6 @@ _lu_factor = define(
         layouts=partial(factor_layouts, "lu_factor"),
         results=(MATRIX, VECTOR),
         failure=Failure(cause),
-        replaces=Replacement("linalg_lu_factor", _raising_for_torch, composite=True),
     ),
 )
 # Without `strict`, only a zero pivot counts, as in torch.

@@ -152,9 +152,10 @@ def cholesky_solve_backward(
     if not is_thin(n, nrhs * Fold(r, X.batch, L.batch).count):
         G = r.matrices(L.shape, X.dtype)
         if as_torch:
-            summed_gemm(r, gB, X.mH, G, None, result=Output.LOWER_ONLY)
-            summed_gemm(r, X, gB.mH, G, None, result=Output.HERMITIAN, addend=G)
-            return gemm(r, G, L, gL, factor=-1, run_terms=LONGEST_RUN)
+            runs = {"run_terms": LONGEST_RUN}
+            summed_gemm(r, gB, X.mH, G, None, result=Output.LOWER_ONLY, **runs)
+            summed_gemm(r, X, gB.mH, G, None, result=Output.HERMITIAN, addend=G, **runs)
+            return gemm(r, G, L, gL, factor=-1, **runs)
         summed_gemm(r, gB, X.mH, G, failure_flag)
         return factor_gradient(r, L, G, gL, failure_flag=failure_flags(r, L.diagonal()))
     # (gB Xᴴ + X gBᴴ) L is [gB X] times the adjoint of Lᴴ [X gB].
