@@ -140,7 +140,8 @@ def merges(dtype):
 
 
 def every_op(n, dtype):
-    for call in op_db.CALLS.values():
+    """Above its largest size an op is cuSOLVER's, whose geev fails initcheck."""
+    for call in (call for op in op_db.OPS if n <= (op.largest or n) for call in op.calls):
         op_db.with_gradient(call, *(x.cuda() for x in op_db.operands(3, n, dtype, "cpu")))
     A = matrices(n, dtype)
     eigh(A)
@@ -265,7 +266,7 @@ def main():
     for tool in options.tools:
         # initcheck has to see torch's writes too.
         ours = [] if tool == "initcheck" else ["--kernel-name", "kns=_ZN2fl"]
-        ours += ["--num-cuda-barriers", "32"] * (tool == "synccheck")
+        ours += ["--num-cuda-barriers", "128"] * (tool == "synccheck")
         command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *ours, *inside]
         print(tool, flush=True)
         failed |= subprocess.run(command, env=environment).returncode != 0
