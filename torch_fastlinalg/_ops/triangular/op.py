@@ -18,6 +18,9 @@ from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, usable
 from . import cpu, cuda, reference
 
+# Of `cholesky_solve`'s gradient. Later releases keep their own formula, which by 2.16 does not.
+_TORCH_FILLS_BOTH_TRIANGLES = torch.__version__ < "2.14.0.dev0"
+
 
 def solve_triangular(
     A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
@@ -176,7 +179,9 @@ _cholesky_solve = define(
         cpu=CpuKernel(cpu.cholesky_solve, lambda B, L, **_: cpu.supports(L, B)),
         reference=reference.cholesky_solve,
         derivative=CholeskySolveDerivative,
-        replaces=Replacement("cholesky_solve", _solve_for_torch, strides_out=False),
+        replaces=Replacement(
+            "cholesky_solve", _solve_for_torch, _TORCH_FILLS_BOTH_TRIANGLES, strides_out=False
+        ),
         example=lambda L: (_one_vector(L), L),
     ),
 )
