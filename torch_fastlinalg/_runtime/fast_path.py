@@ -48,13 +48,12 @@ def caller(
                     return guarded(*arguments)
                 if record:
                     return record(guarded, *arguments)
-        if not is_plain(tensors, or_conjugate=True) or is_watched():
-            return dispatch(*arguments)
-        records = _records(tensors)
-        if any(x is not None and x.is_conj() for x in tensors):  # As torch's gradients pass them.
-            if records:
+        if not is_plain(tensors) or is_watched():
+            if not is_plain(tensors, or_conjugate=True) or is_watched() or _records(tensors):
                 return dispatch(*arguments)
+            # Conjugate views, as torch's gradients pass them.
             return call(*map(resolved, tensors), *arguments[count:])
+        records = _records(tensors)
         if records and not record and formula:
             return formula(*arguments)
         if types not in accepted:

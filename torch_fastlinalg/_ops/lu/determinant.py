@@ -144,6 +144,11 @@ def _det_gradient(A: Tensor, value: Tensor, grad: Tensor) -> Tensor:
     return cofactors.conj() * masked(per_matrix(grad), ok)
 
 
+def _exposed(gA: Tensor, value: Tensor) -> Tensor:
+    """With NaN where the determinant is not finite, as in torch."""
+    return gA.add(per_matrix(value.detach()) * 0)
+
+
 class DetDerivative(Derivative):
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
@@ -153,7 +158,7 @@ class DetDerivative(Derivative):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor]:
         A, value = ctx.saved_tensors
         gA = _det_backward(A, value, grad)
-        return (gA.add(per_matrix(value.detach()) * 0) if ctx.as_torch else gA,)
+        return (_exposed(gA, value) if ctx.as_torch else gA,)
 
     @staticmethod
     def jvp(ctx: Any, saved: list[Tensor], dA: Tensor) -> Tensor:
@@ -206,7 +211,7 @@ class DetByFactorsDerivative(Derivative):
         if grad is None:
             return (None,)
         if torch.is_grad_enabled():
-            return (_det_gradient(A, value, grad).add(per_matrix(value.detach()) * 0),)
+            return (_exposed(_det_gradient(A, value, grad), value),)
         return (_scaled_inverse(A, LU, pivots, value * grad.conj()).mH,)
 
 

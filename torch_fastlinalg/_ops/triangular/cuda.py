@@ -13,11 +13,17 @@ from .cuda_plan import is_thin, is_worth_gathering, leaf_rows, plan_solve
 MOST_FOLDED_NRHS = 2**30
 
 
-def _launch(r: CudaRecorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
+def _launch(
+    r: CudaRecorder, T: View, B: View, X: View, options: dict[str, bool], leaf: int = 0
+) -> None:
+    """The whole triangle decides the size of a `leaf`, and its halves keep that."""
     batch, n, nrhs = X.shape
-    if n > (leaf := leaf_rows(X.dtype, batch, n, nrhs, r.gpu)):
+    if n > (leaf := leaf or leaf_rows(X.dtype, batch, n, nrhs, r.gpu)):
         return _by_halves(r, T, B, X, leaf, **options)
-    _launch_leaf(r, T, B, X, options)
+    shape = {"batch": batch, "n": n, "nrhs": nrhs}
+    r.launch(
+        plan_solve(X.dtype, batch, n, nrhs), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options
+    )
 
 
 def _by_halves(
@@ -26,27 +32,16 @@ def _by_halves(
     if twice:
         _by_halves(r, T, B, X, leaf, **options)
         return _by_halves(r, T.mH, X, X, leaf, **options | {"upper": True})
-    if (n := X.shape[-2]) <= leaf:
-        return _launch_leaf(r, T, B, X, options)
+    n = X.shape[-2]
     half = round_up(n // 2, min(leaf, 128))
     early, late = ((0, half), (half, n - half))[:: -1 if options.get("upper") else 1]
     known, rest = X.narrow(1, *early), X.narrow(1, *late)
-    _by_halves(
-        r, T.narrow(1, *early).narrow(2, *early), B.narrow(1, *early), known, leaf, **options
-    )
+    _launch(r, T.narrow(1, *early).narrow(2, *early), B.narrow(1, *early), known, options, leaf)
     a, b, out, addend = T.narrow(1, *late).narrow(2, *early), known, rest, B.narrow(1, *late)
     if out.strides[1] > out.strides[2]:
         a, b, out, addend = b.mT, a.mT, out.mT, addend.mT
     gemm(r, a, b, out, factor=-1, addend=addend, run_terms=LONGEST_RUN)
-    _by_halves(r, T.narrow(1, *late).narrow(2, *late), rest, rest, leaf, **options)
-
-
-def _launch_leaf(r: CudaRecorder, T: View, B: View, X: View, options: dict[str, bool]) -> None:
-    batch, n, nrhs = X.shape
-    shape = {"batch": batch, "n": n, "nrhs": nrhs}
-    r.launch(
-        plan_solve(X.dtype, batch, n, nrhs), dtype=X.dtype, **shape, triangle=T, b=B, x=X, **options
-    )
+    _launch(r, T.narrow(1, *late).narrow(2, *late), rest, rest, options, leaf)
 
 
 def substitute(r: CudaRecorder, T: View, B: View, X: View, **options: bool) -> None:

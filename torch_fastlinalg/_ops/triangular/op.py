@@ -18,7 +18,7 @@ from ..matmul.op import matmul, product_unless_failed
 from ..shared.failures import ALL_SUCCEEDED, has_numbers, masked, usable
 from . import cpu, cuda, reference
 
-# Of `cholesky_solve`'s gradient. Later releases keep their own formula, which by 2.16 does not.
+# In `cholesky_solve`'s gradient. torch 2.16 masks one, so from 2.14 its own formula stays.
 _TORCH_FILLS_BOTH_TRIANGLES = torch.__version__ < "2.14.0.dev0"
 
 
@@ -180,7 +180,10 @@ _cholesky_solve = define(
         reference=reference.cholesky_solve,
         derivative=CholeskySolveDerivative,
         replaces=Replacement(
-            "cholesky_solve", _solve_for_torch, _TORCH_FILLS_BOTH_TRIANGLES, strides_out=False
+            "cholesky_solve",
+            _solve_for_torch,
+            with_derivative=_TORCH_FILLS_BOTH_TRIANGLES,
+            strides_out=False,
         ),
         example=lambda L: (_one_vector(L), L),
     ),
